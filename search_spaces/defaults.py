@@ -1,0 +1,25 @@
+"""What is searched for a method that is given no settings."""
+
+from typing import Any
+
+
+def _log_range(low: float, high: float) -> dict[str, Any]:
+    return {"low": low, "high": high, "log": True}
+
+
+def _zero_input(task: str) -> dict[str, Any]:
+    # Alpha does not carry over between losses: entropy's gradient fades near uniform, and the others' does not.
+    alphas = {"std": _log_range(1e-3, 10), "mean": _log_range(1e-3, 10), "entropy": _log_range(1e-2, 100)}
+    return {
+        "input": {"choice": ["zero", "one", "mean", "random"]},
+        "loss": {"choice": list(alphas)},
+        "alpha": {"by": "loss", "cases": alphas},
+    }
+
+
+def default_space(method: str, task: str) -> dict[str, Any]:
+    spaces: dict[str, dict[str, Any]] = {
+        "zero_input": _zero_input(task),
+        "logit_adjust": {"tau": {"low": 0.25, "high": 2.0}},
+    }
+    return spaces.get(method, {})

@@ -1,0 +1,120 @@
+"""Nested settings of which some vary."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from search_spaces.ranges import LONGEST_LIST, Cases, Choice, Dimension, Range, SpaceError, parse_setting
+
+Path = tuple[str, ...]
+# A value for each varying setting, by its dotted name.
+Point = dict[str, Any]
+
+
+class Space:
+    def __init__(self, template: Mapping[str, Any], key_of: Callable[[Path], str] = ".".join) -> None:
+        """`key_of` says where a setting stands in the study file, for messages."""
+        self.template = template
+        found = dict(_varying(template, (), key_of))
+        # A setting with cases comes after the one that it depends on.
+        self.varying = dict(sorted(found.items(), key=lambda entry: (isinstance(entry[1], Cases), entry[0])))
+        for path, setting in self.varying.items():
+            if isinstance(setting, Cases):
+                self._check_cases(path, setting, key_of(path))
+
+    def draw(self, pick: Callable[[str, Dimension], Any]) -> Point:
+        """Ask `pick` for each value. Each case of a setting has its own name, so a sampler learns them apart."""
+        point: Point = {}
+        for path in self.varying:
+            point[".".join(path)] = pick(*self._dimension(path, point))
+        return point
+
+    def fill(self, point: Point) -> dict[str, Any]:
+        """The template at `point`. A varying setting that `point` lacks is left out, and so takes its default."""
+        filled = copy.deepcopy(dict(self.template))
+        for path in self.varying:
+            section = _at(filled, path[:-1])
+            if (name := ".".join(path)) in point:
+                section[path[-1]] = copy.deepcopy(point[name])
+            else:
+                del section[path[-1]]
+        return filled
+
+    def grid(self) -> list[Point] | None:
+        """Every point, or None if there are too many to list."""
+        points: list[Point] = [{}]
+        for path in self.varying:
+            extended = []
+            for point in points:
+                values = self._dimension(path, point)[1].values()
+                if values is None or len(extended) + len(values) > LONGEST_LIST:
+                    return None
+                extended += [point | {".".join(path): value} for value in values]
+            points = extended
+        return points
+
+    def extremes(self) -> list[Point]:
+        """Points that between them hold every choice and both ends of every range."""
+        points = [self._draw_with({})]
+        for path, setting in self.varying.items():
+            dimensions = setting.cases.items() if isinstance(setting, Cases) else [(None, setting)]
+            for case, dimension in dimensions:
+                fixed = {".".join((*path[:-1], setting.by)): case} if isinstance(setting, Cases) else {}
+                points += [self._draw_with(fixed) | {".".join(path): value} for value in dimension.extremes()]
+        return [point for position, point in enumerate(points) if point not in points[:position]]
+
+    def mark_whole(self, is_whole: Callable[[Path], bool]) -> None:
+        """Turn the ranges of the settings that take whole numbers into ranges of those."""
+
+        def whole(dimension: Dimension) -> Dimension:
+            return replace(dimension, whole=True) if isinstance(dimension, Range) else dimension
+
+        for path, setting in self.varying.items():
+            if not is_whole(path):
+                continue
+            if isinstance(setting, Cases):
+                self.varying[path] = replace(setting, cases={key: whole(case) for key, case in setting.cases.items()})
+            else:
+                self.varying[path] = whole(setting)
+
+    def _draw_with(self, fixed: Point) -> Point:
+        return self.draw(lambda name, dimension: fixed.get(name, dimension.extremes()[0]))
+
+    def _dimension(self, path: Path, point: Point) -> tuple[str, Dimension]:
+        setting, name = self.varying[path], ".".join(path)
+        if not isinstance(setting, Cases):
+            return name, setting
+        parent = (*path[:-1], setting.by)
+        case = point[".".join(parent)] if parent in self.varying else _at(self.template, parent)
+        return f"{name}[{case}]", setting.cases[case]
+
+    def _check_cases(self, path: Path, setting: Cases, key: str) -> None:
+        section = _at(self.template, path[:-1])
+        parent = self.varying.get((*path[:-1], setting.by), Choice([section.get(setting.by)]))
+        if setting.by not in section or not isinstance(parent, Choice):
+            raise SpaceError(f"{key}.by: '{setting.by}' must be given beside it, as a value or a choice.")
+        for value in parent.options:
+            if value not in list(setting.cases):
+                raise SpaceError(f"{key}.cases: there is no case for {setting.by} = {value!r}.")
+
+
+def varying_paths(template: Mapping[str, Any]) -> list[Path]:
+    return [path for path, _ in _varying(template, (), ".".join)]
+
+
+def _varying(
+    section: Mapping[str, Any], path: Path, key_of: Callable[[Path], str]
+) -> Iterator[tuple[Path, Dimension | Cases]]:
+    for name, written in section.items():
+        here = (*path, str(name))
+        if setting := parse_setting(written, key_of(here)):
+            yield here, setting
+        elif isinstance(written, Mapping):
+            yield from _varying(written, here, key_of)
+
+
+def _at(section: Any, path: Path) -> Any:
+    for name in path:
+        section = section[name]
+    return section

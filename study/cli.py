@@ -1,0 +1,113 @@
+"""The command line. Each command imports what it needs, so that help is instant."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from study.isolation import isolate
+from trainables.errors import InputError, NonFiniteError
+
+if TYPE_CHECKING:
+    from study.plan import Plan
+
+app = typer.Typer(
+    help="Find out whether a fairness method helps your vision model, and with which settings.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The study file.")]
+Study = Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as train.epochs=5.")
+]
+
+
+def _checked_plan(file: Path, overrides: list[str] | None, on_this_machine: bool = True) -> "Plan":
+    from study.plan import make_plan
+    from study.resources import allocate, this_machine
+    from study.study_file import load_study_file
+
+    study_file = load_study_file(file, overrides or ())
+    if on_this_machine:
+        allocate(study_file.resources, [this_machine()])
+    return make_plan(study_file)
+
+
+@app.command()
+def check(file: File, overrides: Overrides = None) -> None:
+    """Validate a study file and its data, and print the plan. Starts nothing."""
+    from study.display import show_data, show_plan
+    from study.terminal import make_console
+
+    plan, console = _checked_plan(file, overrides), make_console()
+    show_data(console, plan, each_class=True)
+    show_plan(console, plan)
+
+
+@app.command()
+def run(
+    file: File,
+    out: Out,
+    overrides: Overrides = None,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster to join. By default, Ray starts here.")] = None,
+) -> None:
+    """Run a study. The same command resumes it, and a larger search.trials extends it."""
+    isolate(local=address is None)
+    plan = _checked_plan(file, overrides, on_this_machine=address is None)
+    from study.driver import run_study
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run_study(plan, out, address)
+
+
+@app.command()
+def train(
+    file: File,
+    out: Out,
+    overrides: Overrides = None,
+    arm: Annotated[str | None, typer.Option(help="By default the file's only arm, or else the baseline.")] = None,
+) -> None:
+    """Train once, without Ray, and write metrics.json and the model."""
+    from study.single_run import train_once
+    from study.terminal import make_console
+
+    train_once(_checked_plan(file, overrides), out.expanduser(), arm, make_console())
+
+
+@app.command()
+def export(
+    study: Study,
+    to: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to.")],
+    arm: Annotated[str | None, typer.Option(help="By default the winner.")] = None,
+) -> None:
+    """Write the best config, its model and a table of all trials."""
+    from study.export import export_study
+    from study.folders import StudyFolder
+
+    exported = export_study(StudyFolder.existing(study), to.expanduser(), arm)
+    typer.echo(f"Exported {exported} to {to}: best.yaml, model.safetensors, model.json, trials.parquet, summary.json.")
+
+
+@app.command()
+def ui(study: Study, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Browse a study's trials in MLflow, on this machine only."""
+    from study.folders import StudyFolder
+    from study.ui import serve
+
+    serve(StudyFolder.existing(study), port)
+
+
+def main() -> None:
+    isolate(local=False)
+    try:
+        app()
+    except (InputError, NonFiniteError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)

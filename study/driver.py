@@ -1,0 +1,119 @@
+"""`fairtrial run`: start, resume or extend a study."""
+
+import shlex
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.console import Console
+
+from study.display import show_data, show_findings, show_plan
+from study.executor import RecordSearcher, execute
+from study.folders import StudyFolder, exclusive
+from study.mirror import mirrored
+from study.plan import Plan
+from study.progress import StudyProgress
+from study.ray_runtime import cluster_nodes, hardware_of_a_worker, ray_session
+from study.record import Record
+from study.resources import Allocation, allocate, this_machine
+from study.resume import adopt
+from study.retention import drop_unneeded_weights
+from study.stages import Stages
+from study.summary import Summary, summarise
+from study.terminal import chatter_to, say
+from study.trial import Trial
+from trainables.errors import InputError
+from trainables.files import write_json
+from trainables.hardware import Hardware, choose_hardware
+from trainables.job import Job
+
+
+def run_study(plan: Plan, out: Path, address: str | None) -> Summary:
+    folder = StudyFolder.create(out)
+    problems: list[str] = []
+    with exclusive(folder.path), chatter_to(folder.log) as console:
+        record = Record(folder)
+        adopt(record, plan)
+        show_data(console, plan, each_class=False)
+        show_plan(console, plan)
+        with mirrored(record, folder, plan.file.name, problems):
+            stages = _run_trials(plan, record, folder, address, console)
+            summary = summarise(plan, record, stages.round)
+            record.note("conclusion", {"summary": summary, "file": plan.file.model_dump(mode="json")})
+            write_json(folder.summary, summary)
+        if summary["winner"] is None:
+            raise InputError(_why_nothing_won(record, folder))
+        show_findings(console, summary)
+        for problem in problems:
+            say(console, problem, "yellow")
+        place = shlex.quote(str(out))
+        say(
+            console,
+            f"\nNext:\n  fairtrial ui {place}\n  fairtrial export {place} --to {shlex.quote('exports/' + folder.path.name)}",
+        )
+    return summary
+
+
+def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | None, console: Console) -> Stages:
+    with ExitStack() as session:
+        if address:
+            session.enter_context(ray_session(address))
+        allocation = allocate(plan.file.resources, cluster_nodes() if address else [this_machine()])
+        hardware = _settle_hardware(plan, record, allocation, remote=bool(address))
+        stages = Stages(plan, record, folder, allocation.slots)
+        progress = StudyProgress(stages, console)
+
+        def make_job(trial: Trial) -> Job:
+            return Job(
+                # The data may have moved since the trial was recorded.
+                config=trial.config | {"data": plan.file.data},
+                hardware=hardware,
+                folder=folder.run(trial.key).path,
+                fingerprint=plan.data.fingerprint(),
+                score_test=trial.stage == "confirm",
+                prune_below={int(epoch): bar for epoch, bar in trial.prune_below.items()},
+            )
+
+        def on_news() -> None:
+            progress.update()
+            drop_unneeded_weights(record, folder, plan.search_direction)
+
+        if not stages.finished:
+            record.note("conclusion", None)
+            say(console, f"Running {allocation.slots} trials at a time on {hardware.device}. The log is {folder.log}.")
+            session.enter_context(progress.bar)
+            if not address:
+                session.enter_context(ray_session(None))
+            execute(RecordSearcher(stages, make_job, on_news), allocation, folder.tune)
+            if not stages.finished:
+                raise InputError(f"Ray stopped before the study ended; see {folder.log}. The same command resumes it.")
+            on_news()
+    return stages
+
+
+def _settle_hardware(plan: Plan, record: Record, allocation: Allocation, remote: bool) -> Hardware:
+    """Precision and threads change results, so they are chosen once for a study."""
+    if not record.trials:
+        train = plan.base_config.train
+        chosen = (
+            hardware_of_a_worker(train, allocation)
+            if remote
+            else choose_hardware(train, allocation.cpus, allocation.gpus > 0)
+        )
+        record.note("hardware", asdict(chosen))
+    hardware = Hardware(**record.notes["hardware"])
+    if (hardware.device == "cuda") != (allocation.gpus > 0):
+        raise InputError(
+            f"resources.gpus: this study's trials ran on {hardware.device}, and the rest must too. "
+            f"Use {int(hardware.device == 'cuda')}, or give a new --out folder."
+        )
+    return hardware
+
+
+def _why_nothing_won(record: Record, folder: StudyFolder) -> str:
+    failed = [trial for trial in record.trials if trial.outcome == "failed"]
+    reason, count = Counter(trial.reason for trial in failed).most_common(1)[0]
+    example = next(trial for trial in failed if trial.reason == reason)
+    what = "Every trial failed" if len(failed) == len(record.trials) else "No arm completed all its confirm runs"
+    return f"{what}. The cause in {count} of {len(failed)}: {reason}\nDetails are in {folder.run(example.key).path}."

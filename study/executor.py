@@ -1,0 +1,100 @@
+"""Running trials on Ray Tune. Tune's own state is thrown away, and never restored from."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.search import Searcher
+
+from study.resources import Allocation
+from study.stages import Stages
+from study.trial import Trial
+from trainables.errors import InputError
+from trainables.job import Job
+from trainables.tune import TrialTrainable
+
+TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",
+}
+
+
+class RecordSearcher(Searcher):
+    """Hands Tune the trials that the stages propose, and tells the stages how each went."""
+
+    def __init__(self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[], None]) -> None:
+        super().__init__()
+        self.stages, self.make_job, self.on_news = stages, make_job, on_news
+        self.dispatched: dict[str, Trial] = {}
+        self.blocked: str | None = None
+
+    def suggest(self, trial_id: str) -> Any:
+        if trial := self.stages.take():
+            self.dispatched[trial_id] = trial
+            return {"job": self.make_job(trial)}
+        return Searcher.FINISHED if self.stages.finished else None
+
+    def on_report(self, trial_id: str, report: dict[str, Any]) -> bool:
+        """Returns whether to free the trial's actor.
+
+        Tune destroys an actor that it has no next trial for, so an ended trial holds its own until there is one.
+        """
+        self.blocked = self.blocked or report["blocked"]
+        if report["ended"]:
+            self.on_trial_complete(trial_id)
+        self.on_news()
+        return report["ended"] and (self.stages.has_work() or self.stages.finished)
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
+            self.stages.returned(trial)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The record holds everything."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+
+class _Stopper(tune.Stopper):
+    def __init__(self, searcher: RecordSearcher) -> None:
+        self.searcher = searcher
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return self.searcher.on_report(trial_id, result)
+
+    def stop_all(self) -> bool:
+        return self.searcher.blocked is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its stopper into snapshots, which nothing reads."""
+        return {}
+
+
+def execute(searcher: RecordSearcher, allocation: Allocation, scratch: Path) -> None:
+    os.environ.update(TUNE_SETTINGS)
+    try:
+        tune.run(
+            TrialTrainable,
+            name="trials",
+            search_alg=searcher,
+            stop=_Stopper(searcher),
+            num_samples=-1,
+            resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
+            max_concurrent_trials=allocation.slots,
+            reuse_actors=True,
+            storage_path=str(scratch),
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if searcher.blocked:
+        raise InputError(f"The study had to stop: {searcher.blocked}. Put that right, and the same command resumes it.")

@@ -1,0 +1,117 @@
+"""A study that has been checked from end to end, before any compute is spent on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from study.arms import Arm, build_arms
+from study.study_file import BASELINE, StudyFile
+from trainables.config import RunConfig
+from trainables.errors import InputError, suggestion
+from trainables.files import digest, file_digest
+from trainables.hardware import Hardware
+from trainables.metrics import Direction
+from trainables.models.weights import weights_file
+from trainables.tasks import Task, TaskData, task_named
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: StudyFile
+    arms: dict[str, Arm]
+    data: TaskData
+
+    @property
+    def task(self) -> type[Task]:
+        return task_named(self.file.task)
+
+    @property
+    def base_config(self) -> RunConfig:
+        return self.arms[BASELINE].extremes[0]
+
+    @property
+    def search_metric(self) -> str:
+        return self.base_config.metric
+
+    @property
+    def search_direction(self) -> Direction:
+        return self.task.metrics[self.search_metric]
+
+    @property
+    def verdict_metric(self) -> str:
+        return self.file.confirm.metric or self.search_metric
+
+    @cached_property
+    def budgets(self) -> dict[str, int]:
+        """Search trials by arm. An arm with fewer settings than trials runs each setting once."""
+        grids = {name: arm.space.grid() for name, arm in self.arms.items()}
+        return {
+            name: min(self.file.search.trials, len(grid)) if grid else self.file.search.trials
+            for name, grid in grids.items()
+        }
+
+    @cached_property
+    def contents(self) -> dict[str, str]:
+        """Hashes of the data and of the starting weights."""
+        weights = sorted({config.model.weights for config in self.arms[BASELINE].extremes if config.model.weights})
+        hashes = {"model weights": digest([file_digest(weights_file(name)) for name in weights])} if weights else {}
+        return self.data.fingerprint() | hashes
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for old and new trials to be comparable."""
+        settings = {"search.sampler": self.file.search.sampler, "search.prune": self.file.search.prune}
+        return {
+            "contents": self.contents,
+            "arms": {name: arm.identity() | settings for name, arm in self.arms.items()},
+        }
+
+
+def make_plan(file: StudyFile) -> Plan:
+    """Checks go from the quickest to the slowest."""
+    task = task_named(file.task)
+    for key, metric in {"search.metric": file.search.metric, "confirm.metric": file.confirm.metric}.items():
+        if metric is not None and metric not in task.metrics:
+            raise InputError(f"{key}: {file.task} has no metric '{metric}'. {suggestion(metric, task.metrics)}")
+    arms = build_arms(file)
+    _check_comparisons(file, arms)
+    for arm in arms.values():
+        if file.search.sampler == "grid" and arm.space.grid() is None:
+            raise InputError(
+                f"search.sampler: the arm '{arm.name}' has too many settings for a grid. "
+                "Give each range a `step`, or use `choice`."
+            )
+    plan = Plan(file, arms, task.load_data(arms[BASELINE].extremes[0].data))
+    _check_models(plan)
+    return plan
+
+
+def _check_comparisons(file: StudyFile, arms: dict[str, Arm]) -> None:
+    seen = [{name, BASELINE} for name in arms]
+    for pair in file.confirm.compare:
+        for name in pair:
+            if name not in arms:
+                raise InputError(f"confirm.compare: there is no arm '{name}'. {suggestion(name, arms)}")
+        if pair[0] == pair[1]:
+            raise InputError(f"confirm.compare: '{pair[0]}' cannot be compared with itself.")
+        if set(pair) in seen:
+            raise InputError(f"confirm.compare: '{pair[0]}' and '{pair[1]}' are compared already.")
+        seen.append(set(pair))
+
+
+def _check_models(plan: Plan) -> None:
+    """Build each model once. That also fetches its weights and decodes the images for the trials."""
+    hardware = Hardware("cpu", "float32", torch.get_num_threads())
+    configs = {config.model.model_dump_json(): config for config in plan.arms[BASELINE].extremes}
+    for config in configs.values():
+        task = plan.task(config, plan.data, hardware)
+        for key, metric, split in [
+            ("search.metric", plan.search_metric, "validation"),
+            ("confirm.metric", plan.verdict_metric, "test"),
+        ]:
+            undefined = task.undefined_metrics(split)
+            if metric in undefined:
+                others = ", ".join(name for name in task.metrics if name not in undefined)
+                raise InputError(f"{key}: {metric} is undefined on this data's {split} split. Choose from: {others}.")
+        task.check()

@@ -1,0 +1,71 @@
+"""Live progress: a bar on a terminal, and a line for each trial in a log."""
+
+from datetime import timedelta
+from statistics import fmean
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from study.selection import best_trial
+from study.stages import Stages
+from study.terminal import describe_point, say
+
+
+class StudyProgress:
+    def __init__(self, stages: Stages, console: Console) -> None:
+        self.stages, self.console = stages, console
+        self.announced = {trial.name for trial in stages.record.trials if not trial.running}
+        self.bar = Progress(
+            BarColumn(20),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+        self.row = self.bar.add_task("starting Ray", total=None)
+
+    def update(self) -> None:
+        done, total = self._counts()
+        status = f"{done}/{total} trials, {self._time_left(total - done)}, {self._best()}"
+        self.bar.update(self.row, completed=done, total=total, description=status)
+        for trial in self.stages.record.trials:
+            if trial.running or trial.name in self.announced:
+                continue
+            self.announced.add(trial.name)
+            if trial.outcome == "failed":
+                say(self.console, f"{trial.name} failed ({describe_point(trial.params)}): {trial.reason}", "yellow")
+            elif not self.console.is_terminal:
+                say(self.console, f"{trial.name} {trial.outcome}, validation {trial.score:.4f} | {status}")
+
+    def _counts(self) -> tuple[int, int]:
+        plan, current = self.stages.plan, self.stages.round
+        confirmed = sum(point is not None for point in current.settings.values()) if current else len(plan.arms)
+        total = sum(plan.budgets.values()) + plan.file.confirm.seeds * confirmed
+        rounds = (None, current.number) if current else (None,)
+        ended = sum(
+            not trial.running for trial in self.stages.record.trials if trial.arm in plan.arms and trial.round in rounds
+        )
+        return ended, total
+
+    def _time_left(self, trials_left: int) -> str:
+        """From the time that trials have taken, or before any has ended, from the first epochs."""
+        active = [self.stages.folder.run(key).read_history() for key in self.stages.active]
+        durations = [trial.seconds for trial in self.stages.record.trials if trial.seconds] or [
+            fmean(epoch.seconds for epoch in history) * self.stages.plan.base_config.train.epochs
+            for history in active
+            if history
+        ]
+        if not durations:
+            return "time left unknown"
+        spent = sum(epoch.seconds for history in active for epoch in history)
+        seconds = max(0, trials_left * fmean(durations) - spent) / max(1, min(self.stages.lag, trials_left))
+        return f"{timedelta(seconds=round(seconds))} left"
+
+    def _best(self) -> str:
+        plan = self.stages.plan
+        searched = (trial for name in plan.arms for trial in self.stages.record.searched(name))
+        best = best_trial(searched, plan.search_direction)
+        return f"best in search {best.score:.4f} ({best.arm})" if best else "no best yet"

@@ -1,0 +1,53 @@
+"""Fitting a trial's request to the machines at hand."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from study.study_file import Resources
+from trainables.errors import InputError
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: float
+    gpus: float
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What each trial gets, and how many trials fit at once."""
+
+    cpus: float
+    gpus: float
+    slots: int
+
+
+def this_machine() -> Node:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Node(cpus or 1, torch.cuda.device_count())
+
+
+def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
+    most_cpus, most_gpus = max(node.cpus for node in nodes), max(node.gpus for node in nodes)
+    cpus = request.cpus or 1
+    gpus = min(1, most_gpus) if request.gpus is None else request.gpus
+    if gpus > most_gpus:
+        raise InputError(
+            f"resources.gpus: each trial asks for {gpus:g}, but no machine has more than {most_gpus:g} GPUs. "
+            f"Use {min(1, most_gpus):g}."
+        )
+    if gpus > 1:
+        raise InputError(f"resources.gpus: a trial can use at most one GPU, got {gpus:g}. Use 1, or a fraction.")
+    slots = sum(
+        min(math.floor(node.cpus / cpus), math.floor(1 / gpus) * int(node.gpus) if gpus else math.inf) for node in nodes
+    )
+    if not slots:
+        usable = max(node.cpus for node in nodes if node.gpus >= gpus) if gpus else most_cpus
+        raise InputError(
+            f"resources.cpus: each trial asks for {cpus:g}, but no machine has that many. Use {usable:g} or less."
+        )
+    return Allocation(cpus, gpus, int(slots))

@@ -1,0 +1,28 @@
+"""Whether a study file may continue the study that a folder holds."""
+
+from study.changes import changed_contents, changed_settings
+from study.plan import Plan
+from study.record import Record
+from trainables.errors import InputError
+
+
+def adopt(record: Record, plan: Plan) -> None:
+    """Refuse a plan whose trials could not be compared with the recorded ones. Arms may come and go."""
+    identity = plan.identity()
+    if record.trials:
+        stored = record.notes["identity"]
+        changes = changed_contents(stored["contents"], identity["contents"])
+        for name in stored["arms"].keys() & identity["arms"].keys():
+            changes += changed_settings(stored["arms"][name], identity["arms"][name])
+        if changes:
+            raise InputError(
+                f"This folder holds a different study: {'; '.join(sorted(set(changes)))}. "
+                "Undo that, or give a new --out folder."
+            )
+        identity["arms"] = stored["arms"] | identity["arms"]
+    done = max(len(record.searched(name)) for name in plan.arms)
+    if done > plan.file.search.trials:
+        raise InputError(
+            f"search.trials: an arm has had {done} trials already, and all get the same. Use {done} or more."
+        )
+    record.note("identity", identity)

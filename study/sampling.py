@@ -1,0 +1,79 @@
+"""Choosing an arm's next setting.
+
+A trial's setting depends only on the study's seed and on the trials at least `lag` places before it. So
+the order in which parallel trials end, and any crash, changes nothing that is chosen.
+"""
+
+import random
+from collections.abc import Sequence
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from search_spaces.optuna_form import as_optuna_trial, suggest
+from search_spaces.space import Point
+from study.arms import Arm
+from study.study_file import Search
+from study.trial import Trial
+from trainables.metrics import Direction
+from trainables.randomness import derive_seed
+
+RANDOM_START = 8
+TPE_ATTEMPTS = 3
+RANDOM_ATTEMPTS = 50
+
+
+class Sampler:
+    def __init__(self, arm: Arm, search: Search, direction: Direction) -> None:
+        self.arm, self.direction = arm, direction
+        self.grid = arm.space.grid()
+        if self.grid:
+            random.Random(derive_seed(arm.file.seed, "grid")).shuffle(self.grid)
+        exhaustive = self.grid is not None and len(self.grid) <= search.trials
+        self.kind = "grid" if exhaustive else search.sampler
+
+    def learns_at(self, index: int) -> bool:
+        """Whether the trial at `index` needs earlier results."""
+        return self.kind == "tpe" and index >= RANDOM_START
+
+    def next_point(self, earlier: Sequence[Trial], known: int) -> Point:
+        """A setting that none of the `earlier` trials has. Only the first `known` results are used."""
+        tried = [trial.params for trial in earlier]
+        if self.kind != "grid":
+            tpe_attempts = TPE_ATTEMPTS if self.learns_at(len(earlier)) else 0
+            for attempt in range(tpe_attempts + RANDOM_ATTEMPTS):
+                seed = derive_seed(self.arm.file.seed, "sampler", len(earlier), attempt)
+                if attempt < tpe_attempts:
+                    study = optuna.create_study(
+                        direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
+                    )
+                    study.add_trials(self._as_seen(earlier, known))
+                else:
+                    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+                if (point := suggest(study.ask(), self.arm.space)) not in tried:
+                    return point
+        return next(point for point in self.grid or () if point not in tried)
+
+    def _as_seen(self, earlier: Sequence[Trial], known: int) -> list[FrozenTrial]:
+        seen = []
+        for trial in earlier:
+            if trial.index >= known:
+                state, value, curve = TrialState.RUNNING, None, {}
+            elif trial.complete:
+                state, value, curve = TrialState.COMPLETE, self.direction.sign * trial.score, {}
+            else:
+                # TPE ignores failed trials and would keep returning to settings that diverge.
+                # As pruned trials with no curve, they rank last.
+                curve = {len(trial.curve): self.direction.sign * trial.score} if trial.outcome == "pruned" else {}
+                state, value = TrialState.PRUNED, None
+            suggested = as_optuna_trial(self.arm.space, trial.params)
+            seen.append(
+                optuna.trial.create_trial(
+                    state=state,
+                    value=value,
+                    intermediate_values=curve,
+                    params=suggested.params,
+                    distributions=suggested.distributions,
+                )
+            )
+        return seen

@@ -1,0 +1,76 @@
+"""`fairtrial train`: one run in this process, with no Ray, Optuna or MLflow."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from study.arms import Arm, flatten
+from study.changes import changed_contents, changed_settings
+from study.display import show_data
+from study.folders import claim, exclusive
+from study.plan import Plan
+from study.resources import allocate, this_machine
+from study.study_file import BASELINE
+from study.terminal import describe_point, make_table, say
+from trainables.config import RunConfig
+from trainables.errors import InputError, suggestion
+from trainables.files import read_json, write_json
+from trainables.hardware import Hardware, choose_hardware
+from trainables.loop import Run
+from trainables.results import Result, RunFolder
+
+
+def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) -> Result:
+    arm = _chosen_arm(plan, arm_name, console)
+    config = arm.config({})
+    for path in arm.space.varying:
+        say(console, f"{'.'.join(path)} is a range, so it takes its default: {arm.value_in(config, path)}.")
+    machine = this_machine()
+    use_gpu = allocate(plan.file.resources, [machine]).gpus > 0
+    hardware = choose_hardware(config.train, plan.file.resources.cpus or machine.cpus, use_gpu)
+
+    folder, started = RunFolder(out), out / "run.json"
+    claim(out, "run", [started, *(entry for entry in vars(folder).values() if entry != out)])
+    with exclusive(out):
+        _require_same_run(started, folder, plan, config, hardware)
+        show_data(console, plan, each_class=False)
+        say(console, f"Training {arm.name} on {hardware.device}: {hardware.precision}, {hardware.threads} threads.")
+        result = folder.read_result() or _train(Run(config, plan.data, hardware, folder), console)
+    table = make_table(f"epoch {result.epoch}", "validation", "test")
+    for metric in result.validation:
+        scores = (result.validation[metric], result.test[metric])
+        table.add_row(metric, *("undefined" if score is None else f"{score:.4f}" for score in scores))
+    console.print(table)
+    say(console, f"Wrote {folder.result}. One run on one seed is no verdict: `fairtrial run` gives one.")
+    return result
+
+
+def _chosen_arm(plan: Plan, name: str | None, console: Console) -> Arm:
+    if name is None:
+        listed = list(plan.file.arms)
+        name = listed[0] if len(listed) == 1 else BASELINE
+        if len(listed) > 1:
+            say(console, f"Training the baseline. --arm picks one of: {', '.join(listed)}.")
+    if name not in plan.arms:
+        raise InputError(f"--arm: there is no arm '{name}'. {suggestion(name, plan.arms)}")
+    return plan.arms[name]
+
+
+def _require_same_run(started: Path, folder: RunFolder, plan: Plan, config: RunConfig, hardware: Hardware) -> None:
+    settings = flatten(config.identity()) | {"methods": list(config.regularizers)} | vars(hardware)
+    if folder.checkpoint.exists() or folder.result.exists():
+        before = read_json(started)
+        changes = changed_contents(before["contents"], plan.contents) + changed_settings(before["settings"], settings)
+        if changes:
+            raise InputError(f"{folder.path} holds a different run: {'; '.join(changes)}. Give a new --out folder.")
+    write_json(started, {"settings": settings, "contents": plan.contents})
+
+
+def _train(run: Run, console: Console) -> Result:
+    while not run.trained:
+        epoch = run.train_epoch()
+        values = epoch.train | {f"validation {run.config.metric}": run.score_of(epoch)}
+        say(
+            console, f"epoch {epoch.number}/{run.config.train.epochs} ({epoch.seconds:.1f} s): {describe_point(values)}"
+        )
+    return run.finish(score_test=True)

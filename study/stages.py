@@ -1,0 +1,147 @@
+"""Which trial comes next. Starting, resuming and extending a study all read the answer from the record."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from typing import Any
+
+from search_spaces.optuna_form import as_optuna_trial
+from search_spaces.space import Point
+from study.arms import Arm
+from study.folders import StudyFolder
+from study.plan import Plan
+from study.pruning import FEWEST_PEERS, pruning_bars
+from study.record import Record
+from study.rounds import Round, current_round
+from study.sampling import Sampler
+from study.selection import best_trial
+from study.trial import Trial
+from trainables.errors import InputError
+from trainables.files import digest
+from trainables.results import Result
+from trainables.tasks import parse_config
+
+ATTEMPTS = 3
+
+
+class Stages:
+    def __init__(self, plan: Plan, record: Record, folder: StudyFolder, lag: int) -> None:
+        """`lag` is the number of trials that run at once."""
+        self.plan, self.record, self.folder, self.lag = plan, record, folder, lag
+        self.samplers = {name: Sampler(arm, plan.file.search, plan.search_direction) for name, arm in plan.arms.items()}
+        self.round: Round | None = None
+        self.active: dict[str, Trial] = {}
+        self.waiting = deque(trial for trial in record.trials if trial.running)
+        self.lost_workers: Counter[str] = Counter()
+
+    @property
+    def finished(self) -> bool:
+        return not self.has_work() and not self.active
+
+    def has_work(self) -> bool:
+        """Whether `take` has a trial to give."""
+        while True:
+            for trial in list(self.waiting):
+                if trial.key in self.active:
+                    continue
+                if not self._collect(trial):
+                    return True
+                self.waiting.remove(trial)
+            if (proposed := self._next_search_trial() or self._next_confirm_trial()) is None:
+                return False
+            self.waiting.append(proposed)
+
+    def take(self) -> Trial | None:
+        if not self.has_work():
+            return None
+        trial = next(trial for trial in self.waiting if trial.key not in self.active)
+        self.waiting.remove(trial)
+        self.active[trial.key] = trial
+        return trial
+
+    def returned(self, trial: Trial) -> None:
+        """The trial's worker has ended it, or has died."""
+        del self.active[trial.key]
+        if self._collect(trial):
+            return
+        self.lost_workers[trial.key] += 1
+        if self.lost_workers[trial.key] == ATTEMPTS:
+            reason = f"Its worker died {ATTEMPTS} times. It may need more memory than the machine has."
+            self.folder.run(trial.key).write_result(Result("failed", reason))
+        self.waiting.appendleft(trial)
+
+    def _collect(self, trial: Trial) -> bool:
+        """Record the trial's ending, if its folder has one."""
+        run = self.folder.run(trial.key)
+        if (result := run.read_result()) is None:
+            return False
+        history = run.read_history()
+        self.record.end(
+            trial,
+            outcome=result.outcome,
+            reason=result.reason,
+            epoch=result.epoch,
+            validation=result.validation,
+            test=result.test,
+            curve=[epoch.validation[trial.config["metric"]] for epoch in history],
+            seconds=sum(epoch.seconds for epoch in history),
+            ended=time.time(),
+        )
+        return True
+
+    def _next_search_trial(self) -> Trial | None:
+        # The arms take turns, so that one seldom has to wait for its own earlier trials.
+        searched = {name: self.record.searched(name) for name in self.plan.arms}
+        for name, earlier in sorted(searched.items(), key=lambda entry: len(entry[1])):
+            index, sampler = len(earlier), self.samplers[name]
+            if index >= self.plan.budgets[name]:
+                continue
+            known = earlier[: max(0, index - self.lag + 1)]
+            prunable = self.plan.file.search.prune and len(known) >= FEWEST_PEERS
+            if (prunable or sampler.learns_at(index)) and any(trial.running for trial in known):
+                continue
+            point = sampler.next_point(earlier, len(known))
+            return self._start(self.plan.arms[name], index, None, point, self.plan.file.seed, known if prunable else ())
+        return None
+
+    def _next_confirm_trial(self) -> Trial | None:
+        if not self.plan.file.confirm.seeds:
+            return None
+        if self.round is None:
+            searched = {name: self.record.searched(name) for name in self.plan.arms}
+            if any(trial.running for trials in searched.values() for trial in trials):
+                return None
+            best = {name: best_trial(trials, self.plan.search_direction) for name, trials in searched.items()}
+            if not any(best.values()):
+                return None
+            self.round = current_round(self.record, self.plan, best)
+        for index, seed in enumerate(self.round.seeds):
+            for name, point in self.round.settings.items():
+                if point is not None and len(self.record.confirmed(self.round.number, name)) == index:
+                    return self._start(self.plan.arms[name], index, self.round.number, point, seed)
+        return None
+
+    def _start(
+        self, arm: Arm, index: int, round_number: int | None, point: Point, seed: int, peers: Sequence[Trial] = ()
+    ) -> Trial:
+        values = arm.values(point, seed)
+        identity: dict[str, Any]
+        try:
+            config = parse_config(values)
+            identity, bars = config.identity(), pruning_bars(peers, config.train.epochs, self.plan.search_direction)
+        except InputError:
+            # Values that are each allowed may clash together. The worker fails such a trial with the reason.
+            identity, bars = values, {}
+        trial = Trial(
+            stage="search" if round_number is None else "confirm",
+            arm=arm.name,
+            index=index,
+            round=round_number,
+            params=point,
+            config=values,
+            key=digest([identity, list(arm.methods), bars]),
+            started=time.time(),
+            prune_below=bars,
+        )
+        self.record.start(trial, as_optuna_trial(arm.space, point), self.plan.search_direction)
+        return trial

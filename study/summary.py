@@ -1,0 +1,108 @@
+"""What a study found, as `summary.json` holds it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from study.folders import FORMAT
+from study.plan import Plan
+from study.record import Record
+from study.rounds import Round, recorded_rounds
+from study.selection import best_trial, winning_arm
+from study.study_file import BASELINE
+from study.trial import Trial
+from study.verdict import judge, paired_difference
+
+Summary = dict[str, Any]
+
+
+def summarise(plan: Plan, record: Record, current: Round | None) -> Summary:
+    """With no `current` round there are no test scores and no verdicts, and the winner is the search's."""
+    searched = {name: record.searched(name) for name in plan.arms}
+    best = {name: best_trial(trials, plan.search_direction) for name, trials in searched.items()}
+    findings: Summary
+    if current:
+        findings = _round_findings(plan, record, current)
+    else:
+        candidates = {name: [trial] for name, trial in best.items() if trial}
+        findings = {
+            "round": None,
+            "seeds": [],
+            "metric": plan.search_metric,
+            "winner": winning_arm(candidates, plan.search_direction),
+            "arms": {name: {"params": trial.params if trial else None} for name, trial in best.items()},
+            "comparisons": [],
+        }
+    for name, trial in best.items():
+        findings["arms"][name]["search"] = {
+            "trials": _outcomes(searched[name]),
+            "best_trial": trial.name if trial else None,
+            # The luckiest of many on one seed. It is never evidence of a gain.
+            "best_validation": trial.score if trial else None,
+        }
+    earlier = [each for each in recorded_rounds(record) if each != current]
+    return {
+        "format": FORMAT,
+        "name": plan.file.name,
+        "task": plan.file.task,
+        "search_metric": plan.search_metric,
+        "trials": _outcomes([trial for trials in searched.values() for trial in trials]),
+        **findings,
+        "winner_label": label(findings, findings["winner"]) if findings["winner"] else None,
+        "earlier_rounds": [_round_findings(plan, record, each) for each in earlier],
+    }
+
+
+def label(findings: Summary, arm: str) -> str:
+    """What may be claimed for `arm`. It goes wherever the arm is shown as a winner or exported."""
+    if findings["round"] is None:
+        return "not confirmed: chosen on the search's own scores, with no verdict"
+    if arm == BASELINE:
+        return "the baseline, with no method"
+    entry = findings["arms"][arm]
+    if entry["verdict"] == "inconclusive":
+        return f"inconclusive, not shown to be better than the baseline: {entry['reason']}"
+    return f"{entry['verdict']} than the baseline on {findings['metric']}"
+
+
+def _round_findings(plan: Plan, record: Record, confirm: Round) -> Summary:
+    runs = {name: record.confirmed(confirm.number, name) for name in confirm.settings}
+    arms: dict[str, Summary] = {}
+    for name, point in confirm.settings.items():
+        # A round that was cut short and then replaced lacks some runs.
+        seeds = len(confirm.seeds) if point is not None else 0
+        arms[name] = {
+            "params": point,
+            "validation": _by_metric(plan, [trial.validation for trial in runs[name]], seeds),
+            "test": _by_metric(plan, [trial.test for trial in runs[name]], seeds),
+        }
+    scores = {name: arm["test"][confirm.metric] for name, arm in arms.items()}
+    comparisons = [asdict(each) for each in judge(scores, plan.task.metrics[confirm.metric], confirm.compare)]
+    for comparison in comparisons[: len(arms) - 1]:
+        arm = arms[comparison["arm"]]
+        arm |= {key: comparison[key] for key in ("difference", "verdict", "reason")}
+        arm["descriptive_differences"] = {
+            metric: asdict(difference)
+            for metric, own in arm["test"].items()
+            if metric != confirm.metric and (difference := paired_difference(own, arms[BASELINE]["test"][metric]))
+        }
+    whole = {name: trials for name, trials in runs.items() if len(trials) == len(confirm.seeds)}
+    return {
+        "round": confirm.number,
+        "seeds": confirm.seeds,
+        "metric": confirm.metric,
+        "winner": winning_arm(whole, plan.search_direction),
+        "arms": arms,
+        "comparisons": comparisons,
+    }
+
+
+def _by_metric(plan: Plan, runs: Sequence[Mapping[str, Any]], seeds: int) -> dict[str, list[float | None]]:
+    padded = [*runs, *[{}] * (seeds - len(runs))]
+    return {metric: [run.get(metric) for run in padded] for metric in plan.task.metrics}
+
+
+def _outcomes(trials: Sequence[Trial]) -> dict[str, int]:
+    counts = Counter(trial.outcome for trial in trials)
+    return {outcome: counts[outcome] for outcome in ("complete", "pruned", "failed")}

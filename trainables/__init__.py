@@ -1,0 +1,1 @@
+"""One training run: tasks, regularizers, data, models and metrics."""

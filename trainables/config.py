@@ -1,0 +1,101 @@
+"""The settings of one run that every task shares."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from trainables.validation import Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+# Height and width. One number means a square.
+Size = Annotated[
+    tuple[PositiveInt, PositiveInt], BeforeValidator(lambda size: (size, size) if isinstance(size, int) else size)
+]
+
+
+class DataSettings(Section):
+    format: str
+    path: Path | None = None
+    seed: Seed = 0
+    size: Size | None = None
+    channels: Literal[1, 3] | None = None
+    mean: tuple[Share, ...] | None = None
+    std: tuple[PositiveFloat, ...] | None = None
+
+
+class ModelSettings(Section):
+    name: str = "small_cnn"
+    pretrained: bool | None = None
+    weights: str | None = None
+    drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def uses_timm_weights(self) -> bool:
+        """A timm name with a weight tag, such as `resnet18.a1_in1k`, asks for those weights."""
+        return self.weights is None and ("." in self.name if self.pretrained is None else self.pretrained)
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.weights is None and not self.uses_timm_weights
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt = 10
+    steps_per_epoch: PositiveInt | None = None
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    optimizer: Literal["sgd", "adamw", "adam"] = "sgd"
+    lr: PositiveFloat | None = None
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    weight_decay: NonNegativeFloat = 5e-4
+    schedule: Literal["cosine", "step", "polynomial", "constant"] = "cosine"
+    warmup_epochs: NonNegativeFloat = 0.0
+    milestones: tuple[NonNegativeInt, ...] | None = None
+    gamma: PositiveFloat = 0.1
+    power: PositiveFloat = 0.9
+    clip_norm: PositiveFloat | None = 10.0
+    select: Literal["last", "best"] = "last"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    threads: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _warmup_fits(self) -> Self:
+        if self.warmup_epochs > self.epochs:
+            raise ValueError(f"warmup_epochs ({self.warmup_epochs:g}) must not exceed epochs ({self.epochs}).")
+        return self
+
+    @property
+    def peak_lr(self) -> float:
+        return self.lr or (0.05 if self.optimizer == "sgd" else 1e-3)
+
+
+class RunConfig(Section):
+    """Each task narrows `data`, `model` and `train` to sections with its own further settings."""
+
+    task: str
+    data: DataSettings
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    regularizers: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    metric: str
+    seed: Seed = 0
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the result. Files count by their content, which is fingerprinted apart.
+
+        Defaults are left out, so that a setting added in a later release changes no stored identity.
+        """
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"data": {"path"}})
+        if self.model.weights:
+            values["model"]["weights"] = Path(self.model.weights).name
+        return values

@@ -1,0 +1,1 @@
+"""Reading, splitting, decoding and augmenting images."""

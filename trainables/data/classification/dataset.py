@@ -1,0 +1,94 @@
+"""A classification study's three splits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainables.data.classification import files, parquet, standard
+from trainables.data.classification.source import ClassificationDataSettings, Labelled, LongTail, Source
+from trainables.data.dataset import Overview, TaskData, overlap_notes, reader_for
+from trainables.data.splitting import HELD_OUT_SHARES, SPLITS, ClassPools, assign_official, long_tail_counts
+from trainables.errors import InputError
+from trainables.files import digest
+
+READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
+    "digits": standard.read_digits,
+    "fashion_mnist": standard.read_fashion_mnist,
+    "cifar10": standard.read_cifar10,
+    "cifar100": standard.read_cifar100,
+    "parquet": parquet.read_parquet,
+    "folder": files.read_folder,
+    "table": files.read_label_table,
+}
+
+
+@dataclass(frozen=True)
+class ClassificationData(TaskData):
+    classes: list[str]
+    splits: dict[str, Labelled]
+    notes: list[str]
+
+    def counts(self, split: str) -> np.ndarray:
+        return np.bincount(self.splits[split].labels, minlength=len(self.classes))
+
+    def fingerprint(self) -> dict[str, str]:
+        parts = {"class names": digest(self.classes)}
+        for name, split in self.splits.items():
+            parts |= {f"{name} images": split.images.digest, f"{name} labels": digest(split.labels.tolist())}
+        return parts
+
+    def overview(self) -> Overview:
+        counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in SPLITS}
+        held_out = {split: self.splits[split].images for split in SPLITS[1:]}
+        notes = self.notes + overlap_notes(self.splits["train"].images, held_out)
+        for split in held_out:
+            if absent := [name for name, count in counts[split].items() if count == 0]:
+                notes.append(f"The {split} split has no image of {', '.join(absent)}, so its scores leave them out.")
+        return Overview("class", counts, {name: len(split.labels) for name, split in self.splits.items()}, notes)
+
+
+def load_classification(settings: ClassificationDataSettings) -> ClassificationData:
+    source = reader_for(settings.format, READERS)(settings)
+    notes = list(source.notes)
+    splits, missing = assign_official(source.splits, notes)
+    if len(source.classes) < 2:
+        raise InputError(f"data: classification needs at least 2 classes, but found {len(source.classes)}.")
+    train = splits["train"]
+    pools = ClassPools.shuffled(train.labels, len(source.classes), settings.seed)
+    available = pools.counts
+    if not available.all():
+        raise InputError(f"data: the class '{source.classes[available.argmin()]}' has no training image.")
+
+    for split, per_class in {"test": settings.test_per_class, "validation": settings.validation_per_class}.items():
+        if split in missing:
+            rows = pools.hold_out(per_class or max(1, round(HELD_OUT_SHARES[split] * available.mean())))
+            if not len(rows):
+                raise InputError(f"data: there are too few images to hold out a {split} split.")
+            splits[split] = train.take(rows)
+        elif per_class:
+            raise InputError(f"data.{split}_per_class: the data has its own {split} split, so none is held out.")
+    if settings.long_tail:
+        pools.keep(_cut_counts(settings.long_tail, source.classes, available, pools.counts, notes))
+    splits["train"] = train.take(pools.rows())
+    return ClassificationData(source.classes, {split: splits[split] for split in SPLITS}, notes)
+
+
+def _cut_counts(
+    cut: LongTail, classes: list[str], available: np.ndarray, left: np.ndarray, notes: list[str]
+) -> np.ndarray:
+    def largest_head(supply: np.ndarray) -> int:
+        heads = range(int(supply[0]), 0, -1)
+        return next(head for head in heads if (long_tail_counts(head, cut.ratio, len(classes)) <= supply).all())
+
+    head = cut.head or largest_head(left)
+    counts = long_tail_counts(head, cut.ratio, len(classes))
+    if (counts > available).any():
+        raise InputError(
+            f"data.long_tail.head: {head} is more than the data has. Use {largest_head(available)} or less."
+        )
+    if counts[-1] == 0:
+        raise InputError(f"data.long_tail.ratio: {cut.ratio:g} leaves '{classes[-1]}' no image. Use {head} or less.")
+    if short := int((counts > left).sum()):
+        notes.append(f"After the hold-out, {short} classes have fewer training images than the long tail asks for.")
+    return np.minimum(counts, left)

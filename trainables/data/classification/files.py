@@ -1,0 +1,52 @@
+"""Image files, labelled by the folder that they are in or by a table."""
+
+import unicodedata
+
+from trainables.data.classification.source import ClassificationDataSettings, Source
+from trainables.data.images import IMAGE_SUFFIXES, ImageRef, image_files, visible
+from trainables.data.splitting import split_folders
+from trainables.data.tables import read_table, refuse_repeated_files
+from trainables.errors import InputError
+from trainables.validation import existing_folder, existing_path
+
+
+def read_folder(settings: ClassificationDataSettings) -> Source:
+    root = existing_folder(settings.path, "data.path")
+    splits = split_folders(visible(root))
+    notes = [
+        f"{entry} is not named after a split, so it is not used."
+        for entry in visible(root)
+        if splits and entry.is_dir() and entry not in splits.values()
+    ]
+    samples = []
+    for split, folder in (splits or {"train": root}).items():
+        classes = [entry for entry in visible(folder) if entry.is_dir()]
+        loose = [entry for entry in visible(folder) if entry.suffix.lower() in IMAGE_SUFFIXES and entry.is_file()]
+        if split == "test" and not classes:
+            notes.append(f"{folder} has no class folders, so it is not used.")
+            continue
+        if loose or not classes:
+            found = f"{loose[0].name} is outside any" if loose else "it has none"
+            raise InputError(f"data.path: {folder} needs a subfolder for each class, but {found}.")
+        for class_folder in classes:
+            paths = image_files(class_folder)
+            if not paths and split == "train":
+                raise InputError(f"data.path: the class folder {class_folder} holds no image.")
+            # macOS stores accents as separate characters, so one name can have two spellings.
+            name = unicodedata.normalize("NFC", class_folder.name)
+            samples += [(split, ImageRef.file(path), name) for path in paths]
+    return Source.of_named_labels(samples, notes)
+
+
+def read_label_table(settings: ClassificationDataSettings) -> Source:
+    image, label = (settings.image_column or "path").lower(), (settings.label_column or "label").lower()
+    rows = read_table(existing_path(settings.path, "data.path"), [image, label])
+    refuse_repeated_files(rows, image)
+    notes = []
+    test = [row for row in rows if row.split() == "test"]
+    if test and not any(row.cells[label] for row in test):
+        rows = [row for row in rows if row.split() != "test"]
+        notes.append(f"The {len(test)} test rows have no labels, so they are not used.")
+    return Source.of_named_labels(
+        ((row.split(), ImageRef.file(row.file(image)), row.text(label)) for row in rows), notes
+    )

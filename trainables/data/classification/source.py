@@ -1,0 +1,70 @@
+"""What a reader returns, and the settings that it reads by."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from trainables.config import DataSettings
+from trainables.data.images import ImageList, ImageRef
+from trainables.validation import Section
+
+
+class LongTail(Section):
+    ratio: Annotated[float, Field(ge=1)] = 100.0
+    head: PositiveInt | None = None
+
+
+class ClassificationDataSettings(DataSettings):
+    long_tail: LongTail | None = None
+    validation_per_class: PositiveInt | None = None
+    test_per_class: PositiveInt | None = None
+    crop_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    image_column: str | None = None
+    label_column: str | None = None
+
+
+@dataclass(frozen=True)
+class Labelled:
+    images: ImageList
+    labels: np.ndarray
+
+    @classmethod
+    def of_arrays(cls, pixels: np.ndarray, labels: Iterable[int], name: str) -> "Labelled":
+        refs = (ImageRef(image, f"{name} image {row}") for row, image in enumerate(pixels))
+        return cls(ImageList(refs), np.fromiter(labels, np.int64))
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        return Labelled(self.images.take(rows), self.labels[rows])
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set with the splits that it came with. Labels are positions in `classes`."""
+
+    classes: list[str]
+    splits: dict[str, Labelled]
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_named_labels(cls, samples: Iterable[tuple[str, ImageRef, str]], notes: Iterable[str] = ()) -> "Source":
+        """From (split, image, class name). All splits share one numbering, whichever classes each has."""
+        by_split: dict[str, list[tuple[ImageRef, str]]] = defaultdict(list)
+        for split, ref, name in samples:
+            by_split[split].append((ref, name))
+        classes = sorted_names(name for members in by_split.values() for _, name in members)
+        numbers = {name: number for number, name in enumerate(classes)}
+        splits = {
+            split: Labelled(ImageList(ref for ref, _ in members), np.array([numbers[name] for _, name in members]))
+            for split, members in by_split.items()
+        }
+        return cls(classes, splits, list(notes))
+
+
+def sorted_names(names: Iterable[str]) -> list[str]:
+    """Each name once, in alphabetical order, or by value if all are numbers."""
+    distinct = sorted(set(names))
+    return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct

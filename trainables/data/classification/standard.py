@@ -1,0 +1,91 @@
+"""Well-known data sets, in the layouts that their authors distribute."""
+
+import gzip
+import struct
+from pathlib import Path
+from urllib.error import URLError
+
+import numpy as np
+
+from trainables.data.array_pickle import read_array_pickle
+from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
+from trainables.errors import InputError
+from trainables.files import cache_folder
+from trainables.validation import existing_path
+
+FASHION_CLASSES = [
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+]
+
+
+def read_digits(settings: ClassificationDataSettings) -> Source:
+    from sklearn.datasets import load_digits
+
+    if settings.path is not None:
+        raise InputError("data.path: the digits come with scikit-learn and take no path.")
+    digits = load_digits()
+    pixels = (digits.images * (255 / 16)).round().astype(np.uint8)
+    return Source([str(digit) for digit in range(10)], {"train": Labelled.of_arrays(pixels, digits.target, "digits")})
+
+
+def read_fashion_mnist(settings: ClassificationDataSettings) -> Source:
+    if settings.path is None:
+        folder = _download("FashionMNIST") / "FashionMNIST" / "raw"
+    else:
+        folder = existing_path(settings.path, "data.path")
+    splits = {}
+    for split, prefix in {"train": "train", "test": "t10k"}.items():
+        pixels, labels = (_read_idx(folder, f"{prefix}-{kind}-ubyte") for kind in ("images-idx3", "labels-idx1"))
+        if len(pixels) != len(labels):
+            raise InputError(f"data.path: {folder} has {len(pixels)} {split} images but {len(labels)} labels.")
+        splits[split] = Labelled.of_arrays(pixels, labels, split)
+    return Source(FASHION_CLASSES, splits)
+
+
+def _read_idx(folder: Path, name: str) -> np.ndarray:
+    path = folder / name
+    if not path.exists():
+        path = existing_path(folder / f"{name}.gz", "data.path")
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        dimensions = content[3]
+        shape = struct.unpack_from(f">{dimensions}I", content, 4)
+        return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+    except (OSError, EOFError, ValueError, IndexError, struct.error) as error:
+        raise InputError(f"data.path: {path} is not a whole IDX file ({error}).") from None
+
+
+def _download(name: str) -> Path:
+    from torchvision import datasets
+
+    root = cache_folder() / "downloads"
+    try:
+        getattr(datasets, name)(root, download=True)
+    except (RuntimeError, URLError) as error:
+        raise InputError(f"data.path: none is given, and downloading {name} failed. {error}") from None
+    return root
+
+
+def read_cifar10(settings: ClassificationDataSettings) -> Source:
+    files = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
+    return _read_cifar(_cifar_folder(settings, "CIFAR10", "cifar-10-batches-py"), files, "batches.meta", "label")
+
+
+def read_cifar100(settings: ClassificationDataSettings) -> Source:
+    files = {"train": ["train"], "test": ["test"]}
+    return _read_cifar(_cifar_folder(settings, "CIFAR100", "cifar-100-python"), files, "meta", "fine_label")
+
+
+def _cifar_folder(settings: ClassificationDataSettings, name: str, subfolder: str) -> Path:
+    root = _download(name) if settings.path is None else existing_path(settings.path, "data.path")
+    return root / subfolder if (root / subfolder).is_dir() else root
+
+
+def _read_cifar(folder: Path, files: dict[str, list[str]], meta: str, label: str) -> Source:
+    splits = {}
+    for split, names in files.items():
+        parts = [read_array_pickle(existing_path(folder / name, "data.path")) for name in names]
+        pixels = np.concatenate([part["data"] for part in parts]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+        splits[split] = Labelled.of_arrays(pixels, (value for part in parts for value in part[f"{label}s"]), split)
+    return Source(read_array_pickle(existing_path(folder / meta, "data.path"))[f"{label}_names"], splits)

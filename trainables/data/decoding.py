@@ -1,0 +1,58 @@
+"""From an image of any mode and size to 8-bit pixels."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from trainables.data.images import ImageRef
+
+
+class Decoder(Protocol):
+    """Its `repr` is part of the cache key, so it must show everything that affects the pixels."""
+
+    def __call__(self, ref: ImageRef) -> np.ndarray:
+        """Pixels of shape (height, width, channels)."""
+
+    def bytes_for(self, sizes: np.ndarray) -> float:
+        """Roughly how much images of these heights and widths take once decoded."""
+
+
+@dataclass(frozen=True)
+class PhotoDecoder:
+    """`cover` scales an image until it covers `size / crop_share`, and `crop` then keeps `size` of its centre."""
+
+    channels: int
+    size: tuple[int, int]
+    fit: Literal["crop", "cover", "stretch", "original"] = "crop"
+    crop_share: float = 1.0
+
+    def __call__(self, ref: ImageRef) -> np.ndarray:
+        with ref.open() as stored:
+            image = _plain(ImageOps.exif_transpose(stored), self.channels)
+        height, width = self.size
+        if self.fit == "stretch":
+            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        elif self.fit != "original":
+            scale = max(height / image.height, width / image.width) / self.crop_share
+            image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BILINEAR)
+            if self.fit == "crop":
+                top, left = (image.height - height) // 2, (image.width - width) // 2
+                image = image.crop((left, top, left + width, top + height))
+        return np.atleast_3d(np.array(image))
+
+    def bytes_for(self, sizes: np.ndarray) -> float:
+        if self.fit in ("crop", "stretch"):
+            return len(sizes) * self.size[0] * self.size[1] * self.channels
+        scales = (self.size / sizes).max(1) / self.crop_share if self.fit == "cover" else 1.0
+        return float((sizes.prod(1) * scales**2).sum()) * self.channels
+
+
+def _plain(image: Image.Image, channels: int) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit values at 255, which turns most of an image white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if channels == 1 else "RGB")

@@ -1,0 +1,105 @@
+"""Images that are not decoded yet."""
+
+import hashlib
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from trainables.errors import InputError
+
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRef:
+    """A file, a file's bytes, an array of 8-bit pixels or an open image. Messages call it `name`."""
+
+    source: Path | memoryview | np.ndarray | Image.Image
+    name: str
+
+    @classmethod
+    def file(cls, path: Path) -> "ImageRef":
+        return cls(path, str(path))
+
+    @contextmanager
+    def open(self) -> Iterator[Image.Image]:
+        try:
+            if isinstance(self.source, np.ndarray):
+                yield Image.fromarray(self.source)
+            elif isinstance(self.source, Image.Image):
+                yield self.source
+            else:
+                with Image.open(self.source if isinstance(self.source, Path) else io.BytesIO(self.source)) as image:
+                    yield image
+        except UnidentifiedImageError:
+            raise InputError(f"{self.name} is not a readable image.") from None
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(f"{self.name} cannot be read: {error}") from None
+
+    def inspect(self) -> tuple[bytes, tuple[int, int], bool]:
+        """The content's hash, the height and width as stored, and whether the image is grey."""
+        if isinstance(self.source, np.ndarray | Image.Image):
+            pixels = np.asarray(self.source)
+            return hashlib.sha256(pixels.tobytes()).digest(), (pixels.shape[0], pixels.shape[1]), pixels.ndim == 2
+        with self.open() as image:
+            content = self.source.read_bytes() if isinstance(self.source, Path) else self.source
+            return hashlib.sha256(content).digest(), (image.height, image.width), Image.getmodebase(image.mode) == "L"
+
+
+class ImageList:
+    """Images in a fixed order. Their content is read once, when first asked about."""
+
+    def __init__(self, refs: Iterable[ImageRef]) -> None:
+        self.refs = list(refs)
+
+    @classmethod
+    def of_files(cls, paths: Iterable[Path]) -> "ImageList":
+        return cls(map(ImageRef.file, paths))
+
+    def __len__(self) -> int:
+        return len(self.refs)
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> "ImageList":
+        return ImageList(self.refs[row] for row in rows)
+
+    @cached_property
+    def _inspected(self) -> list[tuple[bytes, tuple[int, int], bool]]:
+        return [ref.inspect() for ref in self.refs]
+
+    @property
+    def hashes(self) -> list[bytes]:
+        return [content_hash for content_hash, _, _ in self._inspected]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array([size for _, size, _ in self._inspected]).reshape(-1, 2)
+
+    @cached_property
+    def grey(self) -> bool:
+        return all(grey for _, _, grey in self._inspected)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.hashes)).hexdigest()[:16]
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries in a fixed order, without what operating systems and notebooks leave behind."""
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+
+
+def image_files(folder: Path) -> list[Path]:
+    """The images in `folder` and below it."""
+    found = []
+    for entry in visible(folder):
+        if entry.is_dir():
+            found += image_files(entry)
+        elif entry.suffix.lower() in IMAGE_SUFFIXES:
+            found.append(entry)
+    return found

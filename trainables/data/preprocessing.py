@@ -1,0 +1,86 @@
+"""How an image becomes a model's input. An exported model carries this with it."""
+
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainables.config import DataSettings
+from trainables.data.decoding import PhotoDecoder
+from trainables.data.images import ImageList
+from trainables.errors import InputError
+from trainables.inputs import Expectations, Statistics
+from trainables.validation import Section
+
+LARGEST_NATIVE_SIDE = 256
+IMAGES_FOR_STATISTICS = 1000
+
+Fit = Literal["crop", "stretch", "original"]
+
+
+class Preprocessing(Section):
+    channels: int
+    size: tuple[int, int]
+    fit: Fit
+    crop_share: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def decoder(self) -> PhotoDecoder:
+        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """From (rows, height, width, channels) on the 0-255 scale to channels-last (rows, channels, height, width)."""
+        mean, std = _on_device(self.mean, self.std, pixels.device)
+        return ((pixels / 255 - mean) / std).movedim(-1, 1)
+
+    def blank(self, rows: int, device: str) -> Tensor:
+        """Inputs of the mean colour."""
+        return torch.zeros(rows, self.channels, *self.size, device=device)
+
+
+@cache
+def _on_device(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.tensor(mean, device=device), torch.tensor(std, device=device)
+
+
+def choose_preprocessing(
+    data: DataSettings, train: ImageList, model: Expectations, fit: Fit = "crop", crop_share: float = 1.0
+) -> Preprocessing:
+    """Settle what `data` leaves open, from the model's pretrained weights or else from the training images."""
+    channels = data.channels or (len(model.statistics[0]) if model.statistics else 1 if train.grey else 3)
+    size = data.size or model.size or _native_size(train)
+    decoder = PhotoDecoder(channels, size, fit, crop_share)
+    mean, std = data.mean, data.std
+    if mean is None or std is None:
+        usable = model.statistics if model.statistics and len(model.statistics[0]) == channels else None
+        default_mean, default_std = usable or _measure(train, decoder)
+        mean, std = mean or default_mean, std or default_std
+    for key, values in {"mean": mean, "std": std}.items():
+        if len(values) != channels:
+            raise InputError(
+                f"data.{key}: has {len(values)} values, but the images are read with {channels} channels. "
+                "Give one value for each, or set data.channels."
+            )
+    return Preprocessing(channels=channels, size=size, fit=fit, crop_share=crop_share, mean=mean, std=std)
+
+
+def _native_size(images: ImageList) -> tuple[int, int]:
+    height, width = (int(side) for side in np.median(images.sizes, axis=0))
+    return (height, width) if max(height, width) <= LARGEST_NATIVE_SIDE else (224, 224)
+
+
+_measured: dict[tuple[str, PhotoDecoder], Statistics] = {}
+
+
+def _measure(images: ImageList, decoder: PhotoDecoder) -> Statistics:
+    if (images.digest, decoder) not in _measured:
+        rows = np.linspace(0, len(images) - 1, min(len(images), IMAGES_FOR_STATISTICS)).astype(int)
+        sample = (decoder(ref) / 255 for ref in images.take(rows).refs)
+        mean, square = np.mean([(image.mean((0, 1)), (image**2).mean((0, 1))) for image in sample], axis=0)
+        std = np.sqrt(np.maximum(square - mean**2, 1e-4))
+        _measured[images.digest, decoder] = tuple(mean.round(4).tolist()), tuple(std.round(4).tolist())
+    return _measured[images.digest, decoder]

@@ -1,0 +1,84 @@
+"""Making the splits that a data set lacks, and the long-tail cut."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from trainables.errors import InputError
+
+SPLITS = ("train", "validation", "test")
+HELD_OUT_SHARES = {"test": 0.2, "validation": 0.1}
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+Split = TypeVar("Split")
+
+
+def split_named(name: str) -> str | None:
+    return SPLIT_NAMES.get(name.strip().lower())
+
+
+def split_folders(entries: list[Path]) -> dict[str, Path]:
+    """Those of `entries` that are folders named after a split."""
+    found: dict[str, Path] = {}
+    for entry in entries:
+        if entry.is_dir() and (split := split_named(entry.name)):
+            if split in found:
+                raise InputError(f"data.path: both {found[split]} and {entry} could be the {split} split.")
+            found[split] = entry
+    return found
+
+
+def assign_official(official: dict[str, Split], notes: list[str]) -> tuple[dict[str, Split], list[str]]:
+    """The source's splits by the role that they get, and the roles left to hold out of training."""
+    if "train" not in official:
+        raise InputError(f"data.path: found no training split, only {', '.join(official) or 'an empty set'}.")
+    splits = dict(official)
+    if "test" not in splits and "validation" in splits:
+        splits["test"] = splits.pop("validation")
+        notes.append("There is no labelled test split, so the official validation split serves as test.")
+    missing = [split for split in HELD_OUT_SHARES if split not in splits]
+    notes.extend(f"The {split} split is held out of the training data." for split in missing)
+    return splits, missing
+
+
+def long_tail_counts(head: int, ratio: float, classes: int) -> np.ndarray:
+    # The epsilon keeps a product that is whole in exact arithmetic from rounding down.
+    return np.floor(head * (1 / ratio) ** (np.arange(classes) / (classes - 1)) + 1e-9).astype(int)
+
+
+@dataclass
+class ClassPools:
+    """Each class's training rows in a random order. Hold-outs take from the end and cuts keep the start.
+
+    The shuffle is the one behind the published CIFAR-LT sets, so seed 0 keeps the same images as they do.
+    """
+
+    pools: list[np.ndarray]
+
+    @classmethod
+    def shuffled(cls, labels: np.ndarray, classes: int, seed: int) -> "ClassPools":
+        random = np.random.RandomState(seed)
+        return cls([random.permutation(np.flatnonzero(labels == label)) for label in range(classes)])
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.array([len(pool) for pool in self.pools])
+
+    def hold_out(self, per_class: int) -> np.ndarray:
+        """Take `per_class` rows from each class, but at most a third of it (or one of two)."""
+        taken = [min(per_class, max(len(pool) // 3, int(len(pool) == 2))) for pool in self.pools]
+        held = [pool[len(pool) - count :] for pool, count in zip(self.pools, taken, strict=True)]
+        self.keep(self.counts - taken)
+        return np.sort(np.concatenate(held))
+
+    def keep(self, counts: np.ndarray) -> None:
+        self.pools = [pool[:count] for pool, count in zip(self.pools, counts, strict=True)]
+
+    def rows(self) -> np.ndarray:
+        return np.sort(np.concatenate(self.pools))

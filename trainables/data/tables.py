@@ -1,0 +1,91 @@
+"""CSV files as spreadsheets save them."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainables.data.splitting import SPLITS, split_named
+from trainables.errors import InputError, suggestion
+
+DELIMITERS = ",;\t"
+LINES_ABOVE_HEADER = 20
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+@dataclass(frozen=True)
+class Row:
+    table: Path
+    line: int
+    cells: dict[str, str]
+
+    def problem(self, message: str) -> InputError:
+        return InputError(f"{self.table}, line {self.line}: {message}")
+
+    def text(self, column: str) -> str:
+        if not self.cells.get(column):
+            raise self.problem(f"the '{column}' cell is empty.")
+        return self.cells[column]
+
+    def file(self, column: str) -> Path:
+        """The cell as a path, relative to the table."""
+        path = self.table.parent / Path(self.text(column).replace("\\", "/")).expanduser()
+        if not path.exists():
+            raise self.problem(f"{path} does not exist.")
+        return path
+
+    def split(self) -> str:
+        if "split" not in self.cells:
+            return "train"
+        if split := split_named(self.text("split")):
+            return split
+        raise self.problem(f"unknown split '{self.cells['split']}'. {suggestion(self.cells['split'], SPLITS)}")
+
+
+def read_table(path: Path, required: list[str]) -> list[Row]:
+    """The rows under the first line that names the `required` columns. Every cell stays text."""
+    if path.is_dir():
+        raise InputError(f"data.path: {path} is a folder. For a table, name the CSV file.")
+    text = read_text(path)
+    delimiter, header_line, header = _find_header(path, text, required)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for cells in reader:
+        cells = [cell.strip() for cell in cells]
+        if reader.line_num <= header_line or not any(cells):
+            continue
+        row = Row(path, reader.line_num, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)))
+        if any(cells[len(header) :]):
+            raise row.problem(f"more cells than the header has. Put quotes around a value that holds {delimiter!r}.")
+        rows.append(row)
+    if not rows:
+        raise InputError(f"{path} has no rows under its header.")
+    return rows
+
+
+def refuse_repeated_files(rows: list[Row], column: str) -> None:
+    first_lines: dict[Path, int] = {}
+    for row in rows:
+        first = first_lines.setdefault(row.file(column).resolve(), row.line)
+        if first != row.line:
+            raise row.problem(f"{row.cells[column]} is already listed on line {first}.")
+
+
+def _find_header(path: Path, text: str, required: list[str]) -> tuple[str, int, list[str]]:
+    for number, line in enumerate(text.split("\n", LINES_ABOVE_HEADER)[:LINES_ABOVE_HEADER], start=1):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            header = [cell.strip().lower() for cell in cells]
+            if set(required) <= set(header):
+                if repeated := [name for name in header if name and header.count(name) > 1]:
+                    raise InputError(f"{path}, line {number}: the column '{repeated[0]}' appears twice.")
+                return delimiter, number, header
+    raise InputError(f"{path} needs a header with the columns {', '.join(required)}.")

@@ -1,0 +1,19 @@
+"""What models and data must agree on."""
+
+from dataclasses import dataclass
+
+# The mean and the standard deviation of each channel, on the 0-1 scale.
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What a model expects of its input."""
+
+    # Those that its pretrained weights were trained with.
+    statistics: Statistics | None = None
+    # The one input size that it is built for.
+    size: tuple[int, int] | None = None

@@ -1,0 +1,144 @@
+"""The one training loop."""
+
+import copy
+import math
+import time
+from collections import defaultdict
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from trainables.config import RunConfig
+from trainables.errors import NonFiniteError
+from trainables.files import atomic, write_json
+from trainables.hardware import Hardware
+from trainables.optimization import lr_factor
+from trainables.randomness import seed_globals
+from trainables.regularizers import Stack, build_regularizer
+from trainables.results import Epoch, Result, RunFolder
+from trainables.tasks import Scores, TaskData, task_named
+
+MODEL_FORMAT = 1
+
+
+class Run:
+    """Trains one configuration, an epoch at a time. It continues from the folder's checkpoint if there is one."""
+
+    def __init__(self, config: RunConfig, data: TaskData, hardware: Hardware, folder: RunFolder) -> None:
+        self.config, self.folder = config, folder
+        hardware.activate()
+        seed_globals(config.seed, "weights")
+        self.task = task_named(config.task)(config, data, hardware)
+
+        seed_globals(config.seed, "regularizers")
+        methods = [build_regularizer(name, settings) for name, settings in config.regularizers.items()]
+        self.stack = Stack(methods)
+        self.sampling_weights = self.stack.prepare(self.task.context())
+        self.stack.to(hardware.device)
+        self.updaters = self.task.make_updaters(list(self.stack.parameters()))
+
+        self.history: list[Epoch] = []
+        self.best_weights: dict[str, Tensor] | None = None
+        if folder.checkpoint.exists():
+            self._restore()
+
+    @property
+    def trained(self) -> bool:
+        return len(self.history) == self.config.train.epochs
+
+    def train_epoch(self) -> Epoch:
+        started = time.monotonic()
+        losses = self._take_steps(len(self.history))
+        validation = self._score("validation").metrics
+        epoch = Epoch(len(self.history) + 1, time.time(), time.monotonic() - started, losses, validation)
+        self.history.append(epoch)
+        if self.config.train.select == "best" and self.best_epoch() is epoch:
+            self.best_weights = copy.deepcopy(self.task.model.state_dict())
+        self._save()
+        return epoch
+
+    def best_epoch(self) -> Epoch:
+        """The first epoch with the best validation score."""
+        sign = self.task.metrics[self.config.metric].sign
+        return max(self.history, key=lambda epoch: sign * self.score_of(epoch))
+
+    def score_of(self, epoch: Epoch) -> float:
+        score = epoch.validation[self.config.metric]
+        if score is None:
+            raise ValueError(f"{self.config.metric} is undefined on the validation split.")
+        return score
+
+    def finish(self, score_test: bool) -> Result:
+        """Score and save the selected epoch's model."""
+        selected = self.history[-1]
+        if self.best_weights is not None:
+            selected = self.best_epoch()
+            self.task.model.load_state_dict(self.best_weights)
+        scores = {split: self._score(split) for split in ("validation", "test")[: 1 + score_test]}
+        weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.task.model.state_dict().items()}
+        with atomic(self.folder.weights) as partial:
+            save_file(weights, partial)
+        write_json(self.folder.card, {"format": MODEL_FORMAT, "task": self.config.task, **self.task.card()})
+        result = Result(
+            "complete",
+            epoch=selected.number,
+            validation=scores["validation"].metrics,
+            test=scores["test"].metrics if score_test else {},
+            details={split: score.details for split, score in scores.items()},
+        )
+        self.folder.write_result(result)
+        return result
+
+    def _take_steps(self, epoch: int) -> dict[str, float]:
+        seed_globals(self.config.seed, "epoch", epoch)
+        self.task.train()
+        steps = self.task.steps_per_epoch(epoch)
+        logged: dict[str, list[Tensor]] = defaultdict(list)
+        for step, batch in enumerate(self.task.batches(epoch, self.sampling_weights)):
+            factor = lr_factor(self.config.train, epoch * steps + step, steps)
+            for updater in self.updaters.values():
+                updater.scale_lr(factor)
+            for name, loss in self.task.step(batch, self.stack, self.updaters).items():
+                logged[name].append(loss.detach())
+        # Losses are read once an epoch, because reading one makes the host wait for the GPU.
+        means = {name: torch.stack(losses).mean().item() for name, losses in logged.items()}
+        _require_finite(means, f"in epoch {epoch + 1}")
+        return {**means, "lr": self.config.train.peak_lr * factor}
+
+    def _score(self, split: str) -> Scores:
+        self.task.eval()
+        with torch.no_grad():
+            scores = self.task.evaluate(split)
+        _require_finite(scores.metrics, f"on the {split} split")
+        return scores
+
+    def _save(self) -> None:
+        state = {
+            "task": self.task.state_dict(),
+            "regularizers": self.stack.state_dict(),
+            "updaters": {name: updater.state_dict() for name, updater in self.updaters.items()},
+            "history": [asdict(epoch) for epoch in self.history],
+            "best_weights": self.best_weights,
+        }
+        with atomic(self.folder.checkpoint) as partial:
+            torch.save(state, partial)
+        self.folder.write_history(self.history)
+
+    def _restore(self) -> None:
+        state = torch.load(self.folder.checkpoint, map_location="cpu", weights_only=True)
+        self.task.load_state_dict(state["task"])
+        self.stack.load_state_dict(state["regularizers"])
+        for name, updater in self.updaters.items():
+            updater.load_state_dict(state["updaters"][name])
+        self.history = [Epoch(**epoch) for epoch in state["history"]]
+        self.best_weights = state["best_weights"]
+        self.folder.write_history(self.history)
+
+
+def _require_finite(values: dict[str, Any], where: str) -> None:
+    for name, value in values.items():
+        if value is not None and not math.isfinite(value):
+            raise NonFiniteError(f"{name} is not finite {where}. Lower the learning rate or the method's weight.")

@@ -1,0 +1,1 @@
+"""Networks: fairtrial's own, and all of timm's."""

@@ -1,0 +1,33 @@
+"""The shape that fairtrial's own networks share."""
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+
+class StagedNet(nn.Module):
+    """Stages that each give a feature map, then average pooling and a linear head. No classes means no head."""
+
+    def __init__(self, stages: Iterable[nn.Module], widths: Iterable[int], classes: int) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(stages)
+        self.widths = list(widths)
+        self.head = nn.Linear(self.widths[-1], classes) if classes else nn.Identity()
+
+    def feature_maps(self, inputs: Tensor) -> list[Tensor]:
+        maps = []
+        for stage in self.stages:
+            inputs = stage(inputs)
+            maps.append(inputs)
+        return maps
+
+    def pool(self, last_map: Tensor) -> Tensor:
+        return last_map.mean((2, 3))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.pool(self.feature_maps(inputs)[-1]))
+
+
+def conv_norm_relu(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

@@ -1,0 +1,66 @@
+"""Starting weights from a file or the Hugging Face hub."""
+
+import pickle
+from collections.abc import Collection
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from trainables.errors import InputError
+from trainables.validation import existing_path
+
+HUB_PREFIX = "hf-hub:"
+
+
+def weights_file(weights: str) -> Path:
+    """A local path, or `hf-hub:owner/repository` with an optional `/file` after it."""
+    if not weights.startswith(HUB_PREFIX):
+        return existing_path(Path(weights), "model.weights")
+    from huggingface_hub import hf_hub_download
+
+    parts = weights.removeprefix(HUB_PREFIX).split("/")
+    try:
+        return Path(hf_hub_download("/".join(parts[:2]), "/".join(parts[2:]) or "model.safetensors"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"model.weights: cannot fetch {weights}: {str(error).splitlines()[0]}") from None
+
+
+def load_weights(model: nn.Module, weights: str, heads: Collection[str]) -> None:
+    """Every tensor must match by name and shape, apart from the classifier, which is always trained afresh."""
+
+    def body(state: dict[str, Tensor]) -> dict[str, Tensor]:
+        prefixes = tuple(f"{head}." for head in heads)
+        return {
+            name: tensor
+            for name, tensor in state.items()
+            if not name.startswith(prefixes) and not name.endswith("num_batches_tracked")
+        }
+
+    stored, wanted = body(_read(weights_file(weights))), body(model.state_dict())
+    problems = [
+        *(f"it lacks {name}" for name in wanted if name not in stored),
+        *(f"the model has no {name}" for name in stored if name not in wanted),
+        *(
+            f"{name} has shape {tuple(stored[name].shape)}, not {tuple(tensor.shape)}"
+            for name, tensor in wanted.items()
+            if name in stored and stored[name].shape != tensor.shape
+        ),
+    ]
+    if problems:
+        raise InputError(f"model.weights: {weights} does not fit the model: {problems[0]} ({len(problems)} in all).")
+    model.load_state_dict(stored, strict=False)
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    try:
+        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError):
+        state = None
+    if isinstance(state, dict):
+        state = state.get("state_dict", state.get("model", state))
+    if not isinstance(state, dict) or not all(isinstance(tensor, Tensor) for tensor in state.values()):
+        raise InputError(f"model.weights: {path} is neither a safetensors file nor a PyTorch file of plain tensors.")
+    return {name.removeprefix("module.").removeprefix("backbone."): tensor for name, tensor in state.items()}

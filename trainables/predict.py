@@ -1,0 +1,24 @@
+"""Loading an exported model."""
+
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from trainables.errors import InputError
+from trainables.files import read_json
+from trainables.loop import MODEL_FORMAT
+from trainables.results import RunFolder
+from trainables.tasks import Predictor, task_named
+
+
+def load_model(folder: str | Path, device: str = "cpu") -> Predictor:
+    """Load the model that `fairtrial export` or `fairtrial train` wrote to `folder`. Nothing is downloaded."""
+    files = RunFolder(Path(folder).expanduser())
+    if not files.card.exists():
+        raise InputError(f"{files.path} holds no {files.card.name}. Write one with `fairtrial export`.")
+    card = read_json(files.card)
+    if card["format"] > MODEL_FORMAT:
+        raise InputError(f"{files.card} has format {card['format']}, which needs a newer fairtrial.")
+    predictor = task_named(card["task"]).predictor(card, device)
+    predictor.model.load_state_dict(load_file(files.weights))
+    return predictor

@@ -1,0 +1,28 @@
+"""Named random streams.
+
+Each stream is a function of the run's seed and a name, never of what was drawn before. So arms that share
+a seed share their batches, and a checkpoint needs no generator state.
+"""
+
+import hashlib
+import random
+
+import numpy as np
+import torch
+
+
+def derive_seed(*parts: object) -> int:
+    digest = hashlib.sha256("/".join(map(str, parts)).encode()).digest()
+    return int.from_bytes(digest[:4]) >> 1
+
+
+def stream(*parts: object) -> torch.Generator:
+    return torch.Generator().manual_seed(derive_seed(*parts))
+
+
+def seed_globals(*parts: object) -> None:
+    """Seed the generators that weight initialisation, dropout and users' own code draw from."""
+    seed = derive_seed(*parts)
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

@@ -1,0 +1,71 @@
+"""What a regularizer is, and what its hooks receive."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from trainables.validation import Section, validate
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a regularizer may know before training. It holds nothing of the validation or test split."""
+
+    seed: int
+    channel_mean: tuple[float, ...]
+    class_counts: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    # Augmented and normalised.
+    inputs: Tensor
+    targets: Tensor
+    # Positions in the training split.
+    rows: Tensor
+    # Epochs done so far: 2.5 is halfway through the third.
+    epoch: float
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The step's loss gains `weight * value`. The curve called `name` shows `value` alone."""
+
+    name: str
+    value: Tensor
+    weight: float
+
+
+class Regularizer(nn.Module):
+    """A fairness method. Every hook is optional, returns a value and changes only the method's own state."""
+
+    Settings: ClassVar[type[Section]] = Section
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self.settings: Any = validate(self.Settings, settings)
+
+    def needs(self) -> set[str]:
+        """What the task must offer, by the names in `trainables.tasks.OFFERS`."""
+        return set()
+
+    def prepare(self, context: Context) -> Tensor | None:
+        """Called once, before any checkpoint is loaded. May return a sampling weight for each training row."""
+        return None
+
+    def probe(self, batch: Batch) -> Tensor | None:
+        """Extra input rows, which share the batch's forward pass and have no label."""
+        return None
+
+    def adjust(self, logits: Tensor, batch: Batch) -> Tensor:
+        """The real rows' logits as the training loss should see them."""
+        return logits
+
+    def weigh(self, losses: Tensor, batch: Batch) -> Tensor | None:
+        """Weights for the unreduced loss, in its shape. The weighted loss is averaged, not divided by their sum."""
+        return None
+
+    def penalty(self, logits: Tensor, probe_logits: Tensor, batch: Batch) -> Penalty | None:
+        """A term to add to the loss, from the unadjusted logits of the real rows and of this method's probes."""
+        return None

@@ -1,0 +1,31 @@
+"""The logit-adjusted loss. At tau 1 it is also known as Balanced Softmax.
+
+Menon et al., "Long-tail learning via logit adjustment", ICLR 2021.
+"""
+
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from trainables.regularizers.base import Batch, Context, Regularizer
+from trainables.validation import Section
+
+
+class LogitAdjust(Regularizer):
+    """Adds tau times the log of each class's share to the training logits. Predictions use the raw ones."""
+
+    class Settings(Section):
+        tau: NonNegativeFloat = 1.0
+
+    offset: Tensor
+
+    def needs(self) -> set[str]:
+        return {"logits", "class_counts"}
+
+    def prepare(self, context: Context) -> None:
+        assert context.class_counts is not None
+        # A class that labels no training pixel would otherwise get minus infinity.
+        counts = context.class_counts.double().clamp(min=1)
+        self.register_buffer("offset", (self.settings.tau * (counts / counts.sum()).log()).float())
+
+    def adjust(self, logits: Tensor, batch: Batch) -> Tensor:
+        return logits + self.offset.view(-1, *[1] * (logits.ndim - 2))

@@ -1,0 +1,98 @@
+"""Zero-input uniformity training: a blank input should favour no class.
+
+Pan, Zhu and Zeng, "Fair Training with Zero Inputs", AAAI 2025.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from trainables.inputs import IMAGENET_MEAN
+from trainables.randomness import stream
+from trainables.regularizers.base import Batch, Context, Penalty, Regularizer
+from trainables.validation import Section
+
+UniformityLoss = Literal["std", "mean", "entropy"]
+
+
+def uniformity_loss(logits: Tensor, kind: UniformityLoss = "std") -> Tensor:
+    """How far logits of shape (rows, classes, ...) are from favouring no class.
+
+    Logit maps are averaged over space first, so a class may still prefer a position.
+    """
+    logits = logits.float()
+    if logits.ndim > 2:
+        logits = logits.flatten(2).mean(2)
+    if kind == "std":
+        # Tensor.std has gradient 0 at equal logits, where the root of Tensor.var has NaN.
+        return logits.std(1).mean()
+    if kind == "mean":
+        return logits.abs().mean()
+    log_shares = logits.log_softmax(1)
+    return math.log(logits.shape[1]) + (log_shares.exp() * log_shares).sum(1).mean()
+
+
+class ZeroInput(Regularizer):
+    """Adds one blank row to each batch, and penalises the model for favouring any class on it."""
+
+    class Settings(Section):
+        alpha: NonNegativeFloat = 0.01
+        input: Literal["zero", "one", "mean", "random"] = "zero"
+        loss: UniformityLoss = "std"
+        warmup_epochs: NonNegativeFloat = 0.0
+
+    def __init__(self, *, channel_mean: Sequence[float] = IMAGENET_MEAN, seed: int = 0, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.channel_mean = tuple(channel_mean)
+        self.seed = seed
+        self.noise_draws = 0
+
+    def needs(self) -> set[str]:
+        return {"logits"}
+
+    def prepare(self, context: Context) -> None:
+        self.channel_mean, self.seed = context.channel_mean, context.seed
+
+    def probe(self, batch: Batch) -> Tensor:
+        return self._blank_like(batch.inputs)
+
+    def penalty(self, logits: Tensor, probe_logits: Tensor, batch: Batch) -> Penalty:
+        return Penalty("uniformity_loss", uniformity_loss(probe_logits, self.settings.loss), self._alpha(batch.epoch))
+
+    def run(
+        self, model: Callable[[Tensor], Tensor], images: Tensor, epoch: float | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """For your own training loop: the logits of the normalised `images`, and alpha times the loss."""
+        if epoch is None and self.settings.warmup_epochs:
+            raise ValueError("With warmup_epochs, pass `epoch`: the epochs done so far, as a fraction.")
+        logits = model(torch.cat([self._blank_like(images), images]))
+        return logits[1:], self._alpha(epoch or 0.0) * uniformity_loss(logits[:1], self.settings.loss)
+
+    def _alpha(self, epoch: float) -> float:
+        warmup = self.settings.warmup_epochs
+        return self.settings.alpha * (min(1.0, epoch / warmup) if warmup else 1.0)
+
+    def _blank_like(self, inputs: Tensor) -> Tensor:
+        """One row in normalised space, where zero is the data's mean colour and not black."""
+        blank = torch.zeros_like(inputs[:1])
+        if self.settings.input == "one":
+            blank.fill_(1)
+        elif self.settings.input == "mean":
+            if len(self.channel_mean) != blank.shape[1]:
+                raise ValueError(f"The mean probe needs a channel_mean with {blank.shape[1]} values.")
+            for channel, mean in enumerate(self.channel_mean):
+                blank[:, channel] = mean
+        elif self.settings.input == "random":
+            blank.copy_(torch.randn(blank.shape, generator=stream(self.seed, "probe", self.noise_draws)))
+            self.noise_draws += 1
+        return blank
+
+    def get_extra_state(self) -> int:
+        return self.noise_draws
+
+    def set_extra_state(self, state: int) -> None:
+        self.noise_draws = state

@@ -1,0 +1,80 @@
+"""One class for each image."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainables.config import RunConfig
+from trainables.data.classification.dataset import ClassificationData, load_classification
+from trainables.data.classification.source import ClassificationDataSettings
+from trainables.hardware import Hardware
+from trainables.metrics import Direction
+from trainables.metrics.averaging import by_name
+from trainables.metrics.classification import accuracy_metrics, class_accuracies, shot_groups
+from trainables.regularizers import Context
+from trainables.tasks.base import Scores
+from trainables.tasks.labelling import AugmentedTrainSettings, LabellingTask
+from trainables.tasks.predictor import ImageLike, Predictor
+
+
+class ClassificationConfig(RunConfig):
+    data: ClassificationDataSettings
+    train: AugmentedTrainSettings = AugmentedTrainSettings()
+
+
+class Classifier(Predictor):
+    @property
+    def classes(self) -> list[str]:
+        return self.card["classes"]
+
+    def probabilities(self, images: Iterable[ImageLike]) -> Tensor:
+        """A row for each image, in the order of `classes`."""
+        return self.outputs(images, self.model).softmax(1)
+
+    def predict(self, images: Iterable[ImageLike]) -> list[str]:
+        return [self.classes[best] for best in self.outputs(images, self.model).argmax(1).tolist()]
+
+
+class Classification(LabellingTask):
+    Config = ClassificationConfig
+    offers: ClassVar = {"logits", "class_counts"}
+    metrics: ClassVar = {
+        "accuracy": Direction.HIGHER,
+        "balanced_accuracy": Direction.HIGHER,
+        "worst_class_accuracy": Direction.HIGHER,
+        "many_shot_accuracy": Direction.HIGHER,
+        "medium_shot_accuracy": Direction.HIGHER,
+        "few_shot_accuracy": Direction.HIGHER,
+        "blank_top_probability": Direction.LOWER,
+    }
+    default_metric = "balanced_accuracy"
+    load_data = staticmethod(load_classification)
+
+    def __init__(self, config: ClassificationConfig, data: ClassificationData, hardware: Hardware) -> None:
+        super().__init__(config, data, hardware)
+        self.targets = torch.from_numpy(data.splits["train"].labels)
+        self.class_counts = data.counts("train")
+
+    @staticmethod
+    def predictor(card: dict[str, Any], device: str) -> Classifier:
+        return Classifier(LabellingTask.network_from(card), card, device)
+
+    def context(self) -> Context:
+        return Context(self.config.seed, self.preprocessing.mean, torch.from_numpy(self.class_counts))
+
+    def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(logits, targets, reduction="none")
+
+    def evaluate(self, split: str) -> Scores:
+        predicted, labels = self.logits(split).argmax(1).numpy(), self.data.splits[split].labels
+        metrics = accuracy_metrics(predicted, labels, self.class_counts)
+        metrics["blank_top_probability"] = self.blank_logits().softmax(0).max().item()
+        by_class = class_accuracies(predicted, labels, len(self.data.classes))
+        return Scores(metrics, {"class_accuracy": by_name(self.data.classes, by_class)})
+
+    def undefined_metrics(self, split: str) -> set[str]:
+        present = self.data.counts(split) > 0
+        return {name for name, members in shot_groups(self.class_counts).items() if not (members & present).any()}

@@ -1,0 +1,88 @@
+"""What the tasks that give a whole image its labels have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainables.config import ModelSettings, TrainSettings
+from trainables.data.augment import Augment
+from trainables.data.feed import Feed
+from trainables.data.preprocessing import Preprocessing, choose_preprocessing
+from trainables.data.sampling import shuffled_batches, steps_in_epoch
+from trainables.hardware import Hardware
+from trainables.models.build import architecture, build_network, expectations
+from trainables.optimization import Updater
+from trainables.randomness import stream
+from trainables.regularizers import Batch, Stack
+from trainables.tasks.base import Task, finite, require_outputs
+
+
+class AugmentedTrainSettings(TrainSettings):
+    augment: Augment = Augment()
+
+
+class LabellingTask(Task):
+    """A subclass supplies the training targets, the loss and the scores."""
+
+    targets: Tensor
+
+    def __init__(self, config: Any, data: Any, hardware: Hardware) -> None:
+        super().__init__(config, data, hardware)
+        images = {name: split.images for name, split in data.splits.items()}
+        self.preprocessing = choose_preprocessing(
+            config.data, images["train"], expectations(config.model), crop_share=config.data.crop_share
+        )
+        self.feed = Feed(images, self.preprocessing, config.train.augment, hardware.device)
+        self.model = self.place(_network(config.model, self.preprocessing, data.classes))
+
+    @abstractmethod
+    def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The loss of each image."""
+
+    def card(self) -> dict[str, Any]:
+        return {
+            "model": architecture(self.config.model),
+            "classes": self.data.classes,
+            "preprocessing": self.preprocessing.model_dump(),
+        }
+
+    @staticmethod
+    def network_from(card: dict[str, Any]) -> nn.Module:
+        return _network(ModelSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["classes"])
+
+    def check(self) -> None:
+        for split in self.data.splits:
+            self.feed.store(split)
+        require_outputs(self.model, self.preprocessing.blank(2, self.hardware.device))
+
+    def steps_per_epoch(self, epoch: int) -> int:
+        return steps_in_epoch(len(self.targets), self.config.train)
+
+    def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
+        seed, size, steps = self.config.seed, self.config.train.batch_size, self.steps_per_epoch(epoch)
+        row_batches = shuffled_batches(len(self.targets), size, steps, seed, epoch, sampling_weights)
+        inputs = self.feed.augmented(row_batches, stream(seed, "augment", epoch))
+        for step, (rows, images) in enumerate(zip(row_batches, inputs, strict=True)):
+            yield self.batch(images, self.targets[rows], rows, epoch + step / steps)
+
+    def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
+        probed = stack.probe(batch)
+        with self.hardware.autocast():
+            logits = self.model(probed.inputs)
+        loss, parts = stack.objective(probed, logits, self.criterion)
+        updaters["model"].descend(loss)
+        return parts
+
+    def logits(self, split: str) -> Tensor:
+        batches = self.feed.plain(split, self.config.train.batch_size)
+        return finite(torch.cat([self.model(inputs) for inputs in batches])).cpu()
+
+    def blank_logits(self) -> Tensor:
+        return self.model(self.preprocessing.blank(1, self.hardware.device))[0]
+
+
+def _network(settings: ModelSettings, preprocessing: Preprocessing, classes: list[str]) -> nn.Module:
+    return build_network(settings, preprocessing.channels, preprocessing.size, len(classes))

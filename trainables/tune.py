@@ -1,0 +1,37 @@
+"""The Ray Tune trainable."""
+
+import time
+from typing import Any
+
+from ray import tune
+
+from trainables.job import StudyBlockedError, Worker
+
+# A report is a round trip to the driver, so very short epochs share one.
+SECONDS_BETWEEN_REPORTS = 1.0
+IDLE_SECONDS = 0.1
+
+
+class TrialTrainable(tune.Trainable):
+    """Runs `config["job"]`. The job's folder holds its checkpoint and result; Tune stores neither."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self.worker = Worker()
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.worker.start(new_config["job"])
+        self.ended = False
+        return True
+
+    def step(self) -> dict[str, Any]:
+        if self.ended:
+            # The driver has no next job yet. Waiting here keeps the actor, which takes seconds to replace.
+            time.sleep(IDLE_SECONDS)
+        report_at = time.monotonic() + SECONDS_BETWEEN_REPORTS
+        try:
+            while not self.ended and time.monotonic() < report_at:
+                self.ended = self.worker.advance()
+        except StudyBlockedError as error:
+            return {"ended": False, "blocked": str(error)}
+        return {"ended": self.ended, "blocked": None}

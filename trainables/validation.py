@@ -1,0 +1,83 @@
+"""Typed sections of a study file, and plain messages for what does not fit them."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from trainables.errors import InputError, suggestion
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def validate(section: type[SectionT], values: Any, key: str = "") -> SectionT:
+    """Build `section` from `values`, which stand at `key` in the study file."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        # An unknown key is usually the cause of a missing one, so it goes first.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(_explain(section, problem, key)) from None
+
+
+def _explain(section: type[BaseModel], problem: Mapping[str, Any], prefix: str) -> str:
+    location, kind, given = problem["loc"], problem["type"], problem["input"]
+    key = ".".join(str(part) for part in (prefix, *location) if part != "")
+    if kind == "extra_forbidden":
+        known = [name for owner in _sections(_annotation_at(section, location[:-1])) for name in owner.model_fields]
+        return f"{key}: unknown key. {suggestion(location[-1], known)}"
+    if kind == "missing":
+        return f"{key}: this key is required."
+    if kind == "literal_error":
+        parts = _parts(_annotation_at(section, location))
+        options = [value for part in parts if get_origin(part) is Literal for value in get_args(part)]
+        return f"{key}: '{given}' is not allowed. {suggestion(given, options)}"
+    if kind == "value_error":
+        return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
+    if kind in ("model_type", "dict_type"):
+        return f"{key or 'The study file'}: expected keys and values, got {given!r}."
+    return f"{key}: {problem['msg'].removeprefix('Input ')}, got {given!r}."
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _parts(argument)
+
+
+def _sections(annotation: Any) -> list[type[BaseModel]]:
+    return [part for part in _parts(annotation) if isinstance(part, type) and issubclass(part, BaseModel)]
+
+
+def _annotation_at(annotation: Any, location: tuple[Any, ...]) -> Any:
+    for name in location:
+        for owner in _sections(annotation):
+            if name in owner.model_fields:
+                annotation = owner.model_fields[name].annotation
+    return annotation
+
+
+def existing_path(path: Path | None, key: str) -> Path:
+    """Return `path`, or name its first missing part and the nearest thing beside it."""
+    if path is None:
+        raise InputError(f"{key}: this key is required.")
+    if path.exists():
+        return path
+    missing = next(part for part in (path, *path.parents) if part.parent.exists())
+    beside = sorted(entry.name for entry in missing.parent.glob("[!.]*"))
+    raise InputError(
+        f"{key}: {path} does not exist. {missing.parent} has no '{missing.name}'. {suggestion(missing.name, beside)}"
+    )
+
+
+def existing_folder(path: Path | None, key: str) -> Path:
+    folder = existing_path(path, key)
+    if not folder.is_dir():
+        raise InputError(f"{key}: {folder} is a file, but this format reads a folder.")
+    return folder
