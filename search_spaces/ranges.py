@@ -28,6 +28,9 @@ class Choice:
     def written(self) -> dict[str, Any]:
         return {"choice": list(self.options)}
 
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.options))
+
 
 @dataclass(frozen=True)
 class Range:
@@ -57,6 +60,10 @@ class Range:
         optional = {"log": self.log, "step": self.step}
         return {"low": self.low, "high": self.high} | {key: value for key, value in optional.items() if value}
 
+    def __str__(self) -> str:
+        scale = " (log)" if self.log else f" in steps of {self.step:g}" if self.step else ""
+        return f"{self.low:g} to {self.high:g}{scale}"
+
 
 Dimension = Choice | Range
 
@@ -70,6 +77,9 @@ class Cases:
 
     def written(self) -> dict[str, Any]:
         return {"by": self.by, "cases": {str(value): case.written() for value, case in self.cases.items()}}
+
+    def __str__(self) -> str:
+        return "; ".join(f"{case} for {value}" for value, case in self.cases.items())
 
 
 def parse_setting(written: Any, key: str) -> Dimension | Cases | None:

@@ -45,7 +45,7 @@ class Space:
         """Every point, or None if there are too many to list."""
         points: list[Point] = [{}]
         for path in self.varying:
-            extended = []
+            extended: list[Point] = []
             for point in points:
                 values = self._dimension(path, point)[1].values()
                 if values is None or len(extended) + len(values) > LONGEST_LIST:

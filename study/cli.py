@@ -43,7 +43,7 @@ def _checked_plan(file: Path, overrides: list[str] | None, on_this_machine: bool
 @app.command()
 def check(file: File, overrides: Overrides = None) -> None:
     """Validate a study file and its data, and print the plan. Starts nothing."""
-    from study.display import show_data, show_plan
+    from study.plan_display import show_data, show_plan
     from study.terminal import make_console
 
     plan, console = _checked_plan(file, overrides), make_console()

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from rich.console import Console
 
-from study.display import show_data, show_findings, show_plan
 from study.executor import RecordSearcher, execute
+from study.findings_display import show_findings
 from study.folders import StudyFolder, exclusive
 from study.mirror import mirrored
 from study.plan import Plan
+from study.plan_display import show_data, show_plan
 from study.progress import StudyProgress
 from study.ray_runtime import cluster_nodes, hardware_of_a_worker, ray_session
 from study.record import Record
@@ -47,10 +48,10 @@ def run_study(plan: Plan, out: Path, address: str | None) -> Summary:
         show_findings(console, summary)
         for problem in problems:
             say(console, problem, "yellow")
-        place = shlex.quote(str(out))
+        place, target = shlex.quote(str(out)), shlex.quote(f"exports/{folder.path.name}")
         say(
             console,
-            f"\nNext:\n  fairtrial ui {place}\n  fairtrial export {place} --to {shlex.quote('exports/' + folder.path.name)}",
+            f"\nNext:\n  fairtrial ui {place}\n  fairtrial export {place} --to {target}",
         )
     return summary
 
@@ -72,7 +73,7 @@ def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | 
                 folder=folder.run(trial.key).path,
                 fingerprint=plan.data.fingerprint(),
                 score_test=trial.stage == "confirm",
-                prune_below={int(epoch): bar for epoch, bar in trial.prune_below.items()},
+                prune_below=trial.prune_below,
             )
 
         def on_news() -> None:

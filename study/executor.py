@@ -1,5 +1,6 @@
 """Running trials on Ray Tune. Tune's own state is thrown away, and never restored from."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable
@@ -78,6 +79,8 @@ class _Stopper(tune.Stopper):
 
 def execute(searcher: RecordSearcher, allocation: Allocation, scratch: Path) -> None:
     os.environ.update(TUNE_SETTINGS)
+    # It would warn, for each trial, that the loggers turned off above wrote nothing.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     try:
         tune.run(
             TrialTrainable,

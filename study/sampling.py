@@ -56,6 +56,7 @@ class Sampler:
 
     def _as_seen(self, earlier: Sequence[Trial], known: int) -> list[FrozenTrial]:
         seen = []
+        curve: dict[int, float]
         for trial in earlier:
             if trial.index >= known:
                 state, value, curve = TrialState.RUNNING, None, {}

@@ -6,9 +6,9 @@ from rich.console import Console
 
 from study.arms import Arm, flatten
 from study.changes import changed_contents, changed_settings
-from study.display import show_data
 from study.folders import claim, exclusive
 from study.plan import Plan
+from study.plan_display import show_data
 from study.resources import allocate, this_machine
 from study.study_file import BASELINE
 from study.terminal import describe_point, make_table, say

@@ -20,6 +20,7 @@ class Trial:
     # Names the folder of the run. Trials with the same settings share one, so it is trained once.
     key: str
     started: float
+    # By epoch, as text, since the record is JSON.
     prune_below: dict[str, float] = field(default_factory=dict)
 
     outcome: Outcome | Literal["running"] = "running"

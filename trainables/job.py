@@ -22,7 +22,7 @@ class Job:
     fingerprint: dict[str, str]
     score_test: bool
     # By epoch: the validation score that the run must have reached by then to go on.
-    prune_below: dict[int, float]
+    prune_below: dict[str, float]
 
 
 class StudyBlockedError(Exception):
@@ -68,7 +68,7 @@ class Worker:
             run.train_epoch()
 
     def _pruned(self, run: Run) -> Result | None:
-        bar = self._job.prune_below.get(len(run.history))
+        bar = self._job.prune_below.get(str(len(run.history)))
         if bar is None:
             return None
         best = run.score_of(run.best_epoch())

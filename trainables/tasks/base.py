@@ -93,7 +93,7 @@ class Task(nn.Module, ABC):
 
     def place(self, module: nn.Module) -> nn.Module:
         """Move `module` to the run's device, in the memory layout that convolutions are fastest in."""
-        return module.to(self.hardware.device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return module.to(self.hardware.device).to(memory_format=torch.channels_last)
 
 
 def finite(outputs: Tensor) -> Tensor:

@@ -1,43 +1,14 @@
-"""The plan and the findings, as the terminal shows them."""
+"""A study's verdicts, as the terminal shows them."""
 
-import json
 from statistics import fmean
 from typing import Any
 
 from rich.console import Console
 
-from study.plan import Plan
 from study.summary import Summary
 from study.terminal import describe_point, make_table, say
 
 STYLES = {"better": "green", "worse": "red", "inconclusive": None}
-
-
-def show_data(console: Console, plan: Plan, each_class: bool) -> None:
-    overview = plan.data.overview()
-    if each_class:
-        table = make_table(overview.row_title, *overview.counts)
-        for row in next(iter(overview.counts.values())):
-            table.add_row(row, *(str(counts.get(row, "")) for counts in overview.counts.values()))
-        console.print(table)
-    say(console, "Images: " + ", ".join(f"{count} {split}" for split, count in overview.sizes.items()) + ".")
-    for note in overview.notes:
-        say(console, note)
-
-
-def show_plan(console: Console, plan: Plan) -> None:
-    table = make_table("arm", "methods", "trials", "searched")
-    for name, arm in plan.arms.items():
-        searched = [f"{'.'.join(path)}: {json.dumps(setting.written())}" for path, setting in arm.space.varying.items()]
-        table.add_row(
-            name, " + ".join(arm.methods) or "none", str(plan.budgets[name]), "\n".join(searched) or "nothing"
-        )
-    console.print(table)
-    say(console, f"Search: {plan.search_metric} on validation, {plan.search_direction.value} is better.")
-    if seeds := plan.file.confirm.seeds:
-        say(console, f"Confirm: {seeds} fresh seeds for each arm, with the verdict by {plan.verdict_metric} on test.")
-    else:
-        say(console, "Confirm: skipped, so there will be no verdict.")
 
 
 def show_findings(console: Console, summary: Summary) -> None:

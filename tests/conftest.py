@@ -1,0 +1,18 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from study.isolation import isolate
+
+# Commands under test get the environment as it was, so that they must isolate themselves.
+PLAIN_ENVIRONMENT = dict(os.environ)
+isolate()
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["FAIRTRIAL_CACHE"] = PLAIN_ENVIRONMENT["FAIRTRIAL_CACHE"] = str(tmp_path_factory.mktemp("cache"))

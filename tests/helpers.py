@@ -1,0 +1,116 @@
+"""Small studies and data sets, and ways to run them."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from sklearn.datasets import load_digits
+
+from study.plan import make_plan
+from study.study_file import StudyFile
+from study.yaml_io import dump_yaml
+from tests.conftest import PLAIN_ENVIRONMENT
+from trainables.hardware import Hardware
+from trainables.loop import Run
+from trainables.results import RunFolder
+from trainables.tasks import parse_config, task_named
+
+ROOT = Path(__file__).parent.parent
+FAIRTRIAL = str(Path(sys.executable).with_name("fairtrial"))
+CPU = Hardware("cpu", "float32", 1)
+DIGITS = {
+    "task": "classification",
+    "data": {"format": "digits", "long_tail": {"ratio": 10, "head": 40}},
+    "train": {"epochs": 2, "batch_size": 32},
+}
+
+
+def merged(base, changes):
+    """`base` with `changes` laid over it, section by section."""
+    return base | {
+        key: merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in changes.items()
+    }
+
+
+def plan_of(base=DIGITS, **changes):
+    return make_plan(StudyFile(**merged({"name": "test", **base}, changes)))
+
+
+def write_study(path, base=DIGITS, **changes):
+    path.write_text(dump_yaml(merged(base, changes)), encoding="utf-8")
+    return path
+
+
+def load_data(task, **settings):
+    return task_named(task).load_data(parse_config({"task": task, "data": settings}).data)
+
+
+def start_run(folder, base=DIGITS, hardware=CPU, **changes):
+    config = parse_config(merged(base, changes))
+    return Run(config, task_named(config.task).load_data(config.data), hardware, RunFolder(folder))
+
+
+def finish(run):
+    while not run.trained:
+        run.train_epoch()
+    return run.finish(score_test=True)
+
+
+def same_weights(first, second):
+    first, second = (load_file(RunFolder(folder).weights) for folder in (first, second))
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def fairtrial(*arguments, cwd=None, succeeds=True, prefix=(), environment=None):
+    done = subprocess.run(
+        [*prefix, FAIRTRIAL, *map(str, arguments)],
+        cwd=cwd,
+        env=PLAIN_ENVIRONMENT | (environment or {}),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+    return done
+
+
+def noise(seed, height=12, width=12):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
+
+
+def save_image(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+def png(pixels):
+    encoded = io.BytesIO()
+    Image.fromarray(pixels).save(encoded, "png")
+    return encoded.getvalue()
+
+
+def write_parquet(path, images, labels, columns=("image", "label"), metadata=None, **more):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cells = [{"bytes": png(image), "path": None} for image in images]
+    pq.write_table(pa.table({columns[0]: cells, columns[1]: list(labels), **more}, metadata=metadata), path)
+
+
+def write_digits(folder, scramble_test=False):
+    """600 digits as three Parquet files. Returns the test images and labels."""
+    digits = load_digits()
+    images, labels = (digits.images * 15).astype(np.uint8), digits.target
+    write_parquet(folder / "train.parquet", images[:200], labels[:200])
+    write_parquet(folder / "validation.parquet", images[200:400], labels[200:400])
+    test = np.random.default_rng(0).permutation(labels[400:600]) if scramble_test else labels[400:600]
+    write_parquet(folder / "test.parquet", images[400:600], test)
+    return images[400:600], test

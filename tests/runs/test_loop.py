@@ -1,0 +1,119 @@
+import pytest
+import torch
+
+from tests.helpers import CPU, DIGITS, finish, load_data, merged, same_weights, start_run, write_digits
+from trainables.config import TrainSettings
+from trainables.errors import NonFiniteError
+from trainables.hardware import Hardware
+from trainables.job import Job, StudyBlockedError, Worker
+from trainables.optimization import Updater, lr_factor
+from trainables.predict import load_model
+from trainables.results import RunFolder
+
+STACKED = {"zero_input": {"alpha": 0.1, "input": "random", "warmup_epochs": 1}, "logit_adjust": {}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"schedule": "cosine", "warmup_epochs": 2}, [0.5, 1, 1, 0.853553, 0.5, 0.146447]),
+        ({"schedule": "step", "milestones": [2, 4]}, [1, 1, 0.1, 0.1, 0.01, 0.01]),
+        ({"schedule": "step"}, [1, 1, 1, 1, 0.1, 0.01]),
+        ({"schedule": "polynomial", "power": 2, "warmup_epochs": 2}, [0.5, 1, 1, 9 / 16, 1 / 4, 1 / 16]),
+        ({"schedule": "constant"}, [1] * 6),
+    ],
+)
+def test_schedules(settings, expected):
+    train = TrainSettings(epochs=6, **settings)
+    assert [lr_factor(train, step, 1) for step in range(6)] == pytest.approx(expected, abs=1e-6)
+
+
+def test_gradients_are_clipped():
+    weight = torch.nn.Parameter(torch.zeros(2))
+    Updater([weight], TrainSettings(lr=1, clip_norm=1), CPU).descend(weight @ torch.tensor([30.0, 40.0]))
+    assert weight.tolist() == pytest.approx([-0.6, -0.8])
+
+
+@pytest.mark.parametrize(
+    ("changes", "hardware"),
+    [
+        ({"train": {"augment": {"shift": 1, "flip": True}}}, CPU),
+        ({"train": {"optimizer": "adamw", "select": "best", "augment": {"resized_crop": 0.5}}}, CPU),
+        ({"model": {"name": "test_efficientnet", "drop_path": 0.3}}, CPU),
+        ({"train": {"steps_per_epoch": 1}}, Hardware("cpu", "bfloat16", 1)),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, changes, hardware):
+    base = merged(DIGITS, {"train": {"epochs": 3}, "regularizers": STACKED})
+    unbroken = finish(start_run(tmp_path / "unbroken", base, hardware, **changes))
+    for _ in range(3):
+        start_run(tmp_path / "resumed", base, hardware, **changes).train_epoch()
+    assert finish(start_run(tmp_path / "resumed", base, hardware, **changes)) == unbroken
+    assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
+    assert not RunFolder(tmp_path / "resumed").checkpoint.exists()
+
+
+def test_arms_with_one_seed_share_weights_batches_and_augmentation(tmp_path):
+    def start_of(**changes):
+        task = start_run(tmp_path, train={"augment": {"shift": 1}}, **changes).task
+        return task.model.head.weight, torch.cat([batch.inputs for batch in task.batches(1, None)])
+
+    baseline = start_of()
+    assert all(map(torch.equal, baseline, start_of(regularizers=STACKED)))
+    assert not any(map(torch.equal, baseline, start_of(seed=1)))
+
+
+def test_alpha_zero_is_a_control_and_tau_zero_is_the_baseline(tmp_path):
+    for name, methods in {
+        "plain": {},
+        "probe": {"zero_input": {"alpha": 0}},
+        "tau": {"logit_adjust": {"tau": 0}},
+    }.items():
+        finish(start_run(tmp_path / name, regularizers=methods))
+    assert same_weights(tmp_path / "plain", tmp_path / "tau")
+    assert not same_weights(tmp_path / "plain", tmp_path / "probe")
+
+
+def test_select_best_takes_scores_and_weights_from_one_epoch(tmp_path):
+    images, labels = write_digits(tmp_path / "data")
+    base = {"task": "classification", "data": {"format": "parquet", "path": tmp_path / "data"}}
+    # Confidence on the blank input grows with training, so an early epoch is the best by this metric.
+    train = {"epochs": 4, "batch_size": 32, "select": "best"}
+    run = start_run(tmp_path / "run", base, train=train, metric="blank_top_probability")
+    result = finish(run)
+    curve = [epoch.validation["blank_top_probability"] for epoch in run.history]
+    assert result.epoch == curve.index(min(curve)) + 1 < 4
+    assert result.validation == run.history[result.epoch - 1].validation
+    predicted = load_model(tmp_path / "run").predict(images)
+    assert (labels.astype(str) == predicted).mean() == result.test["accuracy"]
+
+
+def test_a_diverging_run_gets_no_score(tmp_path):
+    with pytest.raises(NonFiniteError):
+        finish(start_run(tmp_path, train={"lr": 1e30}))
+
+
+def carry_out(worker, folder, fingerprint=None, **changes):
+    fingerprint = fingerprint or load_data("classification", **DIGITS["data"]).fingerprint()
+    worker.start(Job(merged(DIGITS, changes), CPU, folder, fingerprint, score_test=False, prune_below={}))
+    while not worker.advance():
+        pass
+    return RunFolder(folder).read_result()
+
+
+def test_what_a_worker_did_before_changes_no_result(tmp_path):
+    first = carry_out(Worker(), tmp_path / "first", regularizers=STACKED)
+    worker = Worker()
+    assert carry_out(worker, tmp_path / "diverged", train={"lr": 1e30}).outcome == "failed"
+    carry_out(worker, tmp_path / "other", seed=5, model={"name": "resnet8"}, regularizers=STACKED)
+    torch.set_default_dtype(torch.float64)
+    torch.set_num_threads(2)
+    assert carry_out(worker, tmp_path / "later", regularizers=STACKED) == first
+    assert same_weights(tmp_path / "first", tmp_path / "later")
+    assert first.test == {}
+
+
+def test_a_worker_refuses_other_data_without_failing_the_trial(tmp_path):
+    with pytest.raises(StudyBlockedError, match="not what the study started with"):
+        carry_out(Worker(), tmp_path, fingerprint={"train images": "other"})
+    assert RunFolder(tmp_path).read_result() is None

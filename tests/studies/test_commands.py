@@ -1,0 +1,153 @@
+"""The commands as a user runs them, on real Ray, Optuna and MLflow."""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+import optuna
+import pyarrow.parquet as pq
+import pytest
+from mlflow import MlflowClient
+
+from study.folders import StudyFolder, exclusive, sqlite_url
+from tests.helpers import fairtrial, same_weights, write_digits, write_study
+from trainables.errors import InputError
+from trainables.predict import load_model
+
+ODD_ARM = "[b]50+/女"
+STUDY = {
+    "task": "classification",
+    "data": {"format": "parquet", "path": "digits"},
+    "train": {"epochs": 2, "batch_size": 32},
+    "arms": {
+        "zut": {"zero_input": {}},
+        ODD_ARM: {"logit_adjust": {"tau": 1}},
+        "diverges": {"zero_input": {"alpha": 1e300}},
+    },
+    "search": {"trials": 3},
+}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A working folder with a finished study, and with modules that are named like fairtrial's."""
+    home = tmp_path_factory.mktemp("user") / "a b?c%20é"
+    home.mkdir()
+    for module in ("study", "trainables"):
+        (home / f"{module}.py").write_text("raise SystemExit('the user module was imported')")
+    write_digits(home / "digits")
+    write_study(home / "study.yaml", STUDY)
+    (home / "printed.txt").write_text(fairtrial("run", "study.yaml", "--out", "out", cwd=home).stdout)
+    return home
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def trial_runs(folder):
+    client = MlflowClient(sqlite_url(folder / "mlflow.db"))
+    [experiment] = client.search_experiments()
+    return client, [run for run in client.search_runs([experiment.experiment_id]) if "stage" in run.data.tags]
+
+
+def test_the_summary_and_the_terminal(home):
+    summary, printed = summary_of(home / "out"), (home / "printed.txt").read_text()
+    assert summary["trials"] == {"complete": 5, "pruned": 0, "failed": 1}
+    assert summary["arms"]["diverges"]["verdict"] == "inconclusive"
+    zut, baseline = (summary["arms"][arm]["test"]["balanced_accuracy"] for arm in ("zut", "baseline"))
+    assert summary["arms"]["zut"]["difference"]["mean"] == pytest.approx((sum(zut) - sum(baseline)) / 5)
+    assert f"Winner on validation: {summary['winner']} ({summary['winner_label']})" in printed
+    assert all(text in printed for text in (ODD_ARM, " left, best in search", "fairtrial export out"))
+    assert "Ray instance" not in printed
+    assert "Ray instance" in (home / "out/fairtrial.log").read_text()
+
+
+def test_mlflow_has_exactly_one_run_for_each_trial(home):
+    client, runs = trial_runs(home / "out")
+    stored = optuna.get_all_study_summaries(sqlite_url(home / "out/optuna.db"))
+    assert len({run.info.run_name for run in runs}) == len(runs) == sum(study.n_trials for study in stored) == 21
+    assert Counter((run.data.tags["stage"], run.info.status) for run in runs) == {
+        ("search", "FINISHED"): 5,
+        ("search", "FAILED"): 1,
+        ("confirm", "FINISHED"): 15,
+    }
+    for run in runs:
+        assert client.get_run(run.data.tags["mlflow.parentRunId"]).info.run_name == run.data.tags["arm"]
+    by_name = {run.info.run_name: run for run in runs}
+    assert "not finite" in by_name["diverges/search/0"].data.tags["reason"]
+    run, zut = by_name["zut/confirm-1/0"], summary_of(home / "out")["arms"]["zut"]
+    assert (
+        run.data.metrics["zero_input.alpha"]
+        == float(run.data.params["zero_input.alpha"])
+        == zut["params"]["zero_input.alpha"]
+    )
+    assert run.data.metrics["test_accuracy"] == zut["test"]["accuracy"][0]
+    for curve in ("task_loss", "uniformity_loss", "validation_accuracy"):
+        assert [point.step for point in client.get_metric_history(run.info.run_id, f"epoch/{curve}")] == [1, 2]
+
+
+@pytest.mark.parametrize("arm", ["zut", "baseline", ODD_ARM])
+def test_training_an_export_repeats_the_recorded_run(home, tmp_path, arm):
+    fairtrial("export", "out", "--to", tmp_path / "export", "--arm", arm, cwd=home)
+    fairtrial("train", tmp_path / "export/best.yaml", "--out", tmp_path / "again", cwd=home)
+    metrics, recorded = json.loads((tmp_path / "again/metrics.json").read_text()), summary_of(home / "out")["arms"][arm]
+    for split in ("validation", "test"):
+        assert metrics[split] == {name: scores[0] for name, scores in recorded[split].items()}
+    assert same_weights(tmp_path / "export", tmp_path / "again")
+    assert recorded.get("verdict", "baseline") in (tmp_path / "export/best.yaml").read_text().splitlines()[0]
+
+    images, labels = write_digits(tmp_path / "digits")
+    assert (load_model(tmp_path / "export").predict(images) == labels.astype(str)).mean() == metrics["test"]["accuracy"]
+    trials = pq.read_table(tmp_path / "export/trials.parquet")
+    assert (len(trials), str(trials["params.zero_input.alpha"].type)) == (21, "double")
+
+
+def test_a_moved_study_extends_and_rebuilds_mlflow(home, tmp_path):
+    shutil.copytree(home / "out", tmp_path / "out", ignore=shutil.ignore_patterns("mlflow*"))
+    shutil.copytree(home / "digits", tmp_path / "moved")
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "out/trials").glob("*/metrics.json")}
+    command = ["run", home / "study.yaml", "--out", tmp_path / "out", "--set", f"data.path={tmp_path / 'moved'}"]
+    fairtrial(*command, "--set", "search.trials=4")
+    summary = summary_of(tmp_path / "out")
+    assert "Running" not in fairtrial(*command, "--set", "search.trials=4").stdout
+    assert summary_of(tmp_path / "out") == summary
+    assert summary["trials"]["complete"] == 6
+    assert len(trial_runs(tmp_path / "out")[1]) == 7 + 15 * summary["round"]
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+    assert len(list((tmp_path / "out/trials").glob("*/model.safetensors"))) == 3 + 3 * summary["round"]
+
+
+def test_if_every_trial_fails_the_cause_is_the_error(tmp_path):
+    study = write_study(tmp_path / "study.yaml", train={"lr": 1e30})
+    error = fairtrial("run", study, "--out", tmp_path / "out", succeeds=False).stderr
+    assert "Every trial failed" in error
+    assert "not finite" in error
+
+
+def test_a_wrong_request_is_refused_before_anything_is_written(home):
+    error = fairtrial(
+        "run", "study.yaml", "--out", "new", "--set", "resources.gpus=64", cwd=home, succeeds=False
+    ).stderr
+    assert error.startswith("Error: resources.gpus: each trial asks for 64")
+    assert not (home / "new").exists()
+
+
+def test_other_peoples_files_and_running_studies_are_left_alone(home, tmp_path):
+    (tmp_path / "summary.json").write_text("mine")
+    assert "summary.json exists" in fairtrial("export", "out", "--to", tmp_path, cwd=home, succeeds=False).stderr
+    with pytest.raises(InputError, match=r"summary\.json exists"):
+        StudyFolder.create(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    with exclusive(home / "out"):
+        assert "already running" in fairtrial("run", "study.yaml", "--out", "out", cwd=home, succeeds=False).stderr
+
+
+def test_train_needs_no_ray_optuna_or_mlflow_and_says_which_defaults_it_takes(home, tmp_path):
+    without = "import sys; sys.modules.update(ray=None, optuna=None, mlflow=None); from study.cli import main; main()"
+    command = [sys.executable, "-c", without, "train", home / "study.yaml", "--out", tmp_path, "--arm"]
+    done = subprocess.run([*command, "zut"], capture_output=True, text=True, check=True)
+    assert "zero_input.alpha is a range, so it takes its default: 0.01." in done.stdout
+    assert "holds a different run" in subprocess.run([*command, "baseline"], capture_output=True, text=True).stderr

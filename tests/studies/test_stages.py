@@ -1,0 +1,164 @@
+"""The study's logic on real Optuna and real training. Trials end in a seeded random order, in place of Ray's."""
+
+import random
+
+import optuna
+import pytest
+
+from study.folders import StudyFolder, sqlite_url
+from study.record import Record
+from study.resume import adopt
+from study.stages import Stages
+from study.summary import summarise
+from tests.helpers import CPU, DIGITS, merged, plan_of, write_digits
+from trainables.errors import InputError
+from trainables.job import Job, Worker
+
+ARMS = {"zut": {"zero_input": {}}, "adjusted": {"logit_adjust": {"tau": 1}}}
+SMALL = merged(DIGITS, {"arms": ARMS, "search": {"trials": 2}, "confirm": {"seeds": 2}})
+
+
+class Study:
+    def __init__(self, path, base=SMALL, **changes):
+        self.plan, self.folder = plan_of(base, **changes), StudyFolder.create(path)
+        self.record = Record(self.folder)
+        adopt(self.record, self.plan)
+        self.stages = Stages(self.plan, self.record, self.folder, lag=3)
+        self.trained = []
+
+    def run(self, order=0, stop_after=None, loses_worker=lambda trial: False):
+        chance, worker = random.Random(order), Worker()
+        while not self.stages.finished and len(self.trained) != stop_after:
+            while len(self.stages.active) < 3 and self.stages.take():
+                pass
+            trial = chance.choice(list(self.stages.active.values()))
+            if not loses_worker(trial):
+                worker.start(
+                    Job(
+                        trial.config,
+                        CPU,
+                        self.folder.run(trial.key).path,
+                        self.plan.data.fingerprint(),
+                        trial.stage == "confirm",
+                        trial.prune_below,
+                    )
+                )
+                while not worker.advance():
+                    pass
+                self.trained.append(trial.key)
+            if len(self.trained) != stop_after:
+                self.stages.returned(trial)
+        return self
+
+    @property
+    def summary(self):
+        return summarise(self.plan, self.record, self.stages.round)
+
+    @property
+    def results(self):
+        return {trial.name: (trial.params, trial.outcome, trial.validation, trial.test) for trial in self.record.trials}
+
+
+def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
+    changes = {"search": {"trials": 13, "prune": True}}
+    unbroken = Study(tmp_path / "unbroken", **changes).run(order=1)
+    trained = Study(tmp_path / "broken", **changes).run(order=2, stop_after=11).trained
+    trained += Study(tmp_path / "broken", **changes).run(order=3, stop_after=7).trained
+    resumed = Study(tmp_path / "broken", **changes).run(order=4)
+    assert resumed.results == unbroken.results
+    assert resumed.summary == unbroken.summary
+    assert sorted(trained + resumed.trained) == sorted(unbroken.trained)
+
+    stored = optuna.load_study(study_name="search/zut", storage=sqlite_url(resumed.folder.record))
+    pruned = [trial.index for trial in resumed.record.searched("zut") if trial.outcome == "pruned"]
+    assert pruned
+    assert pruned == [trial.number for trial in stored.trials if trial.state.name == "PRUNED"]
+    assert resumed.summary["arms"]["zut"]["search"]["best_trial"] == f"zut/search/{stored.best_trial.number}"
+
+
+def test_scrambled_test_labels_change_no_choice(tmp_path):
+    summaries = []
+    for scrambled in (False, True):
+        write_digits(tmp_path / f"data{scrambled}", scrambled)
+        data = {"format": "parquet", "path": str(tmp_path / f"data{scrambled}"), "long_tail": None}
+        study = Study(tmp_path / str(scrambled), data=data, search={"trials": 10}).run(order=scrambled)
+        assert all(not trial.test for trial in study.record.trials if trial.stage == "search")
+        summaries.append(study.summary)
+    clean, scrambled = summaries
+    assert clean["winner"] == scrambled["winner"]
+    for name, arm in clean["arms"].items():
+        assert arm["params"] == scrambled["arms"][name]["params"]
+        assert min(arm["test"]["accuracy"]) > 2 * max(scrambled["arms"][name]["test"]["accuracy"])
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+def test_no_setting_is_trained_twice_within_or_across_arms(tmp_path, sampler):
+    arms = {"a": {"logit_adjust": {"tau": {"low": 0, "high": 1.1, "step": 0.1}}}, "b": {"logit_adjust": {"tau": 1}}}
+    base = merged(DIGITS, {"arms": arms, "confirm": {"seeds": 0}, "train": {"epochs": 1}})
+    trained = Study(tmp_path, base, search={"trials": 11, "sampler": sampler}).run().trained
+    extended = Study(tmp_path, base, search={"trials": 50, "sampler": sampler}).run()
+    taus = sorted(trial.params["logit_adjust.tau"] for trial in extended.record.searched("a"))
+    assert taus == [tenths / 10 for tenths in range(12)]
+    assert extended.summary["trials"]["complete"] == 14
+    assert len(trained + extended.trained) == 13
+    assert extended.summary["winner_label"].startswith("not confirmed")
+
+
+def test_shared_ranges_are_searched_in_the_baseline_too_and_failures_never_win(tmp_path):
+    summary = Study(tmp_path, train={"lr": {"choice": [1e30, 0.05]}}).run().summary
+    for arm in ("baseline", "adjusted"):
+        assert summary["arms"][arm]["search"]["trials"] == {"complete": 1, "pruned": 0, "failed": 1}
+        assert summary["arms"][arm]["params"] == {"train.lr": 0.05}
+
+
+def test_a_lost_worker_is_retried_and_a_failed_confirm_seed_is_not_dropped(tmp_path):
+    losses = {"baseline/search/0": 2, "adjusted/confirm-1/1": 3}
+
+    def loses_worker(trial):
+        losses[trial.name] = losses.get(trial.name, 0) - 1
+        return losses[trial.name] >= 0
+
+    summary = Study(tmp_path).run(loses_worker=loses_worker).summary
+    assert summary["trials"]["failed"] == 0
+    assert summary["arms"]["adjusted"]["test"]["accuracy"][1] is None
+    assert summary["arms"]["adjusted"]["reason"] == "1 of the 2 confirm runs of adjusted did not complete"
+    assert summary["winner"] != "adjusted"
+
+
+def test_a_changed_question_starts_a_new_round_on_new_seeds(tmp_path):
+    first = Study(tmp_path).run().summary
+    again = Study(tmp_path, name="renamed", train={"momentum": 0.9}).run()
+    assert (again.trained, again.summary["round"]) == ([], 1)
+    seeds = [0, *first["seeds"]]
+    for number, changes in enumerate(
+        [
+            {"confirm": {"seeds": 1}},
+            {"confirm": {"seeds": 1, "metric": "accuracy"}},
+            {"confirm": {"seeds": 1, "metric": "accuracy"}, "arms": {"more": {"logit_adjust": {"tau": 2}}}},
+        ],
+        start=2,
+    ):
+        summary = Study(tmp_path, **changes).run().summary
+        assert (summary["round"], len(summary["earlier_rounds"])) == (number, number - 1)
+        seeds += summary["seeds"]
+    assert len(set(seeds)) == len(seeds)
+    assert summary["earlier_rounds"][0]["comparisons"] == first["comparisons"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"train": {"epochs": 3}}, "train.epochs was 2 and is now 3"),
+        ({"arms": {"adjusted": {"logit_adjust": {"tau": 2}}}}, "logit_adjust.tau was its default and is now 2.0"),
+        ({"arms": {"zut": {"zero_input": {"alpha": {"low": 1, "high": 2}}}}}, "arms.zut.zero_input.alpha was"),
+        ({"arms": {"adjusted": {"zero_input": {"alpha": 0.01}}}}, "arms.adjusted was"),
+        ({"data": {"seed": 1}}, "the data has changed (train images"),
+        ({"search": {"metric": "accuracy"}}, "search.metric was balanced_accuracy and is now accuracy"),
+        ({"search": {"trials": 1}}, "search.trials: an arm has had 2 trials already"),
+    ],
+)
+def test_a_changed_study_is_refused_by_name(tmp_path, changes, message):
+    Study(tmp_path).run(stop_after=2)
+    with pytest.raises(InputError) as refusal:
+        Study(tmp_path, **changes)
+    assert message in str(refusal.value)
