@@ -9,7 +9,9 @@ def _log_range(low: float, high: float) -> dict[str, Any]:
 
 def _zero_input(task: str) -> dict[str, Any]:
     # Alpha does not carry over between losses: entropy's gradient fades near uniform, and the others' does not.
-    alphas = {"std": _log_range(1e-3, 10), "mean": _log_range(1e-3, 10), "entropy": _log_range(1e-2, 100)}
+    # The multi-label loss is a sum over classes, so it takes a larger alpha to matter.
+    low, high = (1e-2, 2e3) if task == "multilabel" else (1e-3, 10)
+    alphas = {"std": _log_range(low, high), "mean": _log_range(low, high), "entropy": _log_range(10 * low, 10 * high)}
     return {
         "input": {"choice": ["zero", "one", "mean", "random"]},
         "loss": {"choice": list(alphas)},

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 RANGE_KEYS = ("low", "high", "log", "step")
+VARYING_KEYS = {"choice", "low", "high", "by"}
 LONGEST_LIST = 100_000
 
 

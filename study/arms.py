@@ -39,7 +39,8 @@ class Arm:
             "data": self.file.data,
             **{section: filled[section] for section in SHARED_SECTIONS},
             "regularizers": {method: filled[method] for method in self.methods},
-            "metric": self.file.search.metric or task_named(self.file.task).default_metric,
+            "metric": self.file.search.metric
+            or task_named(self.file.task).default_metric(self.file.data.get("format")),
             "seed": seed,
         }
 

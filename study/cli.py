@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The study file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A study file, or the name of a preset.")]
 Study = Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
 Overrides = Annotated[
@@ -29,7 +29,9 @@ Overrides = Annotated[
 ]
 
 
-def _checked_plan(file: Path, overrides: list[str] | None, on_this_machine: bool = True) -> "Plan":
+def _checked_plan(
+    file: Path, overrides: list[str] | None, on_this_machine: bool = True, fetch_weights: bool = True
+) -> "Plan":
     from study.plan import make_plan
     from study.resources import allocate, this_machine
     from study.study_file import load_study_file
@@ -37,16 +39,16 @@ def _checked_plan(file: Path, overrides: list[str] | None, on_this_machine: bool
     study_file = load_study_file(file, overrides or ())
     if on_this_machine:
         allocate(study_file.resources, [this_machine()])
-    return make_plan(study_file)
+    return make_plan(study_file, fetch_weights)
 
 
 @app.command()
 def check(file: File, overrides: Overrides = None) -> None:
-    """Validate a study file and its data, and print the plan. Starts nothing."""
+    """Validate a study file and its data, and print the plan. Starts nothing, and downloads no weights."""
     from study.plan_display import show_data, show_plan
     from study.terminal import make_console
 
-    plan, console = _checked_plan(file, overrides), make_console()
+    plan, console = _checked_plan(file, overrides, fetch_weights=False), make_console()
     show_data(console, plan, each_class=True)
     show_plan(console, plan)
 

@@ -13,7 +13,8 @@ from trainables.errors import InputError, suggestion
 from trainables.files import digest, file_digest
 from trainables.hardware import Hardware
 from trainables.metrics import Direction
-from trainables.models.weights import weights_file
+from trainables.models.build import expectations
+from trainables.models.weights import needs_download, weights_file
 from trainables.tasks import Task, TaskData, task_named
 
 
@@ -55,7 +56,7 @@ class Plan:
     @cached_property
     def contents(self) -> dict[str, str]:
         """Hashes of the data and of the starting weights."""
-        weights = sorted({config.model.weights for config in self.arms[BASELINE].extremes if config.model.weights})
+        weights = sorted({name for config in self.arms[BASELINE].extremes if (name := config.model.weights_to_load)})
         hashes = {"model weights": digest([file_digest(weights_file(name)) for name in weights])} if weights else {}
         return self.data.fingerprint() | hashes
 
@@ -68,7 +69,7 @@ class Plan:
         }
 
 
-def make_plan(file: StudyFile) -> Plan:
+def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
     task = task_named(file.task)
     for key, metric in {"search.metric": file.search.metric, "confirm.metric": file.confirm.metric}.items():
@@ -83,7 +84,7 @@ def make_plan(file: StudyFile) -> Plan:
                 "Give each range a `step`, or use `choice`."
             )
     plan = Plan(file, arms, task.load_data(arms[BASELINE].extremes[0].data))
-    _check_models(plan)
+    _check_models(plan, fetch_weights)
     return plan
 
 
@@ -100,11 +101,13 @@ def _check_comparisons(file: StudyFile, arms: dict[str, Arm]) -> None:
         seen.append(set(pair))
 
 
-def _check_models(plan: Plan) -> None:
+def _check_models(plan: Plan, fetch_weights: bool) -> None:
     """Build each model once. That also fetches its weights and decodes the images for the trials."""
     hardware = Hardware("cpu", "float32", torch.get_num_threads())
     configs = {config.model.model_dump_json(): config for config in plan.arms[BASELINE].extremes}
     for config in configs.values():
+        if not fetch_weights and needs_download(config.model):
+            config = _without_weights(config)
         task = plan.task(config, plan.data, hardware)
         for key, metric, split in [
             ("search.metric", plan.search_metric, "validation"),
@@ -115,3 +118,10 @@ def _check_models(plan: Plan) -> None:
                 others = ", ".join(name for name in task.metrics if name not in undefined)
                 raise InputError(f"{key}: {metric} is undefined on this data's {split} split. Choose from: {others}.")
         task.check()
+
+
+def _without_weights(config: RunConfig) -> RunConfig:
+    """The same network on the same input channels, from scratch."""
+    statistics = expectations(config.model).statistics
+    data = config.data.model_copy(update={"channels": config.data.channels or (statistics and len(statistics[0]))})
+    return config.model_copy(update={"data": data, "model": config.model.model_copy(update={"pretrained": False})})

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from search_spaces.presets import overlay, preset_file, preset_names
 from study.yaml_io import parse_yaml, read_yaml
 from trainables.config import Seed
-from trainables.errors import InputError
+from trainables.errors import InputError, suggestion
 from trainables.models.weights import HUB_PREFIX
 from trainables.validation import Section, existing_path, validate
 
@@ -53,17 +54,33 @@ class StudyFile(Section):
 
 def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
     """Paths in the file are relative to the file, and those in overrides to the working folder."""
-    path = existing_path(path.expanduser().absolute(), "study file")
-    content = read_yaml(path)
+    path = path.expanduser()
+    if not path.is_file() and (str(path) in preset_names() or (len(path.parts) == 1 and not path.suffix)):
+        content = {"preset": str(path)}
+    else:
+        content = read_yaml(existing_path(path.absolute(), "study file"))
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold keys and values, starting with `task` and `data`.")
-    _resolve_paths(content, path.parent)
+    _resolve_paths(content, path.absolute().parent)
+    content = _on_preset(content)
     for override in overrides:
         _apply(content, override)
     _resolve_paths(content, Path.cwd())
     # A heading with nothing under it means the same as no heading.
     sections = {key: value for key, value in content.items() if value is not None}
     return validate(StudyFile, {"name": path.stem, **sections})
+
+
+def _on_preset(content: dict[str, Any]) -> dict[str, Any]:
+    """`content` laid over the preset that it names. Its arms replace the preset's."""
+    if (name := content.pop("preset", None)) is None:
+        return content
+    if name not in preset_names():
+        raise InputError(
+            f"preset: there is no preset or study file called '{name}'. {suggestion(name, preset_names())}"
+        )
+    base = _on_preset(read_yaml(preset_file(name)))
+    return overlay(base | ({"arms": {}} if "arms" in content else {}), content)
 
 
 def _apply(content: dict[str, Any], override: str) -> None:

@@ -16,6 +16,8 @@ from pydantic import (
 from trainables.validation import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
+CropShare = Annotated[float, Field(gt=0, le=1)]
+BatchSize = Annotated[int, Field(ge=2)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 # Height and width. One number means a square.
 Size = Annotated[
@@ -33,11 +35,20 @@ class DataSettings(Section):
     std: tuple[PositiveFloat, ...] | None = None
 
 
+class HoldOutSettings(DataSettings):
+    validation_images: PositiveInt | None = None
+    test_images: PositiveInt | None = None
+
+    def held_out_counts(self, splits: list[str]) -> dict[str, int | None]:
+        return {split: self.test_images if split == "test" else self.validation_images for split in splits}
+
+
 class ModelSettings(Section):
     name: str = "small_cnn"
     pretrained: bool | None = None
     weights: str | None = None
     drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    freeze: tuple[str, ...] = ()
     options: dict[str, Any] = Field(default_factory=dict)
 
     @property
@@ -46,14 +57,18 @@ class ModelSettings(Section):
         return self.weights is None and ("." in self.name if self.pretrained is None else self.pretrained)
 
     @property
+    def weights_to_load(self) -> str | None:
+        return None if self.pretrained is False else self.weights
+
+    @property
     def from_scratch(self) -> bool:
-        return self.weights is None and not self.uses_timm_weights
+        return self.weights_to_load is None and not self.uses_timm_weights
 
 
 class TrainSettings(Section):
     epochs: PositiveInt = 10
     steps_per_epoch: PositiveInt | None = None
-    batch_size: Annotated[int, Field(ge=2)] = 128
+    batch_size: BatchSize = 128
     optimizer: Literal["sgd", "adamw", "adam"] = "sgd"
     lr: PositiveFloat | None = None
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9

@@ -1,5 +1,7 @@
 """The device, precision and threads of a run."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
 
 import torch
@@ -23,6 +25,7 @@ class Hardware:
         torch.use_deterministic_algorithms(False)
         torch.backends.cudnn.benchmark = False
         torch.backends.cudnn.deterministic = True
+        _keep_freed_memory()
 
     def autocast(self) -> torch.autocast:
         mixed = self.precision != "float32"
@@ -45,3 +48,11 @@ def _fastest_precision(device: str) -> str:
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
     capabilities = torch.cpu.get_capabilities()
     return "bfloat16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "float32"
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each step's activations back to the kernel, and faulting them in again costs a fifth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)

@@ -8,6 +8,9 @@ Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+# The label of a pixel that counts in no loss and no score.
+VOID = 255
+
 
 @dataclass(frozen=True)
 class Expectations:

@@ -95,7 +95,7 @@ class Run:
     def _take_steps(self, epoch: int) -> dict[str, float]:
         seed_globals(self.config.seed, "epoch", epoch)
         self.task.train()
-        steps = self.task.steps_per_epoch(epoch)
+        steps = self.task.steps_per_epoch()
         logged: dict[str, list[Tensor]] = defaultdict(list)
         for step, batch in enumerate(self.task.batches(epoch, self.sampling_weights)):
             factor = lr_factor(self.config.train, epoch * steps + step, steps)

@@ -46,7 +46,7 @@ def test_a_class_missing_from_one_split_shifts_no_label(tree):
     (root / "images/test/007/a.png").unlink()
     data = load(format="folder", path=root / "images")
     assert (data.classes, data.splits["test"].labels.tolist()) == (NAMES, [1, 2])
-    assert "The test split has no image of 007, so its scores leave them out." in data.overview().notes
+    assert "The test split has no image of 007, so they have no accuracy there." in data.overview().notes
 
 
 def test_a_class_without_training_images_is_refused(tree):

@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from trainables.data.preprocessing import Preprocessing
-from trainables.data.store import Pixels
+from trainables.config import Share
 from trainables.validation import Section
+
+ENLARGEMENT = 1.125
 
 
 class Augment(Section):
@@ -20,24 +21,53 @@ class Augment(Section):
     flip: bool = False
     # The smallest share of an image's area that a random resized crop keeps.
     resized_crop: Annotated[float, Field(gt=0, le=1)] | None = None
+    # The chance of a random crop from the slightly enlarged image, and that of random erasing.
+    enlarge: Share = 0.0
+    erase: Share = 0.0
 
 
-def augment(
-    pixels: Pixels, settings: Augment, preprocessing: Preprocessing, random: torch.Generator, device: str
-) -> Tensor:
-    """Random numbers are drawn on the host, so a seed gives the same batches on any device."""
-    if settings.resized_crop is not None:
-        pixels = torch.stack(
-            [resized_crop(image, preprocessing.size, settings.resized_crop, random) for image in pixels]
-        )
-    assert isinstance(pixels, Tensor)
-    pixels = pixels.to(device, non_blocking=True)
+def moved(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:
+    """Enlarged, shifted and flipped."""
+    if pixels.ndim == 5:
+        # A clip's frames must move together, so they pass as the channels of one image.
+        stacked = moved(pixels.movedim(1, -2).flatten(-2), settings, random)
+        return stacked.unflatten(-1, (pixels.shape[1], -1)).movedim(-2, 1)
+    count, height, width, _ = pixels.shape
+    if settings.enlarge:
+        larger = resize(pixels.float(), (round(height * ENLARGEMENT), round(width * ENLARGEMENT)))
+        spare = torch.tensor(larger.shape[1:3]) - torch.tensor([height, width])
+        offsets = (torch.rand(count, 2, generator=random) * (spare + 1)).long()
+        cropped = crop_and_flip(larger, offsets, torch.zeros(count, dtype=torch.bool), (height, width))
+        chosen = torch.rand(count, 1, 1, 1, generator=random) < settings.enlarge
+        pixels = torch.where(chosen.to(pixels.device, non_blocking=True), cropped, pixels)
     if settings.shift or settings.flip:
-        offsets = torch.randint(2 * settings.shift + 1, (len(pixels), 2), generator=random)
-        flipped = (torch.rand(len(pixels), generator=random) < 0.5) & settings.flip
-        padded = F.pad(pixels, (0, 0, *[settings.shift] * 4))
-        pixels = crop_and_flip(padded, offsets, flipped, preprocessing.size)
-    return preprocessing.normalise(pixels)
+        offsets = torch.randint(2 * settings.shift + 1, (count, 2), generator=random)
+        flipped = (torch.rand(count, generator=random) < 0.5) & settings.flip
+        pixels = crop_and_flip(F.pad(pixels, (0, 0, *[settings.shift] * 4)), offsets, flipped, (height, width))
+    return pixels
+
+
+def erased(inputs: Tensor, probability: float, fill: tuple[float, ...], random: torch.Generator) -> Tensor:
+    """Random erasing (Zhong et al., 2020) of normalised inputs: 2% to 40% of the area, at an aspect of 0.3 to 3.3."""
+    count, size = len(inputs), torch.tensor(inputs.shape[-2:])
+    area_draws, aspect_draws = torch.rand(2, count, 10, generator=random)
+    areas, aspects = (0.02 + 0.38 * area_draws) * size.prod(), 0.3 + (1 / 0.3 - 0.3) * aspect_draws
+    candidates = torch.stack([areas * aspects, areas / aspects], -1).sqrt().round()
+    fits, first = (candidates < size).all(-1).max(1)
+    sides = (
+        candidates[torch.arange(count), first] * (fits & (torch.rand(count, generator=random) < probability))[:, None]
+    )
+    starts = (torch.rand(count, 2, generator=random) * (size - sides + 1)).floor()
+    down, across = (
+        ((places >= starts[:, axis, None]) & (places < (starts + sides)[:, axis, None])).to(
+            inputs.device, non_blocking=True
+        )
+        for axis, places in enumerate(map(torch.arange, inputs.shape[-2:]))
+    )
+    box = (down[:, :, None] & across[:, None, :]).view(count, *[1] * (inputs.ndim - 4), *inputs.shape[-2:])
+    for channel, value in enumerate(fill):
+        inputs[:, channel].masked_fill_(box, value)
+    return inputs
 
 
 def crop_and_flip(pixels: Tensor, offsets: Tensor, flipped: Tensor, size: tuple[int, int]) -> Tensor:

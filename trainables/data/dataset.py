@@ -1,12 +1,15 @@
 """What every task's data can say about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
 
 from trainables.data.images import ImageList
 from trainables.errors import InputError, suggestion
+from trainables.files import digest
 
 Reader = TypeVar("Reader")
 
@@ -31,6 +34,56 @@ class TaskData(ABC):
 
     @abstractmethod
     def overview(self) -> Overview: ...
+
+
+class Split(Protocol):
+    @property
+    def images(self) -> ImageList: ...
+
+    def labels_digest(self) -> str: ...
+
+    def counts(self, classes: int) -> np.ndarray: ...
+
+
+SplitT = TypeVar("SplitT", bound=Split)
+
+
+@dataclass(frozen=True)
+class SplitData(TaskData, Generic[SplitT]):
+    """Training, validation and test images whose labels refer to one list of classes."""
+
+    classes: list[str]
+    splits: dict[str, SplitT]
+    notes: list[str]
+    # What the class counts count.
+    unit: str = "image"
+
+    def counts(self, split: str) -> np.ndarray:
+        return self.splits[split].counts(len(self.classes))
+
+    def fingerprint(self) -> dict[str, str]:
+        parts = {"class names": digest(self.classes)}
+        for name, split in self.splits.items():
+            parts |= {f"{name} images": split.images.digest, f"{name} labels": split.labels_digest()}
+        return parts
+
+    def overview(self) -> Overview:
+        counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in self.splits}
+        images = {name: split.images for name, split in self.splits.items()}
+        sizes = {name: len(own) for name, own in images.items()}
+        notes = self.notes + overlap_notes(images.pop("train"), images)
+        for split, own in counts.items():
+            if absent := [name for name, count in own.items() if count == 0]:
+                named = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
+                effect = "" if split == "train" else ", so they have no accuracy there"
+                notes.append(f"The {split} split has no {self.unit} of {named}{effect}.")
+        return Overview(f"{self.unit}s of class", counts, sizes, notes)
+
+
+def sorted_names(names: Iterable[str]) -> list[str]:
+    """Each name once, in alphabetical order, or by value if all are numbers."""
+    distinct = sorted(set(names))
+    return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct
 
 
 def reader_for(name: str, readers: Mapping[str, Reader]) -> Reader:

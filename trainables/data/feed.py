@@ -1,4 +1,4 @@
-"""Batches of model inputs for tasks that give a whole image one answer."""
+"""Batches of model inputs of one size. Rows of shape (clips, frames) give clips instead of images."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from trainables.data.augment import Augment, augment
+from trainables.data.augment import Augment, erased, moved, resized_crop
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
-from trainables.data.store import ImageStore, in_order, open_store
+from trainables.data.store import ImageStore, Pixels, open_store
 
 
 class Feed:
@@ -28,11 +28,23 @@ class Feed:
         return self._stores[split]
 
     def augmented(self, row_batches: Iterable[Tensor], random: torch.Generator) -> Iterator[Tensor]:
-        for pixels in self.store("train").batches(row_batches):
-            yield augment(pixels, self.augmentation, self.preprocessing, random, self.device)
+        """Random numbers are drawn on the host, so a seed gives the same batches on any device."""
+        settings, preprocessing = self.augmentation, self.preprocessing
+        for rows, pixels in self._read("train", row_batches):
+            if settings.resized_crop is not None:
+                crops = [resized_crop(image, preprocessing.size, settings.resized_crop, random) for image in pixels]
+                pixels = torch.stack(crops)
+            inputs = preprocessing.normalise(moved(self._on_device(pixels, rows), settings, random))
+            yield erased(inputs, settings.erase, preprocessing.mean, random) if settings.erase else inputs
 
-    def plain(self, split: str, batch_size: int) -> Iterator[Tensor]:
-        """A held-out split, in order."""
-        for pixels in self.store(split).batches(in_order(len(self.splits[split]), batch_size)):
-            assert isinstance(pixels, Tensor)
-            yield self.preprocessing.normalise(pixels.to(self.device))
+    def plain(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        for rows, pixels in self._read(split, row_batches):
+            yield self.preprocessing.normalise(self._on_device(pixels, rows))
+
+    def _read(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Pixels]]:
+        listed = list(row_batches)
+        return zip(listed, self.store(split).batches(rows.flatten() for rows in listed), strict=True)
+
+    def _on_device(self, pixels: Pixels, rows: Tensor) -> Tensor:
+        assert isinstance(pixels, Tensor)
+        return pixels.unflatten(0, rows.shape).to(self.device, non_blocking=True)

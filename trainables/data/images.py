@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from trainables.errors import InputError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
+QUARTER_TURNS = (5, 6, 7, 8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +44,17 @@ class ImageRef:
             raise InputError(f"{self.name} cannot be read: {error}") from None
 
     def inspect(self) -> tuple[bytes, tuple[int, int], bool]:
-        """The content's hash, the height and width as stored, and whether the image is grey."""
+        """The content's hash, the height and width as shown, and whether the image is grey."""
         if isinstance(self.source, np.ndarray | Image.Image):
             pixels = np.asarray(self.source)
             return hashlib.sha256(pixels.tobytes()).digest(), (pixels.shape[0], pixels.shape[1]), pixels.ndim == 2
         with self.open() as image:
             content = self.source.read_bytes() if isinstance(self.source, Path) else self.source
-            return hashlib.sha256(content).digest(), (image.height, image.width), Image.getmodebase(image.mode) == "L"
+            size = (image.height, image.width)
+            if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS:
+                size = (image.width, image.height)
+            grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
+            return hashlib.sha256(content).digest(), size, grey
 
 
 class ImageList:
@@ -102,4 +107,13 @@ def image_files(folder: Path) -> list[Path]:
             found += image_files(entry)
         elif entry.suffix.lower() in IMAGE_SUFFIXES:
             found.append(entry)
+    return found
+
+
+def by_stem(paths: Iterable[Path], root: Path) -> dict[str, Path]:
+    """By their path from `root`, without the extension."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        if (other := found.setdefault(path.relative_to(root).with_suffix("").as_posix(), path)) != path:
+            raise InputError(f"data.path: {other} and {path.name} differ only in their extension. Remove one.")
     return found

@@ -82,3 +82,33 @@ class ClassPools:
 
     def rows(self) -> np.ndarray:
         return np.sort(np.concatenate(self.pools))
+
+
+def hold_out_covering(present: np.ndarray, wanted: dict[str, int | None], seed: int) -> dict[str, np.ndarray]:
+    """Rows for each `wanted` split and for training, where an image may show several classes.
+
+    Rare classes go first, so that each is in every split where its count allows. Training never loses a class.
+    """
+    left = np.random.default_rng(seed).permutation(len(present))
+    rows = {}
+    for split, count in wanted.items():
+        if count and count >= len(left):
+            raise InputError(f"data.{split}_images: {count} leaves nothing of {len(left)} images to train on.")
+        count = count or max(1, round(HELD_OUT_SHARES[split] * len(present)))
+        supply, taken = present[left].sum(0), np.zeros(len(left), bool)
+        for column in supply.argsort(kind="stable"):
+            if not present[left[taken], column].any():
+                _take(present[left], taken, supply, np.flatnonzero(present[left, column]), 1)
+        _take(present[left], taken, supply, np.flatnonzero(~taken), count - taken.sum())
+        if not taken.any() or taken.all():
+            raise InputError(f"data: there are too few images to hold out a {split} split.")
+        rows[split], left = np.sort(left[taken]), left[~taken]
+    return rows | {"train": np.sort(left)}
+
+
+def _take(present: np.ndarray, taken: np.ndarray, supply: np.ndarray, candidates: np.ndarray, count: int) -> None:
+    for candidate in candidates:
+        if count > 0 and (supply[present[candidate]] > 1).all():
+            taken[candidate] = True
+            supply -= present[candidate]
+            count -= 1

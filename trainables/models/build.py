@@ -1,6 +1,5 @@
 """From a `model` section to a network. timm takes seconds to import, so only its own models import it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,43 +8,46 @@ from torch import nn
 from trainables.config import ModelSettings
 from trainables.errors import InputError, suggestion
 from trainables.inputs import Expectations
+from trainables.models.backbone import Backbone
 from trainables.models.cifar_resnet import CifarResNet
+from trainables.models.riformer import RIFormer
 from trainables.models.small_cnn import SmallCNN
+from trainables.models.van import SIZES, VAN
 from trainables.models.weights import load_weights
 
-OWN_MODELS: dict[str, Callable[..., nn.Module]] = {
-    "small_cnn": SmallCNN,
+OWN_MODELS: dict[str, partial[Any]] = {
+    "small_cnn": partial(SmallCNN),
     **{f"resnet{depth}": partial(CifarResNet, depth=depth) for depth in (8, 20, 32, 44, 56, 110)},
+    **{f"van_{size}": partial(VAN, size=size) for size in SIZES},
+    "riformer_s12": partial(RIFormer),
 }
 
 
 def expectations(settings: ModelSettings) -> Expectations:
     if settings.name in OWN_MODELS:
-        return Expectations()
-    published = _timm_config(settings.name)
-    return Expectations(
-        statistics=None if settings.from_scratch else (tuple(published.mean), tuple(published.std)),
-        size=tuple(published.input_size[1:]) if published.fixed_input_size else None,
-    )
+        statistics, size = getattr(OWN_MODELS[settings.name].func, "pretrained_statistics", None), None
+    else:
+        published = _timm_config(settings.name)
+        statistics = (tuple(published.mean), tuple(published.std))
+        size = tuple(published.input_size[1:]) if published.fixed_input_size else None
+    return Expectations(None if settings.from_scratch else statistics, size)
 
 
 def build_network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:
-    """A classifier, or with no classes the same network without its head."""
-    options = dict(settings.options)
-    if settings.drop_path:
-        options["drop_path_rate"] = settings.drop_path
-    try:
-        if settings.name in OWN_MODELS:
-            if settings.uses_timm_weights:
-                raise InputError(f"model.pretrained: {settings.name} has no weights in timm. Give model.weights.")
-            model, heads = OWN_MODELS[settings.name](channels, classes, **options), ["head"]
-        else:
-            model, heads = _timm_network(settings, channels, size, classes, options)
-    except TypeError as error:
-        raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
-    if settings.weights:
-        load_weights(model, settings.weights, heads)
-    return model
+    return _frozen(_network(settings, channels, size, classes), settings)
+
+
+def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]) -> Backbone:
+    if settings.name in OWN_MODELS:
+        network = _network(settings, channels, size, 0)
+    else:
+        source: dict[str, Any] = {}
+        if settings.weights_to_load:
+            # timm renames the layers of a feature extractor, so a file's weights go by way of the whole network.
+            whole = _network(settings, channels, size, 0).state_dict()
+            source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": whole, "first_conv": ()}}
+        network = _timm_network(settings, channels, size, num_classes=0, features_only=True, **source)
+    return Backbone(_frozen(network, settings), channels, size)
 
 
 def architecture(settings: ModelSettings) -> dict[str, Any]:
@@ -53,26 +55,54 @@ def architecture(settings: ModelSettings) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude_defaults=True, exclude={"weights"}) | {"pretrained": False}
 
 
-def _timm_network(
-    settings: ModelSettings, channels: int, size: tuple[int, int], classes: int, options: dict[str, Any]
-) -> tuple[nn.Module, list[str]]:
+def _network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:
+    if settings.name in OWN_MODELS:
+        if settings.uses_timm_weights:
+            raise InputError(f"model.pretrained: {settings.name} has no weights in timm. Give model.weights.")
+        try:
+            model = OWN_MODELS[settings.name](channels, classes, **_options(settings))
+        except TypeError as error:
+            raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
+        heads: Any = "head"
+    else:
+        model = _timm_network(settings, channels, size, num_classes=classes)
+        heads = _timm_config(settings.name).classifier or ()
+    if settings.weights_to_load:
+        load_weights(model, settings.weights_to_load, [heads] if isinstance(heads, str) else heads)
+    return model
+
+
+def _options(settings: ModelSettings) -> dict[str, Any]:
+    return settings.options | ({"drop_path_rate": settings.drop_path} if settings.drop_path else {})
+
+
+def _frozen(network: nn.Module, settings: ModelSettings) -> nn.Module:
+    for prefix in settings.freeze:
+        chosen = [parameter for name, parameter in network.named_parameters() if name.startswith(prefix)]
+        if not chosen:
+            parts = [name for name, _ in network.named_children()]
+            raise InputError(f"model.freeze: no parameter's name starts with '{prefix}'. {suggestion(prefix, parts)}")
+        for parameter in chosen:
+            parameter.requires_grad_(False)
+    return network
+
+
+def _timm_network(settings: ModelSettings, channels: int, size: tuple[int, int], **request: Any) -> nn.Module:
     import timm
 
     published = _timm_config(settings.name)
-    if published.fixed_input_size:
-        options.setdefault("img_size", size)
     if settings.uses_timm_weights and not published.has_weights:
         raise InputError(f"model.pretrained: timm has no weights for {settings.name}.")
+    request = {"pretrained": settings.uses_timm_weights, "in_chans": channels} | request
+    if published.fixed_input_size:
+        request["img_size"] = size
     try:
-        model = timm.create_model(
-            settings.name, settings.uses_timm_weights, in_chans=channels, num_classes=classes, **options
-        )
+        return timm.create_model(settings.name, **request | _options(settings))
     except OSError as error:
-        raise InputError(
-            f"model.name: cannot fetch the weights of {settings.name}: {str(error).splitlines()[0]}"
-        ) from None
-    heads = published.classifier or ()
-    return model, [heads] if isinstance(heads, str) else list(heads)
+        cause = str(error).splitlines()[0]
+        raise InputError(f"model.name: cannot fetch the weights of {settings.name}: {cause}") from None
+    except (TypeError, RuntimeError, AssertionError) as error:
+        raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
 
 
 def _timm_config(name: str) -> Any:

@@ -1,12 +1,16 @@
 """The shape that fairtrial's own networks share."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from torch import Tensor, nn
 
 
 class StagedNet(nn.Module):
     """Stages that each give a feature map, then average pooling and a linear head. No classes means no head."""
+
+    # Substitutions that turn the tensor names of the authors' checkpoints into this network's.
+    published_names: ClassVar[dict[str, str]] = {}
 
     def __init__(self, stages: Iterable[nn.Module], widths: Iterable[int], classes: int) -> None:
         super().__init__()

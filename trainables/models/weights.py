@@ -1,6 +1,8 @@
 """Starting weights from a file or the Hugging Face hub."""
 
+import argparse
 import pickle
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,10 +11,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from trainables.config import ModelSettings
 from trainables.errors import InputError
 from trainables.validation import existing_path
 
 HUB_PREFIX = "hf-hub:"
+
+
+def needs_download(settings: ModelSettings) -> bool:
+    if settings.weights_to_load:
+        return settings.weights_to_load.startswith(HUB_PREFIX)
+    return settings.uses_timm_weights
 
 
 def weights_file(weights: str) -> Path:
@@ -39,7 +48,10 @@ def load_weights(model: nn.Module, weights: str, heads: Collection[str]) -> None
             if not name.startswith(prefixes) and not name.endswith("num_batches_tracked")
         }
 
-    stored, wanted = body(_read(weights_file(weights))), body(model.state_dict())
+    stored = _read(weights_file(weights))
+    for published, own in getattr(model, "published_names", {}).items():
+        stored = {re.sub(published, own, name): tensor for name, tensor in stored.items()}
+    stored, wanted = body(stored), body(model.state_dict())
     problems = [
         *(f"it lacks {name}" for name in wanted if name not in stored),
         *(f"the model has no {name}" for name in stored if name not in wanted),
@@ -56,7 +68,9 @@ def load_weights(model: nn.Module, weights: str, heads: Collection[str]) -> None
 
 def _read(path: Path) -> dict[str, Tensor]:
     try:
-        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        # Training scripts often save their command line beside the weights.
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError):
         state = None
     if isinstance(state, dict):

@@ -58,6 +58,10 @@ class Regularizer(nn.Module):
         """Extra input rows, which share the batch's forward pass and have no label."""
         return None
 
+    def probes_head_alone(self) -> bool:
+        """Whether the probes pass through a decode head before the real rows, and not with them."""
+        return False
+
     def adjust(self, logits: Tensor, batch: Batch) -> Tensor:
         """The real rows' logits as the training loss should see them."""
         return logits

@@ -16,6 +16,12 @@ class Probed:
     batch: Batch
     inputs: Tensor
     probe_counts: list[int]
+    probes_head_alone: bool
+
+    def head_passes(self) -> list[slice]:
+        """The rows that pass through a decode head together, in order."""
+        probes = sum(self.probe_counts)
+        return [slice(probes), slice(probes, None)] if self.probes_head_alone else [slice(None)]
 
     def real(self, outputs: Tensor) -> Tensor:
         return outputs[sum(self.probe_counts) :]
@@ -35,7 +41,8 @@ class Stack(nn.Module):
         probes = [method.probe(batch) for method in self.methods]
         extra = [probe for probe in probes if probe is not None]
         inputs = torch.cat([*extra, batch.inputs]) if extra else batch.inputs
-        return Probed(batch, inputs, [0 if probe is None else len(probe) for probe in probes])
+        counts = [0 if probe is None else len(probe) for probe in probes]
+        return Probed(batch, inputs, counts, any(method.probes_head_alone() for method in self.methods))
 
     def weigh(self, losses: Tensor, batch: Batch) -> Tensor:
         """The unreduced `losses` times every method's weights."""

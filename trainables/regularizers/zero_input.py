@@ -44,6 +44,7 @@ class ZeroInput(Regularizer):
         input: Literal["zero", "one", "mean", "random"] = "zero"
         loss: UniformityLoss = "std"
         warmup_epochs: NonNegativeFloat = 0.0
+        head_pass: Literal["joint", "separate"] = "joint"
 
     def __init__(self, *, channel_mean: Sequence[float] = IMAGENET_MEAN, seed: int = 0, **settings: Any) -> None:
         super().__init__(**settings)
@@ -52,7 +53,10 @@ class ZeroInput(Regularizer):
         self.noise_draws = 0
 
     def needs(self) -> set[str]:
-        return {"logits"}
+        return {"logits", "decode_head"} if self.probes_head_alone() else {"logits"}
+
+    def probes_head_alone(self) -> bool:
+        return self.settings.head_pass == "separate"
 
     def prepare(self, context: Context) -> None:
         self.channel_mean, self.seed = context.channel_mean, context.seed

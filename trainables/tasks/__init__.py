@@ -9,12 +9,20 @@ from trainables.errors import InputError, suggestion
 from trainables.regularizers import build_regularizer
 from trainables.tasks.base import OFFERS, Scores, Task
 from trainables.tasks.classification import Classification
+from trainables.tasks.multilabel import Multilabel
 from trainables.tasks.predictor import Predictor
+from trainables.tasks.reid import Reid
+from trainables.tasks.segmentation import Segmentation
 from trainables.validation import validate
 
 __all__ = ["OFFERS", "TASKS", "Predictor", "Scores", "Task", "TaskData", "parse_config", "task_named"]
 
-TASKS: dict[str, type[Task]] = {"classification": Classification}
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+    "multilabel": Multilabel,
+    "segmentation": Segmentation,
+    "reid": Reid,
+}
 
 
 def task_named(name: str) -> type[Task]:
@@ -34,4 +42,5 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
                 f"{methods_key}.{name}: this method needs {OFFERS[lacking[0]]}, which {values['task']} does not have."
             )
         regularizers[name] = method.settings.model_dump(mode="json", exclude_defaults=True)
-    return validate(task.Config, {"metric": task.default_metric, **values, "regularizers": regularizers})
+    metric = task.default_metric(values["data"].get("format"))
+    return validate(task.Config, {"metric": metric, **values, "regularizers": regularizers})

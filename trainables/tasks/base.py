@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
-from trainables.errors import InputError, NonFiniteError
+from trainables.errors import NonFiniteError
 from trainables.hardware import Hardware
 from trainables.metrics import Direction
 from trainables.optimization import Updater
@@ -22,7 +22,10 @@ from trainables.tasks.predictor import Predictor
 OFFERS = {
     "logits": "class logits",
     "class_counts": "one class for each image or pixel",
+    "decode_head": "a decode head",
 }
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,6 @@ class Task(nn.Module, ABC):
     Config: ClassVar[type[RunConfig]]
     offers: ClassVar[set[str]]
     metrics: ClassVar[dict[str, Direction]]
-    default_metric: ClassVar[str]
 
     model: nn.Module
 
@@ -48,6 +50,10 @@ class Task(nn.Module, ABC):
     @staticmethod
     @abstractmethod
     def load_data(settings: Any) -> TaskData: ...
+
+    @staticmethod
+    @abstractmethod
+    def default_metric(data_format: Any) -> str: ...
 
     @staticmethod
     @abstractmethod
@@ -62,7 +68,7 @@ class Task(nn.Module, ABC):
     def context(self) -> Context: ...
 
     @abstractmethod
-    def steps_per_epoch(self, epoch: int) -> int: ...
+    def steps_per_epoch(self) -> int: ...
 
     @abstractmethod
     def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
@@ -91,7 +97,7 @@ class Task(nn.Module, ABC):
         device = self.hardware.device
         return Batch(inputs, targets.to(device, non_blocking=True), rows.to(device, non_blocking=True), epoch)
 
-    def place(self, module: nn.Module) -> nn.Module:
+    def place(self, module: ModuleT) -> ModuleT:
         """Move `module` to the run's device, in the memory layout that convolutions are fastest in."""
         return module.to(self.hardware.device).to(memory_format=torch.channels_last)
 
@@ -101,12 +107,3 @@ def finite(outputs: Tensor) -> Tensor:
     if not outputs.isfinite().all():
         raise NonFiniteError("The model's outputs are not finite. Lower the learning rate or the method's weight.")
     return outputs
-
-
-def require_outputs(model: nn.Module, inputs: Tensor) -> None:
-    try:
-        with torch.no_grad():
-            model.eval()(inputs)
-    except (RuntimeError, AssertionError) as error:
-        size = " by ".join(map(str, inputs.shape[-2:]))
-        raise InputError(f"data.size: the model cannot take images of {size}: {str(error).splitlines()[0]}") from None

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainables.config import RunConfig
-from trainables.data.classification.dataset import ClassificationData, load_classification
-from trainables.data.classification.source import ClassificationDataSettings
+from trainables.data.classification.dataset import load_classification
+from trainables.data.classification.source import ClassificationDataSettings, Labelled
+from trainables.data.dataset import SplitData
 from trainables.hardware import Hardware
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
@@ -26,10 +27,6 @@ class ClassificationConfig(RunConfig):
 
 
 class Classifier(Predictor):
-    @property
-    def classes(self) -> list[str]:
-        return self.card["classes"]
-
     def probabilities(self, images: Iterable[ImageLike]) -> Tensor:
         """A row for each image, in the order of `classes`."""
         return self.outputs(images, self.model).softmax(1)
@@ -50,13 +47,16 @@ class Classification(LabellingTask):
         "few_shot_accuracy": Direction.HIGHER,
         "blank_top_probability": Direction.LOWER,
     }
-    default_metric = "balanced_accuracy"
     load_data = staticmethod(load_classification)
 
-    def __init__(self, config: ClassificationConfig, data: ClassificationData, hardware: Hardware) -> None:
+    def __init__(self, config: ClassificationConfig, data: SplitData[Labelled], hardware: Hardware) -> None:
         super().__init__(config, data, hardware)
         self.targets = torch.from_numpy(data.splits["train"].labels)
         self.class_counts = data.counts("train")
+
+    @staticmethod
+    def default_metric(data_format: Any) -> str:
+        return "balanced_accuracy"
 
     @staticmethod
     def predictor(card: dict[str, Any], device: str) -> Classifier:

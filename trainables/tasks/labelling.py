@@ -12,12 +12,14 @@ from trainables.data.augment import Augment
 from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.sampling import shuffled_batches, steps_in_epoch
+from trainables.data.store import in_order
 from trainables.hardware import Hardware
+from trainables.models.backbone import trial_outputs
 from trainables.models.build import architecture, build_network, expectations
 from trainables.optimization import Updater
 from trainables.randomness import stream
 from trainables.regularizers import Batch, Stack
-from trainables.tasks.base import Task, finite, require_outputs
+from trainables.tasks.base import Task, finite
 
 
 class AugmentedTrainSettings(TrainSettings):
@@ -40,7 +42,10 @@ class LabellingTask(Task):
 
     @abstractmethod
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """The loss of each image."""
+        """The unreduced loss."""
+
+    def reduce(self, losses: Tensor) -> Tensor:
+        return losses.mean()
 
     def card(self) -> dict[str, Any]:
         return {
@@ -56,13 +61,13 @@ class LabellingTask(Task):
     def check(self) -> None:
         for split in self.data.splits:
             self.feed.store(split)
-        require_outputs(self.model, self.preprocessing.blank(2, self.hardware.device))
+        trial_outputs(self.model, self.preprocessing.blank(2, self.hardware.device))
 
-    def steps_per_epoch(self, epoch: int) -> int:
+    def steps_per_epoch(self) -> int:
         return steps_in_epoch(len(self.targets), self.config.train)
 
     def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
-        seed, size, steps = self.config.seed, self.config.train.batch_size, self.steps_per_epoch(epoch)
+        seed, size, steps = self.config.seed, self.config.train.batch_size, self.steps_per_epoch()
         row_batches = shuffled_batches(len(self.targets), size, steps, seed, epoch, sampling_weights)
         inputs = self.feed.augmented(row_batches, stream(seed, "augment", epoch))
         for step, (rows, images) in enumerate(zip(row_batches, inputs, strict=True)):
@@ -72,12 +77,12 @@ class LabellingTask(Task):
         probed = stack.probe(batch)
         with self.hardware.autocast():
             logits = self.model(probed.inputs)
-        loss, parts = stack.objective(probed, logits, self.criterion)
+        loss, parts = stack.objective(probed, logits, self.criterion, self.reduce)
         updaters["model"].descend(loss)
         return parts
 
     def logits(self, split: str) -> Tensor:
-        batches = self.feed.plain(split, self.config.train.batch_size)
+        batches = self.feed.plain(split, in_order(len(self.feed.splits[split]), self.config.train.batch_size))
         return finite(torch.cat([self.model(inputs) for inputs in batches])).cpu()
 
     def blank_logits(self) -> Tensor:

@@ -1,7 +1,6 @@
 """Exported models, ready to answer for new images."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +20,38 @@ BATCH_SIZE = 64
 
 class Predictor:
     def __init__(self, model: nn.Module, card: dict[str, Any], device: str) -> None:
-        self.model = model.to(device).eval().requires_grad_(False)
+        self.model = model.to(device).to(memory_format=torch.channels_last).eval().requires_grad_(False)
         self.card, self.device = card, device
         self.preprocessing = Preprocessing(**card["preprocessing"])
 
+    @property
+    def classes(self) -> list[str]:
+        return self.card["classes"]
+
     def inputs(self, images: Iterable[ImageLike]) -> Tensor:
         """The images as the model saw held-out ones: decoded, resized and normalised."""
-        pixels = np.stack([self.preprocessing.decoder(image_ref(image)) for image in images])
-        return self.preprocessing.normalise(torch.from_numpy(pixels).to(self.device))
+        return self._inputs(image_refs(images))
 
     def outputs(self, images: Iterable[ImageLike], forward: Callable[[Tensor], Tensor]) -> Tensor:
-        return torch.cat([forward(self.inputs(batch)).cpu() for batch in _batched(images)])
+        refs = image_refs(images)
+        batches = (refs[start : start + BATCH_SIZE] for start in range(0, len(refs), BATCH_SIZE))
+        return torch.cat([forward(self._inputs(batch)).cpu() for batch in batches])
+
+    def _inputs(self, refs: list[ImageRef]) -> Tensor:
+        pixels = np.stack([self.preprocessing.decoder(ref) for ref in refs])
+        return self.preprocessing.normalise(torch.from_numpy(pixels).to(self.device))
 
 
-def image_ref(image: ImageLike) -> ImageRef:
-    if isinstance(image, str | Path):
-        return ImageRef.file(Path(image).expanduser())
-    if isinstance(image, np.ndarray) and image.dtype != np.uint8:
-        raise TypeError(f"Pixel arrays must be uint8, on the 0-255 scale, not {image.dtype}.")
-    return ImageRef(image, "the image")
-
-
-def _batched(images: Iterable[ImageLike]) -> Iterator[list[ImageLike]]:
+def image_refs(images: Iterable[ImageLike]) -> list[ImageRef]:
     if isinstance(images, str | Path | Image.Image):
         raise TypeError("Pass a list of images, also for a single one.")
-    remaining = iter(images)
-    while batch := list(islice(remaining, BATCH_SIZE)):
-        yield batch
+    refs = []
+    for position, image in enumerate(images):
+        if isinstance(image, np.ndarray) and image.dtype != np.uint8:
+            raise TypeError(f"Pixel arrays must be uint8, on the 0-255 scale, not {image.dtype}.")
+        refs.append(
+            ImageRef.file(Path(image).expanduser())
+            if isinstance(image, str | Path)
+            else ImageRef(image, f"image {position}")
+        )
+    return refs

@@ -1,16 +1,14 @@
 """A classification study's three splits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from trainables.data.classification import files, parquet, standard
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, LongTail, Source
-from trainables.data.dataset import Overview, TaskData, overlap_notes, reader_for
+from trainables.data.dataset import SplitData, reader_for
 from trainables.data.splitting import HELD_OUT_SHARES, SPLITS, ClassPools, assign_official, long_tail_counts
 from trainables.errors import InputError
-from trainables.files import digest
 
 READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
     "digits": standard.read_digits,
@@ -23,32 +21,7 @@ READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
 }
 
 
-@dataclass(frozen=True)
-class ClassificationData(TaskData):
-    classes: list[str]
-    splits: dict[str, Labelled]
-    notes: list[str]
-
-    def counts(self, split: str) -> np.ndarray:
-        return np.bincount(self.splits[split].labels, minlength=len(self.classes))
-
-    def fingerprint(self) -> dict[str, str]:
-        parts = {"class names": digest(self.classes)}
-        for name, split in self.splits.items():
-            parts |= {f"{name} images": split.images.digest, f"{name} labels": digest(split.labels.tolist())}
-        return parts
-
-    def overview(self) -> Overview:
-        counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in SPLITS}
-        held_out = {split: self.splits[split].images for split in SPLITS[1:]}
-        notes = self.notes + overlap_notes(self.splits["train"].images, held_out)
-        for split in held_out:
-            if absent := [name for name, count in counts[split].items() if count == 0]:
-                notes.append(f"The {split} split has no image of {', '.join(absent)}, so its scores leave them out.")
-        return Overview("class", counts, {name: len(split.labels) for name, split in self.splits.items()}, notes)
-
-
-def load_classification(settings: ClassificationDataSettings) -> ClassificationData:
+def load_classification(settings: ClassificationDataSettings) -> SplitData[Labelled]:
     source = reader_for(settings.format, READERS)(settings)
     notes = list(source.notes)
     splits, missing = assign_official(source.splits, notes)
@@ -67,11 +40,11 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
                 raise InputError(f"data: there are too few images to hold out a {split} split.")
             splits[split] = train.take(rows)
         elif per_class:
-            raise InputError(f"data.{split}_per_class: the data has its own {split} split, so none is held out.")
+            notes.append(f"The data has its own {split} split, so data.{split}_per_class does not apply.")
     if settings.long_tail:
         pools.keep(_cut_counts(settings.long_tail, source.classes, available, pools.counts, notes))
     splits["train"] = train.take(pools.rows())
-    return ClassificationData(source.classes, {split: splits[split] for split in SPLITS}, notes)
+    return SplitData(source.classes, {split: splits[split] for split in SPLITS}, notes)
 
 
 def _cut_counts(

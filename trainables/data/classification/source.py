@@ -8,8 +8,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from trainables.config import DataSettings
+from trainables.config import CropShare, DataSettings
+from trainables.data.dataset import sorted_names
 from trainables.data.images import ImageList, ImageRef
+from trainables.files import digest
 from trainables.validation import Section
 
 
@@ -22,7 +24,7 @@ class ClassificationDataSettings(DataSettings):
     long_tail: LongTail | None = None
     validation_per_class: PositiveInt | None = None
     test_per_class: PositiveInt | None = None
-    crop_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    crop_share: CropShare = 1.0
     image_column: str | None = None
     label_column: str | None = None
 
@@ -39,6 +41,12 @@ class Labelled:
 
     def take(self, rows: np.ndarray) -> "Labelled":
         return Labelled(self.images.take(rows), self.labels[rows])
+
+    def labels_digest(self) -> str:
+        return digest(self.labels.tolist())
+
+    def counts(self, classes: int) -> np.ndarray:
+        return np.bincount(self.labels, minlength=classes)
 
 
 @dataclass(frozen=True)
@@ -62,9 +70,3 @@ class Source:
             for split, members in by_split.items()
         }
         return cls(classes, splits, list(notes))
-
-
-def sorted_names(names: Iterable[str]) -> list[str]:
-    """Each name once, in alphabetical order, or by value if all are numbers."""
-    distinct = sorted(set(names))
-    return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct

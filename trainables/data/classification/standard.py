@@ -8,6 +8,7 @@ from urllib.error import URLError
 import numpy as np
 
 from trainables.data.array_pickle import read_array_pickle
+from trainables.data.classification.parquet import read_parquet
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
 from trainables.errors import InputError
 from trainables.files import cache_folder
@@ -69,23 +70,25 @@ def _download(name: str) -> Path:
 
 def read_cifar10(settings: ClassificationDataSettings) -> Source:
     files = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
-    return _read_cifar(_cifar_folder(settings, "CIFAR10", "cifar-10-batches-py"), files, "batches.meta", "label")
+    return _read_cifar(settings, "CIFAR10", "cifar-10-batches-py", files, "batches.meta", "label")
 
 
 def read_cifar100(settings: ClassificationDataSettings) -> Source:
     files = {"train": ["train"], "test": ["test"]}
-    return _read_cifar(_cifar_folder(settings, "CIFAR100", "cifar-100-python"), files, "meta", "fine_label")
+    return _read_cifar(settings, "CIFAR100", "cifar-100-python", files, "meta", "fine_label")
 
 
-def _cifar_folder(settings: ClassificationDataSettings, name: str, subfolder: str) -> Path:
+def _read_cifar(
+    settings: ClassificationDataSettings, name: str, subfolder: str, files: dict[str, list[str]], meta: str, label: str
+) -> Source:
+    """From the authors' pickles, or from the Parquet files that Hugging Face has."""
     root = _download(name) if settings.path is None else existing_path(settings.path, "data.path")
-    return root / subfolder if (root / subfolder).is_dir() else root
-
-
-def _read_cifar(folder: Path, files: dict[str, list[str]], meta: str, label: str) -> Source:
+    folder = root / subfolder if (root / subfolder).is_dir() else root
+    if not (folder / meta).exists() and any(folder.rglob("*.parquet")):
+        return read_parquet(settings)
     splits = {}
     for split, names in files.items():
-        parts = [read_array_pickle(existing_path(folder / name, "data.path")) for name in names]
+        parts = [read_array_pickle(existing_path(folder / file, "data.path")) for file in names]
         pixels = np.concatenate([part["data"] for part in parts]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
         splits[split] = Labelled.of_arrays(pixels, (value for part in parts for value in part[f"{label}s"]), split)
     return Source(read_array_pickle(existing_path(folder / meta, "data.path"))[f"{label}_names"], splits)

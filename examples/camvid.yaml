@@ -1,0 +1,23 @@
+# CamVid's 11 classes at half size: images/<split>, annotations/<split> and classes.txt.
+name: camvid
+task: segmentation
+data:
+  format: folder
+  path: data/camvid
+  void: 11
+  size: [128, 160]      # of the training crops; evaluation takes whole images
+model: {name: resnet18.a1_in1k, neck_width: 64, head_width: 64}
+train:
+  epochs: 6
+  batch_size: 8
+  optimizer: adamw
+  lr: 1e-3
+  weight_decay: 1e-4
+  warmup_epochs: 0.5
+  augment: {flip: true}
+arms:
+  zut:
+    zero_input:
+      alpha: {low: 1e-2, high: 10, log: true}
+search: {trials: 3, metric: miou}
+confirm: {seeds: 5}

@@ -1,0 +1,2 @@
+preset: prcc
+data: {format: vc_clothes}

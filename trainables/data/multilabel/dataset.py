@@ -1,0 +1,60 @@
+"""A multi-label study's three splits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainables.data.dataset import SplitData, reader_for, sorted_names
+from trainables.data.images import ImageList
+from trainables.data.multilabel.source import Annotation, MultilabelDataSettings
+from trainables.data.multilabel.table import read_multilabel_table
+from trainables.data.multilabel.voc import read_voc
+from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
+from trainables.errors import InputError
+from trainables.files import digest
+
+READERS = {"voc": read_voc, "table": read_multilabel_table}
+
+
+@dataclass(frozen=True)
+class Tagged:
+    images: ImageList
+    positive: np.ndarray
+    # Negative in training, and left out of that class's scores.
+    difficult: np.ndarray
+
+    @classmethod
+    def of(cls, annotations: list[Annotation], classes: list[str]) -> "Tagged":
+        return cls(
+            ImageList.of_files(each.path for each in annotations),
+            np.array([[name in each.labels for name in classes] for each in annotations]),
+            np.array([[name in each.difficult for name in classes] for each in annotations]),
+        )
+
+    def take(self, rows: np.ndarray) -> "Tagged":
+        return Tagged(self.images.take(rows), self.positive[rows], self.difficult[rows])
+
+    def labels_digest(self) -> str:
+        return digest([self.positive.tolist(), self.difficult.tolist()])
+
+    def counts(self, classes: int) -> np.ndarray:
+        return self.positive.sum(0)
+
+
+def load_multilabel(settings: MultilabelDataSettings) -> SplitData[Tagged]:
+    official, notes = reader_for(settings.format, READERS)(settings)
+    annotations, missing = assign_official(official, notes)
+    classes = sorted_names(name for each in annotations["train"] for name in each.labels)
+    for each in (each for split in annotations.values() for each in split):
+        if unseen := sorted(each.labels.difference(classes)):
+            raise InputError(f"data: the class '{unseen[0]}', which {each.path} shows, has no training image.")
+    if len(classes) < 2:
+        raise InputError(f"data: multilabel needs at least 2 classes, but found {len(classes)}.")
+    splits = {split: Tagged.of(own, classes) for split, own in annotations.items()}
+    train = splits["train"]
+    held = hold_out_covering(train.positive, settings.held_out_counts(missing), settings.seed)
+    splits |= {split: train.take(rows) for split, rows in held.items()}
+    for split, tagged in splits.items():
+        if not tagged.positive.any():
+            raise InputError(f"data: no image of the {split} split has a label, so it cannot be scored.")
+    return SplitData(classes, {split: splits[split] for split in SPLITS}, notes)

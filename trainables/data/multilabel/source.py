@@ -1,0 +1,29 @@
+"""What a reader returns, and the settings that it reads by."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trainables.config import CropShare, HoldOutSettings
+
+
+class MultilabelDataSettings(HoldOutSettings):
+    crop_share: CropShare = 1.0
+    year: int | None = None
+    train_list: Literal["train", "trainval"] = "train"
+    label_separators: Annotated[str, Field(min_length=1)] = ";|,"
+    label_columns: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Annotation:
+    path: Path
+    labels: set[str]
+    # Classes that the image shows only in objects marked as difficult.
+    difficult: set[str] = field(default_factory=set)
+
+
+# The annotations of each split, and notes for the user.
+Source = tuple[dict[str, list[Annotation]], list[str]]

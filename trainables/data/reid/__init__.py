@@ -1,0 +1,1 @@
+"""Images and videos of people, for re-identification."""

@@ -1,0 +1,48 @@
+"""What a reader returns, and the settings that it reads by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from trainables.config import DataSettings
+from trainables.metrics.ranking import Protocol
+
+# By the suffix that they give to a metric's name.
+PROTOCOLS = {"": Protocol(), "_same_clothes": Protocol("same"), "_clothes_changing": Protocol("changed")}
+
+
+class ReidDataSettings(DataSettings):
+    validation_identities: PositiveInt | None = None
+    test_identities: PositiveInt | None = None
+    clip_frames: PositiveInt = 8
+    clip_stride: PositiveInt = 4
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One image of a person, or the frames of one tracklet."""
+
+    frames: list[Path]
+    identity: str
+    camera: int | None = None
+    # Means something only within one identity.
+    clothes: str | None = None
+
+
+def all_against_all(sightings: list[Sighting]) -> tuple[list[Sighting], list[Sighting]]:
+    """No sighting can match itself, since a protocol leaves out the query's own camera."""
+    return sightings, sightings
+
+
+@dataclass(frozen=True)
+class Source:
+    train: list[Sighting]
+    query: list[Sighting]
+    gallery: list[Sighting]
+    video: bool = False
+    protocols: dict[str, Protocol] = field(default_factory=PROTOCOLS.copy)
+    # Divides held-out training identities into query and gallery.
+    divide: Callable[[list[Sighting]], tuple[list[Sighting], list[Sighting]]] = all_against_all
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Images with a mask of one class for each pixel."""

@@ -1,0 +1,73 @@
+"""A segmentation study's three splits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainables.data.dataset import SplitData, reader_for
+from trainables.data.images import ImageList
+from trainables.data.segmentation.layouts import SegmentationDataSettings, read_ade20k, read_folders
+from trainables.data.segmentation.masks import MaskDecoder, value_counts
+from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
+from trainables.errors import InputError
+from trainables.files import digest
+
+READERS = {"ade20k": read_ade20k, "folder": read_folders}
+
+
+@dataclass(frozen=True)
+class Masked:
+    images: ImageList
+    masks: ImageList
+    decoder: MaskDecoder
+    # For each image, its pixels of each class.
+    pixels: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Masked":
+        return Masked(self.images.take(rows), self.masks.take(rows), self.decoder, self.pixels[rows])
+
+    def labels_digest(self) -> str:
+        return digest([self.masks.digest, self.decoder.class_values])
+
+    def counts(self, classes: int) -> np.ndarray:
+        return self.pixels.sum(0, dtype=np.int64)
+
+
+def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
+    layout = reader_for(settings.format, READERS)(settings)
+    notes = list(layout.notes)
+    pairs, missing = assign_official(layout.pairs, notes)
+    masks = {split: ImageList.of_files(mask for _, mask in own) for split, own in pairs.items()}
+    counts = {split: value_counts(own) for split, own in masks.items()}
+    found = np.flatnonzero(counts["train"].any(0)).tolist()
+    names = layout.names or {value: str(value) for value in found if value not in layout.void}
+    if not 2 <= len(names) <= 255:
+        raise InputError(
+            f"data.void: segmentation needs 2 to 255 classes, but found {len(names)} besides the void value "
+            f"{settings.void}. If that value is a class, set data.void to null."
+        )
+    decoder = MaskDecoder(tuple(names))
+    splits = {}
+    for split, own in pairs.items():
+        images = ImageList.of_files(image for image, _ in own)
+        _check_masks(images, masks[split], counts[split], {*names, *layout.void})
+        splits[split] = Masked(images, masks[split], decoder, counts[split][:, list(names)])
+    train = splits["train"]
+    held = hold_out_covering(train.pixels > 0, settings.held_out_counts(missing), settings.seed)
+    splits |= {split: train.take(rows) for split, rows in held.items()}
+    for split, masked in splits.items():
+        if not masked.pixels.any():
+            raise InputError(f"data: every pixel of the {split} split is void.")
+    return SplitData(list(names.values()), {split: splits[split] for split in SPLITS}, notes, unit="pixel")
+
+
+def _check_masks(images: ImageList, masks: ImageList, counts: np.ndarray, known: set[int]) -> None:
+    unknown = [value for value in range(256) if value not in known]
+    for row, column in np.argwhere(counts[:, unknown])[:1]:
+        raise InputError(
+            f"{masks.refs[row].name} holds the value {unknown[column]}, which is neither a class nor void. "
+            "Set data.void, or list every value's name, from 0, in data.classes."
+        )
+    for row in np.flatnonzero((images.sizes != masks.sizes).any(1))[:1]:
+        image, mask = ("{} by {}".format(*files.sizes[row]) for files in (images, masks))
+        raise InputError(f"{masks.refs[row].name} is {mask} pixels, but its image is {image}.")

@@ -1,0 +1,84 @@
+"""Any number of classes for each image."""
+
+from collections.abc import Iterable
+from itertools import compress
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainables.config import RunConfig
+from trainables.data.dataset import SplitData
+from trainables.data.multilabel.dataset import Tagged, load_multilabel
+from trainables.data.multilabel.source import MultilabelDataSettings
+from trainables.hardware import Hardware
+from trainables.metrics import Direction
+from trainables.metrics.averaging import by_name, defined_mean
+from trainables.metrics.multilabel import average_precisions, threshold_metrics
+from trainables.regularizers import Context
+from trainables.tasks.base import Scores
+from trainables.tasks.labelling import AugmentedTrainSettings, LabellingTask
+from trainables.tasks.predictor import ImageLike, Predictor
+
+
+class MultilabelConfig(RunConfig):
+    data: MultilabelDataSettings
+    train: AugmentedTrainSettings = AugmentedTrainSettings()
+
+
+class Tagger(Predictor):
+    def probabilities(self, images: Iterable[ImageLike]) -> Tensor:
+        """A row for each image, in the order of `classes`."""
+        return self.outputs(images, self.model).sigmoid()
+
+    def predict(self, images: Iterable[ImageLike]) -> list[list[str]]:
+        """For each image, the classes with a probability of 0.5 or more."""
+        return [list(compress(self.classes, row)) for row in (self.outputs(images, self.model) >= 0).tolist()]
+
+
+class Multilabel(LabellingTask):
+    Config = MultilabelConfig
+    offers: ClassVar = {"logits"}
+    metrics: ClassVar = {
+        "map": Direction.HIGHER,
+        **{
+            f"{mean}_{score}": Direction.HIGHER
+            for score in ("precision", "recall", "f1")
+            for mean in ("macro", "micro")
+        },
+        "blank_top_probability": Direction.LOWER,
+    }
+    load_data = staticmethod(load_multilabel)
+
+    def __init__(self, config: MultilabelConfig, data: SplitData[Tagged], hardware: Hardware) -> None:
+        super().__init__(config, data, hardware)
+        self.targets = torch.from_numpy(data.splits["train"].positive).float()
+
+    @staticmethod
+    def default_metric(data_format: Any) -> str:
+        return "map"
+
+    @staticmethod
+    def predictor(card: dict[str, Any], device: str) -> Tagger:
+        return Tagger(LabellingTask.network_from(card), card, device)
+
+    def context(self) -> Context:
+        return Context(self.config.seed, self.preprocessing.mean)
+
+    def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+    def reduce(self, losses: Tensor) -> Tensor:
+        """Summed over classes, as in the code base behind the published values of alpha."""
+        return losses.sum(1).mean()
+
+    def evaluate(self, split: str) -> Scores:
+        logits, truth = self.logits(split).numpy(), self.data.splits[split]
+        by_class = average_precisions(logits, truth.positive, ~truth.difficult)
+        metrics = {
+            "map": defined_mean(by_class),
+            **threshold_metrics(logits, truth.positive, ~truth.difficult),
+            "blank_top_probability": self.blank_logits().sigmoid().max().item(),
+        }
+        return Scores(metrics, {"class_ap": by_name(self.data.classes, by_class)})

@@ -1,0 +1,207 @@
+"""Finding the same person again, in other clothes too, from images or video."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainables.data.feed import Feed
+from trainables.data.preprocessing import Preprocessing, choose_preprocessing
+from trainables.data.reid.dataset import ReidData, load_reid
+from trainables.data.reid.sampling import chunk_count, covering_clips, identity_chunks, pieces, random_clip
+from trainables.data.reid.source import PROTOCOLS
+from trainables.errors import InputError
+from trainables.hardware import Hardware
+from trainables.metrics import Direction
+from trainables.metrics.ranking import rank_gallery
+from trainables.models.build import architecture, build_backbone, expectations
+from trainables.models.embedder import Embedder, keep_resolution_in_last_stage
+from trainables.optimization import Updater
+from trainables.randomness import stream
+from trainables.regularizers import Batch, Context, Stack
+from trainables.results import Metrics
+from trainables.tasks.base import Scores, Task, finite
+from trainables.tasks.predictor import ImageLike, Predictor
+from trainables.tasks.reid_losses import ClothesClassifier, clothes_adversarial_loss, triplet_loss
+from trainables.tasks.reid_settings import ReidConfig, ReidModelSettings
+
+RANKS = (1, 5, 10)
+SCORES = (*(f"rank{rank}" for rank in RANKS), "map")
+
+
+def raw_embeddings(model: Embedder, mirror: bool, inputs: Tensor) -> Tensor:
+    return model.embed(inputs) + model.embed(inputs.flip(-1)) if mirror else model.embed(inputs)
+
+
+class Reidentifier(Predictor):
+    model: Embedder
+
+    def embed(self, images: Iterable[ImageLike]) -> Tensor:
+        """A unit vector for each image. The product of two is their similarity."""
+        return F.normalize(self.outputs(images, partial(raw_embeddings, self.model, self.card["mirror"])))
+
+    def embed_tracklet(self, frames: Sequence[ImageLike]) -> Tensor:
+        """One unit vector for the frames of a video."""
+        clips = covering_clips(range(len(frames)), *self.card["clip"])
+        inputs = (self.inputs([frames[position] for position in clip]).transpose(0, 1)[None] for clip in clips)
+        return F.normalize(
+            torch.cat([raw_embeddings(self.model, self.card["mirror"], clip) for clip in inputs]).sum(0), dim=0
+        ).cpu()
+
+
+class Reid(Task):
+    Config = ReidConfig
+    offers: ClassVar = {"logits", "class_counts"}
+    metrics: ClassVar = {
+        **{score + suffix: Direction.HIGHER for suffix in PROTOCOLS for score in SCORES},
+        "blank_top_probability": Direction.LOWER,
+    }
+    load_data = staticmethod(load_reid)
+
+    model: Embedder
+    outfit_of_row: Tensor
+    owns: Tensor
+
+    def __init__(self, config: ReidConfig, data: ReidData, hardware: Hardware) -> None:
+        super().__init__(config, data, hardware)
+        if config.train.cal_start is not None and not data.has_outfits:
+            raise InputError("train.cal_start: CAL needs clothes labels, which this data lacks. Use null.")
+        self.preprocessing = choose_preprocessing(config.data, data.train.frames, expectations(config.model), "stretch")
+        frames = {name: people.frames for name, people in data.parts.items()}
+        self.feed = Feed(frames, self.preprocessing, config.train.augment, hardware.device)
+        self.clip = (config.data.clip_frames, config.data.clip_stride) if data.video else (1, 1)
+        self.mirror = (
+            config.train.augment.flip and not data.video if config.model.mirror is None else config.model.mirror
+        )
+
+        cut = [(piece, row) for row, span in enumerate(data.train.spans) for piece in pieces(span)]
+        self.pieces = [piece for piece, _ in cut]
+        self.identities, _, outfits = data.train.labels[[row for _, row in cut]].unbind(1)
+        # For each identity, which outfits are theirs.
+        owns = torch.zeros(int(self.identities.max()) + 1, int(outfits.max()) + 1, dtype=torch.bool)
+        owns[self.identities, outfits] = True
+        self.register_buffer("owns", owns, persistent=False)
+        self.register_buffer("outfit_of_row", outfits, persistent=False)
+        self.model = _network(config.model, self.preprocessing, len(owns))
+        self.clothes = None if config.train.cal_start is None else ClothesClassifier(self.model.width, owns.shape[1])
+        self.place(self)
+
+    @staticmethod
+    def default_metric(data_format: Any) -> str:
+        return "rank1" if data_format in ("market1501", "celeb_reid") else "rank1_clothes_changing"
+
+    @staticmethod
+    def predictor(card: dict[str, Any], device: str) -> Reidentifier:
+        settings, preprocessing = ReidModelSettings(**card["model"]), Preprocessing(**card["preprocessing"])
+        return Reidentifier(_network(settings, preprocessing, card["identities"]), card, device)
+
+    def card(self) -> dict[str, Any]:
+        return {
+            "model": architecture(self.config.model),
+            "identities": len(self.owns),
+            "preprocessing": self.preprocessing.model_dump(),
+            "mirror": self.mirror,
+            "clip": self.clip,
+        }
+
+    def check(self) -> None:
+        for part in self.data.parts:
+            self.feed.store(part)
+
+    def undefined_metrics(self, split: str) -> set[str]:
+        return {
+            score + suffix for suffix in PROTOCOLS if not self.data.scorable_queries(split, suffix) for score in SCORES
+        }
+
+    def context(self) -> Context:
+        return Context(self.config.seed, self.preprocessing.mean, self.identities.bincount())
+
+    def make_updaters(self, regularizer_parameters: list[nn.Parameter]) -> dict[str, Updater]:
+        updaters = super().make_updaters(regularizer_parameters)
+        if self.clothes is not None:
+            updaters["clothes"] = Updater(self.clothes.parameters(), self.config.train, self.hardware, scheduled=False)
+        return updaters
+
+    def steps_per_epoch(self) -> int:
+        train = self.config.train
+        samples = chunk_count(self.identities, train.samples_per_identity) * train.samples_per_identity
+        return train.steps_per_epoch or max(1, samples // train.batch_size)
+
+    def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
+        train, seed, steps = self.config.train, self.config.seed, self.steps_per_epoch()
+        order = stream(seed, "order", epoch)
+        row_batches: list[Tensor] = []
+        while len(row_batches) < steps:
+            rows = identity_chunks(self.identities, train.samples_per_identity, order).flatten()
+            row_batches += rows.split(train.batch_size)[: max(1, len(rows) // train.batch_size)]
+        del row_batches[steps:]
+        clips = [
+            torch.tensor([random_clip(self.pieces[row], *self.clip, order) for row in rows]) for rows in row_batches
+        ]
+        inputs = self.feed.augmented(map(self._as_rows, clips), stream(seed, "augment", epoch))
+        for step, (rows, samples) in enumerate(zip(row_batches, inputs, strict=True)):
+            yield self.batch(samples, self.identities[rows], rows, epoch + step / steps)
+
+    def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
+        train, probed = self.config.train, stack.probe(batch)
+        with self.hardware.autocast():
+            with_probes = self.model.embed(probed.inputs)
+            logits = self.model.classifier(with_probes)
+        identity_loss = partial(F.cross_entropy, reduction="none", label_smoothing=train.label_smoothing)
+        loss, parts = stack.objective(probed, logits, identity_loss)
+        embeddings = probed.real(with_probes).float()
+        if train.triplet_weight:
+            parts["triplet_loss"] = triplet_loss(embeddings, batch.targets, train.triplet_margin)
+            loss = loss + train.triplet_weight * parts["triplet_loss"]
+        if self.clothes is not None and batch.epoch >= train.cal_start:
+            outfits = self.outfit_of_row[batch.rows]
+            parts["clothes_loss"] = F.cross_entropy(self.clothes(embeddings.detach()), outfits)
+            updaters["clothes"].descend(parts["clothes_loss"])
+            owned = self.owns[batch.targets]
+            parts["cal_loss"] = clothes_adversarial_loss(self.clothes(embeddings), outfits, owned, train.cal_epsilon)
+            loss = loss + parts["cal_loss"]
+        updaters["model"].descend(loss)
+        return parts
+
+    def evaluate(self, split: str) -> Scores:
+        query, gallery = self.data.held_out[split]
+        device = self.hardware.device
+        known = self._embeddings(f"{split} gallery")
+        sought = known if query is gallery else self._embeddings(f"{split} query")
+        rankings = rank_gallery(
+            lambda rows: sought[rows] @ known.T, query.labels.to(device), gallery.labels.to(device), self.data.protocols
+        )
+        metrics: Metrics = dict.fromkeys(self.metrics)
+        for suffix, ranking in rankings.items():
+            metrics |= {f"rank{rank}{suffix}": ranking.cmc(rank) for rank in RANKS}
+            metrics[f"map{suffix}"] = ranking.mean_average_precision()
+        metrics["blank_top_probability"] = self.model(self.preprocessing.blank(1, device)).softmax(1).max().item()
+        skipped = {f"rank1{suffix}": len(sought) - len(ranking.first_match) for suffix, ranking in rankings.items()}
+        return Scores(metrics, {"queries_without_a_match": skipped})
+
+    def _embeddings(self, part: str) -> Tensor:
+        spans, device = self.data.parts[part].spans, self.hardware.device
+        clips = [(row, clip) for row, span in enumerate(spans) for clip in covering_clips(span, *self.clip)]
+        owners, frames = (
+            torch.tensor(column).split(self.config.train.batch_size) for column in zip(*clips, strict=True)
+        )
+        # Summed and normalised in place, since a large gallery has no room for a second copy.
+        totals = torch.zeros(len(spans), self.model.width, device=device)
+        for rows, inputs in zip(owners, self.feed.plain(part, map(self._as_rows, frames)), strict=True):
+            totals.index_put_(
+                (rows.to(device),), finite(raw_embeddings(self.model, self.mirror, inputs)), accumulate=True
+            )
+        return F.normalize(totals, out=totals)
+
+    def _as_rows(self, clips: Tensor) -> Tensor:
+        return clips if self.data.video else clips[:, 0]
+
+
+def _network(settings: ReidModelSettings, preprocessing: Preprocessing, identities: int) -> Embedder:
+    backbone = build_backbone(settings, preprocessing.channels, preprocessing.size)
+    if settings.last_stride == 1:
+        keep_resolution_in_last_stage(backbone)
+    return Embedder(backbone, settings.pooling, identities)

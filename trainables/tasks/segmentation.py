@@ -1,0 +1,188 @@
+"""One class for each pixel."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor
+
+from trainables.config import BatchSize, ModelSettings, RunConfig, TrainSettings
+from trainables.data.augment import resize
+from trainables.data.dataset import SplitData
+from trainables.data.preprocessing import Preprocessing, choose_preprocessing
+from trainables.data.sampling import shuffled_batches, steps_in_epoch
+from trainables.data.segmentation.dataset import Masked, load_segmentation
+from trainables.data.segmentation.layouts import SegmentationDataSettings
+from trainables.data.segmentation.transforms import JointAugment, fitted_size, training_pair
+from trainables.data.store import ImageStore, Pixels, in_order, open_store
+from trainables.hardware import Hardware
+from trainables.inputs import VOID
+from trainables.metrics import Direction
+from trainables.metrics.averaging import by_name
+from trainables.metrics.segmentation import class_scores, confusion, segmentation_metrics
+from trainables.models.backbone import trial_outputs
+from trainables.models.build import architecture, build_backbone, expectations
+from trainables.models.semantic_fpn import SemanticFPN, bilinear
+from trainables.optimization import Updater
+from trainables.randomness import stream
+from trainables.regularizers import Batch, Context, Stack
+from trainables.tasks.base import Scores, Task, finite
+from trainables.tasks.predictor import ImageLike, Predictor, image_refs
+
+SIZE_MULTIPLE = 32
+CLASSES_AT_ONCE = 16
+
+
+class SegmentationModelSettings(ModelSettings):
+    neck_width: PositiveInt = 256
+    head_width: PositiveInt = 128
+
+
+class SegmentationTrainSettings(TrainSettings):
+    batch_size: BatchSize = 8
+    augment: JointAugment = JointAugment()
+    loss_divisor: Literal["labelled_pixels", "all_pixels"] = "labelled_pixels"
+
+
+class SegmentationConfig(RunConfig):
+    data: SegmentationDataSettings
+    model: SegmentationModelSettings = SegmentationModelSettings()
+    train: SegmentationTrainSettings = SegmentationTrainSettings()
+
+
+class Segmenter(Predictor):
+    def predict(self, images: Iterable[ImageLike]) -> list[np.ndarray]:
+        """For each image, an array of its size that holds positions in `classes`."""
+        pixels = (torch.from_numpy(self.preprocessing.decoder(ref)) for ref in image_refs(images))
+        within = self.card["fit_within"]
+        return [segment(self.model, image, self.preprocessing, within, self.device).cpu().numpy() for image in pixels]
+
+
+def segment(
+    model: torch.nn.Module, image: Tensor, preprocessing: Preprocessing, within: tuple[int, int] | None, device: str
+) -> Tensor:
+    """Predict on the whole image at one scale, and answer at the image's own size."""
+    height, width = fitted_size(image, within)
+    inputs = preprocessing.normalise(resize(image, (height, width))[None].to(device))
+    inputs = F.pad(inputs, (0, -width % SIZE_MULTIPLE, 0, -height % SIZE_MULTIPLE))
+    best = torch.full(image.shape[:2], -torch.inf, device=device)
+    answer = torch.zeros(image.shape[:2], dtype=torch.long, device=device)
+    # 150 classes at the size of a photograph would take gigabytes at once.
+    for number, logits in enumerate(finite(model(inputs)).split(CLASSES_AT_ONCE, 1)):
+        unpadded = bilinear(logits, inputs.shape[2:])[..., :height, :width]
+        highest, classes = bilinear(unpadded, image.shape[:2])[0].max(0)
+        answer = torch.where(highest > best, classes + number * CLASSES_AT_ONCE, answer)
+        best = torch.maximum(best, highest)
+    return answer
+
+
+class Segmentation(Task):
+    Config = SegmentationConfig
+    offers: ClassVar = {"logits", "class_counts", "decode_head"}
+    metrics: ClassVar = {
+        "miou": Direction.HIGHER,
+        "macc": Direction.HIGHER,
+        "aacc": Direction.HIGHER,
+        "blank_top_probability": Direction.LOWER,
+    }
+    load_data = staticmethod(load_segmentation)
+
+    model: SemanticFPN
+
+    def __init__(self, config: SegmentationConfig, data: SplitData[Masked], hardware: Hardware) -> None:
+        super().__init__(config, data, hardware)
+        self.train_size = len(data.splits["train"].images)
+        self.preprocessing = choose_preprocessing(
+            config.data, data.splits["train"].images, expectations(config.model), fit="original"
+        )
+        self.model = self.place(_network(config.model, self.preprocessing, data.classes))
+        self.stores = cache(self._open_stores)
+
+    @staticmethod
+    def default_metric(data_format: Any) -> str:
+        return "miou"
+
+    @staticmethod
+    def predictor(card: dict[str, Any], device: str) -> Segmenter:
+        settings, preprocessing = SegmentationModelSettings(**card["model"]), Preprocessing(**card["preprocessing"])
+        return Segmenter(_network(settings, preprocessing, card["classes"]), card, device)
+
+    def card(self) -> dict[str, Any]:
+        return {
+            "model": architecture(self.config.model),
+            "classes": self.data.classes,
+            "mask_values": self.data.splits["train"].decoder.class_values,
+            "preprocessing": self.preprocessing.model_dump(),
+            "fit_within": self.config.data.fit_within,
+        }
+
+    def check(self) -> None:
+        for split in self.data.splits:
+            self.stores(split)
+        # Whole images come in other sizes than the training crops.
+        other_size = (side + SIZE_MULTIPLE for side in self.preprocessing.size)
+        trial_outputs(self.model, torch.zeros(1, self.preprocessing.channels, *other_size))
+
+    def context(self) -> Context:
+        return Context(self.config.seed, self.preprocessing.mean, torch.from_numpy(self.data.counts("train")))
+
+    def steps_per_epoch(self) -> int:
+        return steps_in_epoch(self.train_size, self.config.train)
+
+    def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
+        train, seed, steps = self.config.train, self.config.seed, self.steps_per_epoch()
+        row_batches = shuffled_batches(self.train_size, train.batch_size, steps, seed, epoch, sampling_weights)
+        random = stream(seed, "augment", epoch)
+        for step, (images, masks) in enumerate(self._pairs("train", row_batches)):
+            pairs = [
+                training_pair(image, mask, train.augment, self.config.data.fit_within, self.preprocessing, random)
+                for image, mask in zip(images, masks, strict=True)
+            ]
+            inputs, labels = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+            inputs = inputs.to(self.hardware.device, non_blocking=True, memory_format=torch.channels_last)
+            yield self.batch(inputs, labels.long(), row_batches[step], epoch + step / steps)
+
+    def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
+        probed = stack.probe(batch)
+        with self.hardware.autocast():
+            levels = self.model.levels(probed.inputs)
+            logits = torch.cat([self.model.head([level[rows] for level in levels]) for rows in probed.head_passes()])
+        counted = (batch.targets != VOID) | (self.config.train.loss_divisor == "all_pixels")
+        loss, parts = stack.objective(
+            probed,
+            bilinear(logits.float(), batch.targets.shape[1:]),
+            lambda logits, labels: F.cross_entropy(logits, labels, ignore_index=VOID, reduction="none"),
+            lambda losses: losses.sum() / counted.sum().clamp(min=1),
+        )
+        updaters["model"].descend(loss)
+        return parts
+
+    def evaluate(self, split: str) -> Scores:
+        classes, device = self.data.classes, self.hardware.device
+        counts = torch.zeros(len(classes), len(classes), dtype=torch.long, device=device)
+        for images, masks in self._pairs(split, in_order(len(self.data.splits[split].images), 8)):
+            for image, mask in zip(images, masks, strict=True):
+                predicted = segment(self.model, image, self.preprocessing, self.config.data.fit_within, device)
+                counts += confusion(predicted, mask[..., 0].to(device), len(classes))
+        totals = counts.cpu().numpy()
+        blank = self.model(self.preprocessing.blank(1, device)).mean((0, 2, 3)).softmax(0).max().item()
+        iou, accuracy = class_scores(totals)
+        details = {"class_iou": by_name(classes, iou), "class_accuracy": by_name(classes, accuracy)}
+        return Scores(segmentation_metrics(totals) | {"blank_top_probability": blank}, details)
+
+    def _open_stores(self, split: str) -> tuple[ImageStore, ImageStore]:
+        masked = self.data.splits[split]
+        return open_store(masked.images, self.preprocessing.decoder), open_store(masked.masks, masked.decoder)
+
+    def _pairs(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[tuple[Pixels, Pixels]]:
+        images, masks = self.stores(split)
+        return zip(images.batches(row_batches), masks.batches(row_batches), strict=True)
+
+
+def _network(settings: SegmentationModelSettings, preprocessing: Preprocessing, classes: list[str]) -> SemanticFPN:
+    backbone = build_backbone(settings, preprocessing.channels, preprocessing.size)
+    return SemanticFPN(backbone, len(classes), settings.neck_width, settings.head_width)
