@@ -5,15 +5,14 @@ data:
   format: folder
   path: data/camvid
   void: 11
-  size: [128, 160]      # of the training crops; evaluation takes whole images
+  size: [160, 192]      # of the training crops; evaluation takes whole images
 model: {name: resnet18.a1_in1k, neck_width: 64, head_width: 64}
 train:
   epochs: 6
-  batch_size: 8
+  batch_size: 4
   optimizer: adamw
   lr: 1e-3
   weight_decay: 1e-4
-  warmup_epochs: 0.5
   augment: {flip: true}
 arms:
   zut:

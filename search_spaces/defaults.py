@@ -22,6 +22,7 @@ def _zero_input(task: str) -> dict[str, Any]:
 def default_space(method: str, task: str) -> dict[str, Any]:
     spaces: dict[str, dict[str, Any]] = {
         "zero_input": _zero_input(task),
+        "importance_weight": {"flatten": {"low": 0.5, "high": 1.5}, "clip": {"choice": [None, 5, 20]}},
         "logit_adjust": {"tau": {"low": 0.25, "high": 2.0}},
     }
     return spaces.get(method, {})

@@ -70,7 +70,8 @@ def build_arms(file: StudyFile) -> dict[str, Arm]:
     if file.arms.get(BASELINE):
         raise InputError(f"arms.{BASELINE}: the baseline has no methods. Give this arm another name.")
     try:
-        if varying := varying_paths({"data": file.data}):
+        # A class may be called `low` or `high`, so its share is no range.
+        if varying := varying_paths({"data": {key: own for key, own in file.data.items() if key != "bias"}}):
             raise InputError(f"{'.'.join(varying[0])}: the data cannot vary, because all trials must share it.")
         return {name: Arm(name, methods, file) for name, methods in {BASELINE: {}, **file.arms}.items()}
     except SpaceError as error:

@@ -71,6 +71,7 @@ def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | 
                 config=trial.config | {"data": plan.file.data},
                 hardware=hardware,
                 folder=folder.run(trial.key).path,
+                fits=folder.fits,
                 fingerprint=plan.data.fingerprint(),
                 score_test=trial.stage == "confirm",
                 prune_below=trial.prune_below,

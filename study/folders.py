@@ -58,6 +58,7 @@ class StudyFolder:
         self.mlflow = self.path / "mlflow.db"
         self.artifacts = self.path / "mlflow-artifacts"
         self.trials = self.path / "trials"
+        self.fits = self.path / "fits"
         self.summary = self.path / "summary.json"
         self.log = self.path / "fairtrial.log"
         self.tune = self.path / ".tune"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ from study.folders import StudyFolder, sqlite_url
 from study.record import Record
 from study.trial import Trial
 from trainables.errors import InputError
-from trainables.results import Epoch
+from trainables.files import digest
+from trainables.results import Epoch, Result
 from trainables.tasks import parse_config
 
 SECONDS_BETWEEN_SYNCS = 5
@@ -65,7 +67,7 @@ class Mirror:
 
     def _log_settings(self, run_id: str, trial: Trial) -> None:
         settings = _settings(trial)
-        params = [Param(key, _text(value)[:LONGEST_PARAMETER]) for key, value in settings.items()]
+        params = [Param(safe_name(key), _text(value)[:LONGEST_PARAMETER]) for key, value in settings.items()]
         # MLflow sorts parameters as text, so a method's numbers and the searched ones are metrics too.
         numbers = {
             key: value
@@ -79,6 +81,12 @@ class Mirror:
     def _close(self, run_id: str, trial: Trial, ended: float) -> None:
         scores = {"validation_": trial.validation, "test_": trial.test}
         points = [point for prefix, own in scores.items() for point in _points(own, prefix, ended, trial.epoch or 0)]
+        run = self.folder.run(trial.key)
+        if result := run.read_result():
+            self.client.log_artifact(run_id, str(run.result))
+            points += _finding_points(result, ended)
+        if run.pictures.exists():
+            self.client.log_artifacts(run_id, str(run.pictures))
         tags = {"outcome": trial.outcome, "epochs": len(trial.curve), "reason": trial.reason}
         self.client.log_batch(
             run_id, points, tags=[RunTag(key, str(value)[:LONGEST_PARAMETER]) for key, value in tags.items() if value]
@@ -153,13 +161,14 @@ def mirrored(record: Record, folder: StudyFolder, name: str, problems: list[str]
 
 
 def _settings(trial: Trial) -> dict[str, Any]:
-    """Every setting of the run, defaults included. The data's path is left out, since it may move."""
+    """Every setting of the run, defaults included. The data's paths are left out, since it may move."""
     try:
         config = parse_config(trial.config)
     except InputError:
         return trial.params
     settings = flatten(config_in_full(config))
-    return {key: value for key, value in settings.items() if value is not None and key != "data.path"}
+    paths = {f"data.{key}" for key in config.data.path_keys()}
+    return {key: value for key, value in settings.items() if value is not None and key not in paths}
 
 
 def _curve_points(epoch: Epoch) -> list[Metric]:
@@ -169,10 +178,29 @@ def _curve_points(epoch: Epoch) -> list[Metric]:
     ]
 
 
+def _finding_points(result: Result, time: float) -> list[Metric]:
+    """What methods and judges report about themselves. A list becomes a curve over its positions."""
+    points = []
+    for owner, findings in (result.diagnostics | result.details).items():
+        for name, found in findings.items():
+            for step, value in enumerate(found if isinstance(found, list) else [found]):
+                if isinstance(value, int | float):
+                    points += _points({name: value}, f"{owner}/", time, step)
+    return points
+
+
 def _points(values: dict[str, Any], prefix: str, time: float, step: int) -> list[Metric]:
     return [
-        Metric(prefix + name, value, _milliseconds(time), step) for name, value in values.items() if value is not None
+        Metric(safe_name(prefix + name), value, _milliseconds(time), step)
+        for name, value in values.items()
+        if value is not None
     ]
+
+
+def safe_name(name: str) -> str:
+    """MLflow refuses names such as `50+`. A hash of the original keeps altered names apart."""
+    plain = "/".join(re.sub(r"[^\w.\- ]|^\.+$", "_", part) or "_" for part in name[:200].split("/"))
+    return name if plain == name else f"{plain}-{digest(name)[:6]}"
 
 
 def _milliseconds(time: float) -> int:

@@ -9,13 +9,16 @@ import torch
 from study.arms import Arm, build_arms
 from study.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
+from trainables.environment import Environment
 from trainables.errors import InputError, suggestion
-from trainables.files import digest, file_digest
+from trainables.files import cache_folder, digest, file_digest
+from trainables.fits import Fits
 from trainables.hardware import Hardware
 from trainables.metrics import Direction
 from trainables.models.build import expectations
 from trainables.models.weights import needs_download, weights_file
-from trainables.tasks import Task, TaskData, task_named
+from trainables.regularizers import build_regularizer
+from trainables.tasks import OFFERS, Task, TaskData, task_named
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Plan:
 
     @property
     def verdict_metric(self) -> str:
-        return self.file.confirm.metric or self.search_metric
+        return self.file.confirm.metric or self.task.default_verdict_metric(self.data) or self.search_metric
 
     @cached_property
     def budgets(self) -> dict[str, int]:
@@ -103,12 +106,13 @@ def _check_comparisons(file: StudyFile, arms: dict[str, Arm]) -> None:
 
 def _check_models(plan: Plan, fetch_weights: bool) -> None:
     """Build each model once. That also fetches its weights and decodes the images for the trials."""
-    hardware = Hardware("cpu", "float32", torch.get_num_threads())
+    # Checks fit nothing, so the folder for fits is never made.
+    environment = Environment(Hardware("cpu", "float32", torch.get_num_threads()), Fits(cache_folder() / "fits"))
     configs = {config.model.model_dump_json(): config for config in plan.arms[BASELINE].extremes}
     for config in configs.values():
         if not fetch_weights and needs_download(config.model):
             config = _without_weights(config)
-        task = plan.task(config, plan.data, hardware)
+        task = plan.task(config, plan.data, environment)
         for key, metric, split in [
             ("search.metric", plan.search_metric, "validation"),
             ("confirm.metric", plan.verdict_metric, "test"),
@@ -117,7 +121,22 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
             if metric in undefined:
                 others = ", ".join(name for name in task.metrics if name not in undefined)
                 raise InputError(f"{key}: {metric} is undefined on this data's {split} split. Choose from: {others}.")
-        task.check()
+        task.check(fetch_weights)
+    for arm in plan.arms.values():
+        _check_methods(arm, task)
+
+
+def _check_methods(arm: Arm, task: Task) -> None:
+    context = task.context()
+    for config in arm.extremes:
+        for name, settings in config.regularizers.items():
+            method = build_regularizer(name, settings)
+            try:
+                if lacking := sorted(method.needs() - task.offers_here()):
+                    raise InputError(f"this method needs {OFFERS[lacking[0]]}, which the data does not have.")
+                method.check(context)
+            except InputError as error:
+                raise InputError(f"arms.{arm.name}.{name}: {error}") from None
 
 
 def _without_weights(config: RunConfig) -> RunConfig:

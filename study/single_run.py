@@ -29,18 +29,21 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
     use_gpu = allocate(plan.file.resources, [machine]).gpus > 0
     hardware = choose_hardware(config.train, plan.file.resources.cpus or machine.cpus, use_gpu)
 
-    folder, started = RunFolder(out), out / "run.json"
-    claim(out, "run", [started, *(entry for entry in vars(folder).values() if entry != out)])
+    folder, started, fits = RunFolder(out), out / "run.json", out / "fits"
+    claim(out, "run", [started, fits, *(entry for entry in vars(folder).values() if entry != out)])
     with exclusive(out):
         _require_same_run(started, folder, plan, config, hardware)
         show_data(console, plan, each_class=False)
         say(console, f"Training {arm.name} on {hardware.device}: {hardware.precision}, {hardware.threads} threads.")
-        result = folder.read_result() or _train(Run(config, plan.data, hardware, folder), console)
+        result = folder.read_result() or _train(Run(config, plan.data, hardware, folder, fits), console)
     table = make_table(f"epoch {result.epoch}", "validation", "test")
     for metric in result.validation:
         scores = (result.validation[metric], result.test[metric])
         table.add_row(metric, *("undefined" if score is None else f"{score:.4f}" for score in scores))
     console.print(table)
+    for name, own in {**result.diagnostics, "test": result.details["test"]}.items():
+        if numbers := {key: value for key, value in own.items() if isinstance(value, float)}:
+            say(console, f"{name}: {describe_point(numbers)}")
     say(console, f"Wrote {folder.result}. One run on one seed is no verdict: `fairtrial run` gives one.")
     return result
 

@@ -14,7 +14,7 @@ from trainables.models.weights import HUB_PREFIX
 from trainables.validation import Section, existing_path, validate
 
 BASELINE = "baseline"
-PATH_SETTINGS = (("data", "path"), ("model", "weights"))
+PATH_SETTINGS = (("data", "path"), ("data", "reference"), ("data", "labelled"), ("model", "weights"))
 
 
 class Search(Section):

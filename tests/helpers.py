@@ -55,7 +55,7 @@ def load_data(task, **settings):
 
 def start_run(folder, base=DIGITS, hardware=CPU, **changes):
     config = parse_config(merged(base, changes))
-    return Run(config, task_named(config.task).load_data(config.data), hardware, RunFolder(folder))
+    return Run(config, task_named(config.task).load_data(config.data), hardware, RunFolder(folder), folder / "fits")
 
 
 def finish(run):

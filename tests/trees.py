@@ -126,6 +126,19 @@ def ccvid(path):
     return root
 
 
+def celeba(path, count=440):
+    root = path / "celeba"
+    attributes, partition = [str(count), "Black_Hair Blond_Hair Male "], []
+    for number in range(count):
+        save_image(root / f"img_align_celeba/{number + 1:06}.jpg", noise(number, 22, 18))
+        attributes.append(f"{number + 1:06}.jpg " + " ".join(" 1" if number >> bit & 1 else "-1" for bit in (1, 2, 0)))
+        partition.append(f"{number + 1:06}.jpg {(number >= count - 32) + (number >= count - 16)}")
+    (root / "list_attr_celeba.txt").write_bytes("\r\n".join(attributes).encode())
+    (root / "list_eval_partition.txt").write_text("\n".join(partition))
+    return root
+
+
 BY_FORMAT = {
-    tree.__name__: tree for tree in (voc, cifar100, ade20k, prcc, vc_clothes, ltcc, celeb_reid, market1501, ccvid)
+    tree.__name__: tree
+    for tree in (voc, cifar100, ade20k, prcc, vc_clothes, ltcc, celeb_reid, market1501, ccvid, celeba)
 }

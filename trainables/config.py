@@ -34,6 +34,9 @@ class DataSettings(Section):
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
 
+    def path_keys(self) -> set[str]:
+        return {key for key, value in self if isinstance(value, Path)}
+
 
 class HoldOutSettings(DataSettings):
     validation_images: PositiveInt | None = None
@@ -110,7 +113,7 @@ class RunConfig(Section):
 
         Defaults are left out, so that a setting added in a later release changes no stored identity.
         """
-        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"data": {"path"}})
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"data": self.data.path_keys()})
         if self.model.weights:
             values["model"]["weights"] = Path(self.model.weights).name
         return values

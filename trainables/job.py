@@ -19,6 +19,7 @@ class Job:
     config: dict[str, Any]
     hardware: Hardware
     folder: Path
+    fits: Path
     fingerprint: dict[str, str]
     score_test: bool
     # By epoch: the validation score that the run must have reached by then to go on.
@@ -58,7 +59,7 @@ class Worker:
     def _advance(self) -> None:
         if self._run is None:
             config = parse_config(self._job.config)
-            self._run = Run(config, self._data_for(config), self._job.hardware, self._folder)
+            self._run = Run(config, self._data_for(config), self._job.hardware, self._folder, self._job.fits)
         run = self._run
         if run.trained:
             run.finish(self._job.score_test)

@@ -4,16 +4,21 @@ import copy
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor
 
 from trainables.config import RunConfig
+from trainables.environment import Environment
 from trainables.errors import NonFiniteError
 from trainables.files import atomic, write_json
+from trainables.fits import Fits
 from trainables.hardware import Hardware
 from trainables.optimization import lr_factor
 from trainables.randomness import seed_globals
@@ -27,15 +32,15 @@ MODEL_FORMAT = 1
 class Run:
     """Trains one configuration, an epoch at a time. It continues from the folder's checkpoint if there is one."""
 
-    def __init__(self, config: RunConfig, data: TaskData, hardware: Hardware, folder: RunFolder) -> None:
+    def __init__(self, config: RunConfig, data: TaskData, hardware: Hardware, folder: RunFolder, fits: Path) -> None:
+        """`fits` is the folder of the helper models that this run shares with others."""
         self.config, self.folder = config, folder
         hardware.activate()
-        seed_globals(config.seed, "weights")
-        self.task = task_named(config.task)(config, data, hardware)
-
         seed_globals(config.seed, "regularizers")
-        methods = [build_regularizer(name, settings) for name, settings in config.regularizers.items()]
-        self.stack = Stack(methods)
+        self.stack = Stack(build_regularizer(name, settings) for name, settings in config.regularizers.items())
+
+        seed_globals(config.seed, "weights")
+        self.task = task_named(config.task)(config, data, Environment(hardware, Fits(fits), self.stack.needs()))
         self.sampling_weights = self.stack.prepare(self.task.context())
         self.stack.to(hardware.device)
         self.updaters = self.task.make_updaters(list(self.stack.parameters()))
@@ -52,7 +57,7 @@ class Run:
     def train_epoch(self) -> Epoch:
         started = time.monotonic()
         losses = self._take_steps(len(self.history))
-        validation = self._score("validation").metrics
+        validation = self._score(self.task.evaluate, "validation").metrics
         epoch = Epoch(len(self.history) + 1, time.time(), time.monotonic() - started, losses, validation)
         self.history.append(epoch)
         if self.config.train.select == "best" and self.best_epoch() is epoch:
@@ -77,17 +82,25 @@ class Run:
         if self.best_weights is not None:
             selected = self.best_epoch()
             self.task.model.load_state_dict(self.best_weights)
-        scores = {split: self._score(split) for split in ("validation", "test")[: 1 + score_test]}
+        scores = {
+            split: self._score(self.task.final_scores, split) for split in ("validation", "test")[: 1 + score_test]
+        }
         weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.task.model.state_dict().items()}
         with atomic(self.folder.weights) as partial:
             save_file(weights, partial)
         write_json(self.folder.card, {"format": MODEL_FORMAT, "task": self.config.task, **self.task.card()})
+        with torch.no_grad():
+            for name, pixels in self.task.pictures().items():
+                with atomic(self.folder.pictures / f"{name}.png") as partial:
+                    Image.fromarray(pixels).save(partial, "png")
+        methods = zip(self.config.regularizers, self.stack.methods, strict=True)
         result = Result(
             "complete",
             epoch=selected.number,
             validation=scores["validation"].metrics,
             test=scores["test"].metrics if score_test else {},
             details={split: score.details for split, score in scores.items()},
+            diagnostics={name: own for name, method in methods if (own := method.diagnostics())},
         )
         self.folder.write_result(result)
         return result
@@ -103,15 +116,16 @@ class Run:
                 updater.scale_lr(factor)
             for name, loss in self.task.step(batch, self.stack, self.updaters).items():
                 logged[name].append(loss.detach())
+        self.task.end_epoch()
         # Losses are read once an epoch, because reading one makes the host wait for the GPU.
         means = {name: torch.stack(losses).mean().item() for name, losses in logged.items()}
         _require_finite(means, f"in epoch {epoch + 1}")
         return {**means, "lr": self.config.train.peak_lr * factor}
 
-    def _score(self, split: str) -> Scores:
+    def _score(self, scorer: Callable[[str], Scores], split: str) -> Scores:
         self.task.eval()
         with torch.no_grad():
-            scores = self.task.evaluate(split)
+            scores = scorer(split)
         _require_finite(scores.metrics, f"on the {split} split")
         return scores
 

@@ -31,6 +31,8 @@ class Result:
     test: Metrics = field(default_factory=dict)
     # By split: scores for each class, and the like.
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # By method: what it reports about itself.
+    diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class RunFolder:
@@ -41,6 +43,7 @@ class RunFolder:
         self.result = path / "metrics.json"
         self.weights = path / "model.safetensors"
         self.card = path / "model.json"
+        self.pictures = path / "pictures"
         self.traceback = path / "traceback.txt"
 
     def read_history(self) -> list[Epoch]:

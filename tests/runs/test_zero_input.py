@@ -61,7 +61,7 @@ def test_losses_are_finite_and_not_negative_even_in_bfloat16(values, kind):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_whole_step_adjusts_only_the_real_rows(adjusted, task_loss, total, order):
     stack = Stack([ZeroInput(alpha=0.5), *[LogitAdjust(tau=1)] * adjusted][::order])
-    stack.prepare(Context(0, (0.5,), torch.tensor([70, 20, 10])))
+    stack.prepare(Context(0, (0.5,), None, class_counts=torch.tensor([70, 20, 10])))
     probed = stack.probe(batch_of(torch.ones(2, 1, 2, 2), torch.tensor([0, 2])))
     loss, parts = stack.objective(probed, torch.tensor([[1.0, 2, 3], [2, 0, 0], [0, 1, 0]]), cross_entropy)
     assert probed.inputs.flatten(1).sum(1).tolist() == [0, 4, 4]
@@ -125,6 +125,6 @@ class Weights(Regularizer):
 def test_weights_stack_by_product_and_never_broadcast():
     stack, batch = Stack([Weights([1.0, 2]), Weights([3.0, 4])]), batch_of(torch.ones(2, 1))
     assert stack.weigh(torch.ones(2), batch).tolist() == [3, 8]
-    assert stack.prepare(Context(0, (0.5,))).tolist() == [3, 8]
+    assert stack.prepare(Context(0, (0.5,), None)).tolist() == [3, 8]
     with pytest.raises(ValueError, match="shape"):
         stack.weigh(torch.ones(2, 1), batch)

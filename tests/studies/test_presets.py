@@ -17,6 +17,13 @@ SMALL = {
     "classification": ["train.batch_size=4"],
     "multilabel": ["data.size=32", "train.batch_size=4"],
     "segmentation": ["data.size=64", "data.fit_within=[128,64]", "train.batch_size=2"],
+    "generation": [
+        "train.batch_size=2",
+        "train.discriminator_steps=1",
+        "train.scoring={samples: 4, epochs: 1}",
+        "arms.weighted.importance_weight.epochs=1",
+        "arms.weighted.importance_weight.batch_size=16",
+    ],
     "reid": ["data.size=[32,16]", "train.batch_size=4", "train.samples_per_identity=2"],
 }
 
@@ -38,7 +45,7 @@ def test_every_preset_passes_check_and_trains_two_steps(tmp_path, name):
     shrunk = [path, "model.pretrained=false", "train.steps_per_epoch=2", *SMALL[preset.task]]
     plan = make_plan(load_study_file(Path(name), shrunk + ["train.cal_start=0"] * bool(preset.train.get("cal_start"))))
     arm = plan.arms[next(iter(preset.arms))]
-    losses = Run(arm.extremes[0], plan.data, CPU, RunFolder(tmp_path / "run")).train_epoch().train
+    losses = Run(arm.extremes[0], plan.data, CPU, RunFolder(tmp_path / "run"), tmp_path / "fits").train_epoch().train
     assert len(losses) >= 3
     assert all(map(math.isfinite, losses.values()))
 

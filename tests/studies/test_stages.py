@@ -38,6 +38,7 @@ class Study:
                         trial.config,
                         CPU,
                         self.folder.run(trial.key).path,
+                        self.folder.fits,
                         self.plan.data.fingerprint(),
                         trial.stage == "confirm",
                         trial.prune_below,

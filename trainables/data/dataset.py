@@ -57,6 +57,8 @@ class SplitData(TaskData, Generic[SplitT]):
     notes: list[str]
     # What the class counts count.
     unit: str = "image"
+    # Unlabelled images that show how the training images should be distributed.
+    reference: ImageList | None = None
 
     def counts(self, split: str) -> np.ndarray:
         return self.splits[split].counts(len(self.classes))
@@ -65,13 +67,16 @@ class SplitData(TaskData, Generic[SplitT]):
         parts = {"class names": digest(self.classes)}
         for name, split in self.splits.items():
             parts |= {f"{name} images": split.images.digest, f"{name} labels": split.labels_digest()}
-        return parts
+        return parts | ({"reference images": self.reference.digest} if self.reference else {})
 
     def overview(self) -> Overview:
         counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in self.splits}
         images = {name: split.images for name, split in self.splits.items()}
         sizes = {name: len(own) for name, own in images.items()}
         notes = self.notes + overlap_notes(images.pop("train"), images)
+        if self.reference:
+            sizes["reference"] = len(self.reference)
+            notes += overlap_notes(self.reference, images, "the reference")
         for split, own in counts.items():
             if absent := [name for name, count in own.items() if count == 0]:
                 named = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
@@ -92,12 +97,12 @@ def reader_for(name: str, readers: Mapping[str, Reader]) -> Reader:
     return readers[name]
 
 
-def overlap_notes(train: ImageList, held_out: dict[str, ImageList]) -> list[str]:
+def overlap_notes(train: ImageList, held_out: dict[str, ImageList], place: str = "training") -> list[str]:
     """Public sets have a few such copies, so they are counted and not refused."""
     seen = set(train.hashes)
     notes = []
     for split, images in held_out.items():
         copies = [ref.name for ref, content in zip(images.refs, images.hashes, strict=True) if content in seen]
         if copies:
-            notes.append(f"{len(copies)} of the {split} images are also in training, such as {copies[0]}.")
+            notes.append(f"{len(copies)} of the {split} images are also in {place}, such as {copies[0]}.")
     return notes

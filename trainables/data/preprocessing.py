@@ -37,6 +37,11 @@ class Preprocessing(Section):
         mean, std = _on_device(self.mean, self.std, pixels.device)
         return ((pixels / 255 - mean) / std).movedim(-1, 1)
 
+    def pixels(self, inputs: Tensor) -> Tensor:
+        """The inverse of `normalise`, in 8 bits."""
+        mean, std = _on_device(self.mean, self.std, inputs.device)
+        return ((inputs.movedim(1, -1) * std + mean) * 255).round().clamp(0, 255).byte()
+
     def blank(self, rows: int, device: str) -> Tensor:
         """Inputs of the mean colour."""
         return torch.zeros(rows, self.channels, *self.size, device=device)

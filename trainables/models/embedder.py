@@ -1,7 +1,6 @@
 """The re-identification network: a backbone, pooling, the BatchNorm neck and an identity classifier."""
 
-from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from trainables.errors import InputError
 from trainables.models.backbone import Backbone
 
 Pooling = Literal["max_and_mean", "max", "mean"]
-POOLS: dict[Pooling, list[Callable[..., Tensor]]] = {
+POOLS: dict[Pooling, list[Any]] = {
     "max_and_mean": [torch.amax, torch.mean],
     "max": [torch.amax],
     "mean": [torch.mean],

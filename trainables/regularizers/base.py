@@ -3,9 +3,29 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainables.data.images import ImageList
+from trainables.data.preprocessing import Preprocessing
+from trainables.fits import Fits
 from trainables.validation import Section, validate
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A biased set, whose images are the first training rows, and a reference for how they should be distributed."""
+
+    biased: ImageList
+    reference: ImageList
+    preprocessing: Preprocessing
+    # Whether the reference images follow as further training rows.
+    trains_on_reference: bool
+    # The true groups of the biased and of the reference images, where they are known.
+    groups: tuple[Tensor, Tensor] | None = None
+
+    def over_training_rows(self, biased: Tensor, reference: float) -> Tensor:
+        return F.pad(biased, (0, len(self.reference) * self.trains_on_reference), value=reference)
 
 
 @dataclass(frozen=True)
@@ -14,7 +34,10 @@ class Context:
 
     seed: int
     channel_mean: tuple[float, ...]
+    fits: Fits
+    device: str = "cpu"
     class_counts: Tensor | None = None
+    sources: Sources | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +73,9 @@ class Regularizer(nn.Module):
         """What the task must offer, by the names in `trainables.tasks.OFFERS`."""
         return set()
 
+    def check(self, context: Context) -> None:
+        """Called before a study starts. Raise `InputError` for what would fail in every trial."""
+
     def prepare(self, context: Context) -> Tensor | None:
         """Called once, before any checkpoint is loaded. May return a sampling weight for each training row."""
         return None
@@ -73,3 +99,22 @@ class Regularizer(nn.Module):
     def penalty(self, logits: Tensor, probe_logits: Tensor, batch: Batch) -> Penalty | None:
         """A term to add to the loss, from the unadjusted logits of the real rows and of this method's probes."""
         return None
+
+    def diagnostics(self) -> dict[str, Any]:
+        """Numbers, or lists of them, to keep with the run's result."""
+        return {}
+
+
+class RowWeights(Regularizer):
+    """A method that gives each training row a fixed weight in the loss."""
+
+    weights: Tensor
+
+    def row_weights(self, context: Context) -> Tensor:
+        raise NotImplementedError
+
+    def prepare(self, context: Context) -> None:
+        self.register_buffer("weights", self.row_weights(context), persistent=False)
+
+    def weigh(self, losses: Tensor, batch: Batch) -> Tensor:
+        return self.weights[batch.rows]

@@ -33,6 +33,9 @@ class Stack(nn.Module):
         self.methods = list(methods)
         self.registered = nn.ModuleList(self.methods)
 
+    def needs(self) -> frozenset[str]:
+        return frozenset(need for method in self.methods for need in method.needs())
+
     def prepare(self, context: Context) -> Tensor | None:
         weights = [weight for method in self.methods if (weight := method.prepare(context)) is not None]
         return torch.stack(weights).prod(0) if weights else None

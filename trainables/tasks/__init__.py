@@ -9,6 +9,7 @@ from trainables.errors import InputError, suggestion
 from trainables.regularizers import build_regularizer
 from trainables.tasks.base import OFFERS, Scores, Task
 from trainables.tasks.classification import Classification
+from trainables.tasks.generation import Generation
 from trainables.tasks.multilabel import Multilabel
 from trainables.tasks.predictor import Predictor
 from trainables.tasks.reid import Reid
@@ -22,6 +23,7 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": Multilabel,
     "segmentation": Segmentation,
     "reid": Reid,
+    "generation": Generation,
 }
 
 

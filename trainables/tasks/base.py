@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
+from trainables.data.preprocessing import Preprocessing
+from trainables.environment import Environment
 from trainables.errors import NonFiniteError
-from trainables.hardware import Hardware
 from trainables.metrics import Direction
 from trainables.optimization import Updater
 from trainables.regularizers import Batch, Context, Stack
@@ -20,8 +22,12 @@ from trainables.tasks.predictor import Predictor
 
 # What a task can offer and a regularizer can need, with the words for it in messages.
 OFFERS = {
-    "logits": "class logits",
+    "logits": "a model that outputs class logits",
     "class_counts": "one class for each image or pixel",
+    "reference": "a reference set (data.reference)",
+    "source_groups": "the true groups of the biased and the reference images (data.bias)",
+    "source_labels": "reference images among those that it trains on",
+    "conditioning": "a generator to condition",
     "decode_head": "a decode head",
 }
 
@@ -42,10 +48,12 @@ class Task(nn.Module, ABC):
     metrics: ClassVar[dict[str, Direction]]
 
     model: nn.Module
+    preprocessing: Preprocessing
 
-    def __init__(self, config: Any, data: Any, hardware: Hardware) -> None:
+    def __init__(self, config: Any, data: Any, environment: Environment) -> None:
         super().__init__()
-        self.config, self.data, self.hardware = config, data, hardware
+        self.config, self.data, self.environment = config, data, environment
+        self.hardware = environment.hardware
 
     @staticmethod
     @abstractmethod
@@ -83,12 +91,37 @@ class Task(nn.Module, ABC):
         """Score in float32, as the exported model predicts."""
 
     @abstractmethod
-    def check(self) -> None:
+    def check(self, fetch_weights: bool) -> None:
         """Raise `InputError` now for what would otherwise fail in every trial, such as a corrupt image."""
 
     def undefined_metrics(self, split: str) -> set[str]:
         """The metrics that have no value on this data, whatever the model does."""
         return set()
+
+    def offers_here(self) -> set[str]:
+        """Those of `offers` that this data allows."""
+        return self.offers
+
+    @staticmethod
+    def default_verdict_metric(data: Any) -> str | None:
+        """None means the search metric."""
+        return None
+
+    def end_epoch(self) -> None:
+        """Called after an epoch's last step, before it is scored."""
+
+    def final_scores(self, split: str) -> Scores:
+        """The selected epoch's scores, which may include some that are too slow for every epoch."""
+        return self.evaluate(split)
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        """8-bit images of the selected epoch's work, by name."""
+        return {}
+
+    def context_with(self, **known: Any) -> Context:
+        return Context(
+            self.config.seed, self.preprocessing.mean, device=self.hardware.device, fits=self.environment.fits, **known
+        )
 
     def make_updaters(self, regularizer_parameters: list[nn.Parameter]) -> dict[str, Updater]:
         return {"model": Updater([*self.model.parameters(), *regularizer_parameters], self.config.train, self.hardware)}

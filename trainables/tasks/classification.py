@@ -11,14 +11,15 @@ from trainables.config import RunConfig
 from trainables.data.classification.dataset import load_classification
 from trainables.data.classification.source import ClassificationDataSettings, Labelled
 from trainables.data.dataset import SplitData
-from trainables.hardware import Hardware
+from trainables.environment import Environment
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
 from trainables.metrics.classification import accuracy_metrics, class_accuracies, shot_groups
-from trainables.regularizers import Context
+from trainables.regularizers import Context, Sources
 from trainables.tasks.base import Scores
-from trainables.tasks.labelling import AugmentedTrainSettings, LabellingTask
+from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
+from trainables.tasks.shuffled import AugmentedTrainSettings
 
 
 class ClassificationConfig(RunConfig):
@@ -37,7 +38,7 @@ class Classifier(Predictor):
 
 class Classification(LabellingTask):
     Config = ClassificationConfig
-    offers: ClassVar = {"logits", "class_counts"}
+    offers: ClassVar = {"logits", "class_counts", "reference"}
     metrics: ClassVar = {
         "accuracy": Direction.HIGHER,
         "balanced_accuracy": Direction.HIGHER,
@@ -49,8 +50,8 @@ class Classification(LabellingTask):
     }
     load_data = staticmethod(load_classification)
 
-    def __init__(self, config: ClassificationConfig, data: SplitData[Labelled], hardware: Hardware) -> None:
-        super().__init__(config, data, hardware)
+    def __init__(self, config: ClassificationConfig, data: SplitData[Labelled], environment: Environment) -> None:
+        super().__init__(config, data, environment)
         self.targets = torch.from_numpy(data.splits["train"].labels)
         self.class_counts = data.counts("train")
 
@@ -63,7 +64,12 @@ class Classification(LabellingTask):
         return Classifier(LabellingTask.network_from(card), card, device)
 
     def context(self) -> Context:
-        return Context(self.config.seed, self.preprocessing.mean, torch.from_numpy(self.class_counts))
+        reference, train = self.data.reference, self.data.splits["train"].images
+        sources = Sources(train, reference, self.preprocessing, trains_on_reference=False) if reference else None
+        return self.context_with(class_counts=torch.from_numpy(self.class_counts), sources=sources)
+
+    def offers_here(self) -> set[str]:
+        return self.offers - (set() if self.data.reference else {"reference"})
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(logits, targets, reduction="none")

@@ -1,43 +1,34 @@
 """What the tasks that give a whole image its labels have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from trainables.config import ModelSettings, TrainSettings
-from trainables.data.augment import Augment
+from trainables.config import ModelSettings
 from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
-from trainables.data.sampling import shuffled_batches, steps_in_epoch
 from trainables.data.store import in_order
-from trainables.hardware import Hardware
+from trainables.environment import Environment
 from trainables.models.backbone import trial_outputs
 from trainables.models.build import architecture, build_network, expectations
 from trainables.optimization import Updater
-from trainables.randomness import stream
 from trainables.regularizers import Batch, Stack
-from trainables.tasks.base import Task, finite
+from trainables.tasks.base import finite
+from trainables.tasks.shuffled import ShuffledTask
 
 
-class AugmentedTrainSettings(TrainSettings):
-    augment: Augment = Augment()
-
-
-class LabellingTask(Task):
+class LabellingTask(ShuffledTask):
     """A subclass supplies the training targets, the loss and the scores."""
 
-    targets: Tensor
-
-    def __init__(self, config: Any, data: Any, hardware: Hardware) -> None:
-        super().__init__(config, data, hardware)
+    def __init__(self, config: Any, data: Any, environment: Environment) -> None:
+        super().__init__(config, data, environment)
         images = {name: split.images for name, split in data.splits.items()}
         self.preprocessing = choose_preprocessing(
             config.data, images["train"], expectations(config.model), crop_share=config.data.crop_share
         )
-        self.feed = Feed(images, self.preprocessing, config.train.augment, hardware.device)
+        self.feed = Feed(images, self.preprocessing, config.train.augment, self.hardware.device)
         self.model = self.place(_network(config.model, self.preprocessing, data.classes))
 
     @abstractmethod
@@ -58,20 +49,10 @@ class LabellingTask(Task):
     def network_from(card: dict[str, Any]) -> nn.Module:
         return _network(ModelSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["classes"])
 
-    def check(self) -> None:
+    def check(self, fetch_weights: bool) -> None:
         for split in self.data.splits:
             self.feed.store(split)
         trial_outputs(self.model, self.preprocessing.blank(2, self.hardware.device))
-
-    def steps_per_epoch(self) -> int:
-        return steps_in_epoch(len(self.targets), self.config.train)
-
-    def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
-        seed, size, steps = self.config.seed, self.config.train.batch_size, self.steps_per_epoch()
-        row_batches = shuffled_batches(len(self.targets), size, steps, seed, epoch, sampling_weights)
-        inputs = self.feed.augmented(row_batches, stream(seed, "augment", epoch))
-        for step, (rows, images) in enumerate(zip(row_batches, inputs, strict=True)):
-            yield self.batch(images, self.targets[rows], rows, epoch + step / steps)
 
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
         probed = stack.probe(batch)

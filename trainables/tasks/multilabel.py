@@ -12,14 +12,15 @@ from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
 from trainables.data.multilabel.dataset import Tagged, load_multilabel
 from trainables.data.multilabel.source import MultilabelDataSettings
-from trainables.hardware import Hardware
+from trainables.environment import Environment
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name, defined_mean
 from trainables.metrics.multilabel import average_precisions, threshold_metrics
 from trainables.regularizers import Context
 from trainables.tasks.base import Scores
-from trainables.tasks.labelling import AugmentedTrainSettings, LabellingTask
+from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
+from trainables.tasks.shuffled import AugmentedTrainSettings
 
 
 class MultilabelConfig(RunConfig):
@@ -51,8 +52,8 @@ class Multilabel(LabellingTask):
     }
     load_data = staticmethod(load_multilabel)
 
-    def __init__(self, config: MultilabelConfig, data: SplitData[Tagged], hardware: Hardware) -> None:
-        super().__init__(config, data, hardware)
+    def __init__(self, config: MultilabelConfig, data: SplitData[Tagged], environment: Environment) -> None:
+        super().__init__(config, data, environment)
         self.targets = torch.from_numpy(data.splits["train"].positive).float()
 
     @staticmethod
@@ -64,7 +65,7 @@ class Multilabel(LabellingTask):
         return Tagger(LabellingTask.network_from(card), card, device)
 
     def context(self) -> Context:
-        return Context(self.config.seed, self.preprocessing.mean)
+        return self.context_with()
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")

@@ -13,8 +13,8 @@ from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.reid.dataset import ReidData, load_reid
 from trainables.data.reid.sampling import chunk_count, covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
+from trainables.environment import Environment
 from trainables.errors import InputError
-from trainables.hardware import Hardware
 from trainables.metrics import Direction
 from trainables.metrics.ranking import rank_gallery
 from trainables.models.build import architecture, build_backbone, expectations
@@ -65,13 +65,13 @@ class Reid(Task):
     outfit_of_row: Tensor
     owns: Tensor
 
-    def __init__(self, config: ReidConfig, data: ReidData, hardware: Hardware) -> None:
-        super().__init__(config, data, hardware)
+    def __init__(self, config: ReidConfig, data: ReidData, environment: Environment) -> None:
+        super().__init__(config, data, environment)
         if config.train.cal_start is not None and not data.has_outfits:
             raise InputError("train.cal_start: CAL needs clothes labels, which this data lacks. Use null.")
         self.preprocessing = choose_preprocessing(config.data, data.train.frames, expectations(config.model), "stretch")
         frames = {name: people.frames for name, people in data.parts.items()}
-        self.feed = Feed(frames, self.preprocessing, config.train.augment, hardware.device)
+        self.feed = Feed(frames, self.preprocessing, config.train.augment, self.hardware.device)
         self.clip = (config.data.clip_frames, config.data.clip_stride) if data.video else (1, 1)
         self.mirror = (
             config.train.augment.flip and not data.video if config.model.mirror is None else config.model.mirror
@@ -107,7 +107,7 @@ class Reid(Task):
             "clip": self.clip,
         }
 
-    def check(self) -> None:
+    def check(self, fetch_weights: bool) -> None:
         for part in self.data.parts:
             self.feed.store(part)
 
@@ -117,7 +117,7 @@ class Reid(Task):
         }
 
     def context(self) -> Context:
-        return Context(self.config.seed, self.preprocessing.mean, self.identities.bincount())
+        return self.context_with(class_counts=self.identities.bincount())
 
     def make_updaters(self, regularizer_parameters: list[nn.Parameter]) -> dict[str, Updater]:
         updaters = super().make_updaters(regularizer_parameters)

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 from trainables.config import BatchSize, ModelSettings, RunConfig, Share
 from trainables.data.reid.source import ReidDataSettings
 from trainables.models.embedder import Pooling
-from trainables.tasks.labelling import AugmentedTrainSettings
+from trainables.tasks.shuffled import AugmentedTrainSettings
 
 
 class ReidModelSettings(ModelSettings):

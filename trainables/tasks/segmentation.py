@@ -19,7 +19,7 @@ from trainables.data.segmentation.dataset import Masked, load_segmentation
 from trainables.data.segmentation.layouts import SegmentationDataSettings
 from trainables.data.segmentation.transforms import JointAugment, fitted_size, training_pair
 from trainables.data.store import ImageStore, Pixels, in_order, open_store
-from trainables.hardware import Hardware
+from trainables.environment import Environment
 from trainables.inputs import VOID
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
@@ -93,8 +93,8 @@ class Segmentation(Task):
 
     model: SemanticFPN
 
-    def __init__(self, config: SegmentationConfig, data: SplitData[Masked], hardware: Hardware) -> None:
-        super().__init__(config, data, hardware)
+    def __init__(self, config: SegmentationConfig, data: SplitData[Masked], environment: Environment) -> None:
+        super().__init__(config, data, environment)
         self.train_size = len(data.splits["train"].images)
         self.preprocessing = choose_preprocessing(
             config.data, data.splits["train"].images, expectations(config.model), fit="original"
@@ -120,7 +120,7 @@ class Segmentation(Task):
             "fit_within": self.config.data.fit_within,
         }
 
-    def check(self) -> None:
+    def check(self, fetch_weights: bool) -> None:
         for split in self.data.splits:
             self.stores(split)
         # Whole images come in other sizes than the training crops.
@@ -128,7 +128,7 @@ class Segmentation(Task):
         trial_outputs(self.model, torch.zeros(1, self.preprocessing.channels, *other_size))
 
     def context(self) -> Context:
-        return Context(self.config.seed, self.preprocessing.mean, torch.from_numpy(self.data.counts("train")))
+        return self.context_with(class_counts=torch.from_numpy(self.data.counts("train")))
 
     def steps_per_epoch(self) -> int:
         return steps_in_epoch(self.train_size, self.config.train)

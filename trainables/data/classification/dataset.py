@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainables.data.classification import files, parquet, standard
+from trainables.data.classification import celeba, files, parquet, standard
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, LongTail, Source
 from trainables.data.dataset import SplitData, reader_for
 from trainables.data.splitting import HELD_OUT_SHARES, SPLITS, ClassPools, assign_official, long_tail_counts
+from trainables.data.unlabelled import read_unlabelled
 from trainables.errors import InputError
 
 READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
@@ -15,6 +16,7 @@ READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
     "fashion_mnist": standard.read_fashion_mnist,
     "cifar10": standard.read_cifar10,
     "cifar100": standard.read_cifar100,
+    "celeba": celeba.read_celeba,
     "parquet": parquet.read_parquet,
     "folder": files.read_folder,
     "table": files.read_label_table,
@@ -41,10 +43,17 @@ def load_classification(settings: ClassificationDataSettings) -> SplitData[Label
             splits[split] = train.take(rows)
         elif per_class:
             notes.append(f"The data has its own {split} split, so data.{split}_per_class does not apply.")
+    reference = None
+    if settings.reference and settings.reference_per_class:
+        raise InputError("data.reference: give either this or data.reference_per_class.")
+    if settings.reference:
+        reference = read_unlabelled(settings.reference, "data.reference", settings.image_column)
+    elif settings.reference_per_class:
+        reference = train.images.take(pools.hold_out(settings.reference_per_class))
     if settings.long_tail:
         pools.keep(_cut_counts(settings.long_tail, source.classes, available, pools.counts, notes))
     splits["train"] = train.take(pools.rows())
-    return SplitData(source.classes, {split: splits[split] for split in SPLITS}, notes)
+    return SplitData(source.classes, {split: splits[split] for split in SPLITS}, notes, reference=reference)
 
 
 def _cut_counts(

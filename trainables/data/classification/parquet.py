@@ -34,8 +34,7 @@ def read_parquet(settings: ClassificationDataSettings) -> Source:
             if names and own_names and own_names != names:
                 raise InputError(f"data.path: {path} lists other class names than the files before it.")
             names = names or own_names
-            image = _column(table, settings.image_column, IMAGE_COLUMNS, "image", path)
-            samples[split] += zip(_images(table[image], path), labels, strict=True)
+            samples[split] += zip(_images(table, settings.image_column, path), labels, strict=True)
     # Hugging Face marks a missing label with -1.
     if "test" in samples and all(label in (None, -1) for _, label in samples["test"]):
         notes.append(f"The {len(samples.pop('test'))} test rows have no labels, so they are not used.")
@@ -52,6 +51,10 @@ def read_parquet(settings: ClassificationDataSettings) -> Source:
         if members
     }
     return Source(names, splits, notes)
+
+
+def parquet_images(path: Path, image_column: str | None) -> list[ImageRef]:
+    return _images(_memory_mapped(path), image_column, path)
 
 
 def split_files(root: Path) -> dict[str, list[Path]]:
@@ -105,9 +108,9 @@ def _class_names(table: pa.Table, label: str | None) -> list[str] | None:
     return metadata.get("info", {}).get("features", {}).get(label, {}).get("names")
 
 
-def _images(column: pa.ChunkedArray, path: Path) -> list[ImageRef]:
+def _images(table: pa.Table, image_column: str | None, path: Path) -> list[ImageRef]:
     refs = []
-    for row, cell in enumerate(column):
+    for row, cell in enumerate(table[_column(table, image_column, IMAGE_COLUMNS, "image", path)]):
         name = f"{path}, row {row}"
         if isinstance(cell, pa.StructScalar) and cell.is_valid:
             cell = next((cell[part] for part in ("bytes", "path") if part in cell and cell[part].is_valid), cell)

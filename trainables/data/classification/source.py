@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -25,6 +26,10 @@ class ClassificationDataSettings(DataSettings):
     validation_per_class: PositiveInt | None = None
     test_per_class: PositiveInt | None = None
     crop_share: CropShare = 1.0
+    reference: Path | None = None
+    reference_per_class: PositiveInt | None = None
+    # CelebA's, whose combination is the class.
+    attributes: Annotated[tuple[str, ...], Field(min_length=1, max_length=8)] = ("Male",)
     image_column: str | None = None
     label_column: str | None = None
 
@@ -41,6 +46,11 @@ class Labelled:
 
     def take(self, rows: np.ndarray) -> "Labelled":
         return Labelled(self.images.take(rows), self.labels[rows])
+
+    def of_classes(self, kept: list[int]) -> "Labelled":
+        """Only the images of the ascending classes `kept`, numbered afresh."""
+        rows = np.flatnonzero(np.isin(self.labels, kept))
+        return Labelled(self.images.take(rows), np.searchsorted(kept, self.labels[rows]))
 
     def labels_digest(self) -> str:
         return digest(self.labels.tolist())

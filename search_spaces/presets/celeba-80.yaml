@@ -1,0 +1,3 @@
+preset: celeba-90
+data:
+  bias: {celeba: 0.8}

@@ -1,0 +1,293 @@
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import trees
+from tests.helpers import CPU, finish, load_data, noise, plan_of, same_weights, save_image, start_run, write_parquet
+from trainables.data.generation.bias import Bias, as_in_the_paper
+from trainables.errors import InputError
+from trainables.loop import Run
+from trainables.metrics.density_ratio import effective_share, lowest_possible_loss, reliability
+from trainables.metrics.generation import discrepancy_metrics, frechet_distance, moments
+from trainables.models.biggan import biggan
+from trainables.predict import load_model
+from trainables.regularizers import Batch, Stack
+from trainables.regularizers.base import RowWeights
+from trainables.regularizers.density_ratio import calibration
+from trainables.regularizers.importance_weight import tempered
+from trainables.results import RunFolder
+from trainables.tasks.generation import discriminator_loss, generator_loss
+
+MULTI = [count / 60_000 for count in (26_216, 24_878, 3_784, 5_122)]
+GAN = {
+    "task": "generation",
+    "data": {"format": "digits", "size": 8, "bias": {"shares": {"0": 0.9, "1": 0.1}, "reference": 0.5}},
+    "model": {"width": 4},
+    "train": {"epochs": 2, "batch_size": 16, "scoring": {"samples": 50, "epochs": 1}},
+}
+WEIGHTED = {"importance_weight": {"epochs": 12, "batch_size": 8}}
+
+
+def close(expected):
+    return pytest.approx(expected, abs=1e-5)
+
+
+def uniform(groups):
+    return torch.full((groups,), 1 / groups, dtype=torch.float64)
+
+
+@pytest.mark.parametrize(
+    ("reference", "single", "multi", "discrepancies"),
+    [
+        (0.1, 6_750, 6_000, (0.514259, 0.385695, 0.320248)),
+        (0.25, 16_876, 15_000, (0.452548, 0.339411, 0.281819)),
+        (0.5, 33_752, 30_000, (0.377124, 0.282843, 0.234849)),
+        (1.0, 67_506, 60_000, (0.282843, 0.212132, 0.176137)),
+    ],
+)
+def test_the_papers_set_sizes_and_the_discrepancy_of_their_union(reference, single, multi, discrepancies):
+    settings = {
+        "0.9": ([0.9, 0.1], 67_507, single),
+        "0.8": ([0.8, 0.2], 67_507, single),
+        "multi": (MULTI, 60_000, multi),
+    }
+    for (setting, (shares, biased_size, reference_size)), expected in zip(settings.items(), discrepancies, strict=True):
+        biased, balanced = as_in_the_paper(
+            Bias(celeba=setting, reference=reference), [np.arange(95_000)] * len(shares), []
+        )
+        assert [sum(map(len, part)) for part in (biased, balanced)] == [biased_size, reference_size]
+        assert balanced[0].max() < biased[0].min()
+        union = (torch.tensor(shares) + reference * uniform(len(shares))) / (1 + reference)
+        assert discrepancy_metrics(union[None], uniform(len(shares)))["fairness_discrepancy"] == close(expected)
+
+
+@pytest.mark.parametrize(
+    ("shares", "loss", "effective"),
+    [
+        ([0.9, 0.1], 0.591398, 0.36),
+        ([0.8, 0.2], 0.642475, 0.64),
+        (MULTI, 0.619002, 0.495803),
+        ([0.5, 0.5], 0.693147, 1),
+    ],
+)
+def test_the_bayes_optimum_and_the_effective_sample(shares, loss, effective):
+    shares = torch.tensor(shares, dtype=torch.float64)
+    assert lowest_possible_loss(shares, uniform(len(shares))) == close(loss)
+    weights = (uniform(len(shares)) / shares).repeat_interleave((shares * 60_000).round().long())
+    assert effective_share(weights) == close(effective)
+
+
+@pytest.mark.parametrize("outputs", [(5 / 14, 5 / 6), (5 / 41, 5 / 9)], ids=["balanced batches", "plain union"])
+def test_gamma_is_applied_exactly_once_however_the_classifier_was_trained(outputs):
+    logits = torch.tensor(outputs).logit()
+    biased, reference = (logits.repeat_interleave(torch.tensor(counts)) for counts in ([36_000, 4_000], [5_000, 5_000]))
+    slope, offset = calibration(biased, reference)
+    assert (slope * logits + offset).exp().tolist() == close([0.555556, 5])
+    curve = reliability(slope * biased + offset, slope * reference + offset)
+    assert curve["reliability_predicted"] == close([5 / 14, 5 / 6])
+    assert curve["reliability_observed"] == close([5 / 14, 5 / 6])
+
+
+def test_flattening_and_clipping():
+    assert tempered(torch.tensor([5 / 9, 5]), 0.5, None).tolist() == close([0.745356, 2.236068])
+    assert tempered(torch.tensor([5 / 9, 5]), 1, 2).tolist() == close([0.555556, 2])
+
+
+@pytest.mark.parametrize(("flatten", "real_term"), [(1, 0.5), (0.5, 0.638071), (0, 0.833333)])
+def test_weights_touch_only_the_real_term_of_the_hinge_loss(flatten, real_term):
+    method, fakes = RowWeights(), torch.tensor([-2, 0, 0.8])
+    method.weights = tempered(torch.tensor([1, 5, 0.5]), flatten, None)
+    loss = discriminator_loss(torch.tensor([0.5, 2, -1]), fakes, Stack([method]), Batch(None, None, torch.arange(3), 0))
+    assert (loss.item(), generator_loss(fakes).item()) == close((real_term + 0.933333, 0.4))
+
+
+def test_discrepancies_count_every_group():
+    scores = discrepancy_metrics(torch.tensor([[0.6, 0.4], [0.6, 0.4], [0.9, 0.1], [0.3, 0.7]]), uniform(2))
+    assert list(scores.values()) == close([0.141421, 0.353553, 0.5, 0.130812])
+    assert discrepancy_metrics(torch.eye(2)[:1], uniform(2))["hard_discrepancy"] == close(0.707107)
+    assert discrepancy_metrics(torch.eye(4)[:2], uniform(4))["hard_discrepancy"] == close(0.5)
+
+
+def test_frechet_distance():
+    first = torch.tensor([0.0, 0]).double(), torch.tensor([[2.0, 1], [1, 2]]).double()
+    second = torch.tensor([1.0, 2]).double(), torch.tensor([[1.0, 0], [0, 4]]).double()
+    assert frechet_distance(first, second) == close(5.771220)
+
+
+@given(st.integers(0, 999))
+def test_frechet_distance_agrees_with_scipy_and_takes_singular_covariances(seed):
+    first, second = (moments(each) for each in torch.randn(2, 12, 4, generator=torch.Generator().manual_seed(seed)))
+    root = scipy.linalg.sqrtm((first[1] @ second[1]).numpy()).real
+    expected = (first[0] - second[0]).square().sum() + (first[1] + second[1]).trace() - 2 * root.trace()
+    assert frechet_distance(first, second) == pytest.approx(expected.item())
+    assert math.isfinite(frechet_distance(moments(torch.ones(3, 4)), second))
+
+
+def test_biggan_has_the_papers_parameter_counts():
+    assert [sum(each.numel() for each in network.parameters()) for network in biggan(3, (64, 64), 1)] == [
+        32_033_283,
+        19_543_745,
+    ]
+
+
+def test_built_sets_have_their_shares_and_share_no_image():
+    data = load_data(
+        "generation", format="digits", bias={"shares": {"3": 0.2, "1": 0.8}, "size": 100, "reference": 0.5}
+    )
+    counts = {"biased": (80, 20), "reference": (25, 25), "validation": (18, 18), "test": (36, 36)}
+    assert data.overview().counts == {name: dict(zip("13", own, strict=True)) for name, own in counts.items()}
+    assert len({ref.name for images in data.sets.values() for ref in images.refs}) == 258
+
+
+def test_weights_favour_the_rare_group_without_reading_any_group_label(tmp_path):
+    run = start_run(tmp_path / "first", GAN, regularizers=WEIGHTED)
+    data, [method] = run.task.data, run.stack.methods
+    biased, reference = method.weights.split([len(data.sets["biased"]), len(data.sets["reference"])])
+    assert biased[data.groups["biased"] == 1].mean() > 2 * biased[data.groups["biased"] == 0].mean()
+    assert (reference == 1).all()
+
+    shuffled = dataclasses.replace(
+        data, groups={name: np.random.default_rng(0).permutation(own) for name, own in data.groups.items()}
+    )
+    again = Run(run.config, shuffled, CPU, RunFolder(tmp_path / "again"), tmp_path / "other fits")
+    assert torch.equal(again.stack.methods[0].weights, method.weights)
+
+
+def test_a_classifier_that_can_only_memorise_leaves_the_weights_near_one(tmp_path):
+    for number in range(240):
+        save_image(tmp_path / ("reference" if number % 2 else "biased") / f"{number}.png", noise(number, 8, 8))
+    data = {"format": "folder", "path": tmp_path / "biased", "reference": tmp_path / "reference", "bias": None}
+    checks = start_run(tmp_path / "run", GAN, data=data, regularizers=WEIGHTED).stack.methods[0].diagnostics()
+    assert checks["mean_weight"] == pytest.approx(1, abs=0.25)
+    assert checks["held_out_loss"] == pytest.approx(math.log(2), abs=0.06)
+
+
+def test_trials_that_differ_only_in_flattening_share_one_fit(tmp_path):
+    for changes in ({"flatten": 0.5}, {"clip": 2}, {"lr": 0.01}):
+        start_run(tmp_path, GAN, regularizers={"importance_weight": changes})
+    assert len(list(tmp_path.glob("fits/density-ratio-*.pt"))) == 2
+
+
+def test_the_other_arms(tmp_path):
+    oracle = start_run(tmp_path, GAN, data={"bias": {"size": 100}}, regularizers={"oracle_weight": {}})
+    assert oracle.stack.methods[0].weights.unique().tolist() == close([5 / 9, 1, 5])
+    only = start_run(tmp_path, GAN, data={"bias": {"size": 100}}, regularizers={"reference_only": {}})
+    assert min(batch.rows.min() for batch in only.task.batches(0, only.sampling_weights)) >= 100
+    conditional = start_run(tmp_path, GAN, data={"bias": {"size": 100}}, regularizers={"conditional": {}})
+    assert all(torch.equal(batch.targets, (batch.rows >= 100).long()) for batch in conditional.task.batches(0, None))
+
+
+@pytest.mark.parametrize("model", [{"name": "small_gan"}, {"name": "biggan", "width": 2}])
+def test_a_resumed_gan_equals_an_unbroken_one_and_exports_what_was_scored(tmp_path, model):
+    train = {"discriminator_steps": 2, "steps_per_epoch": 3, "average_start": 1}
+    changes = {"model": model, "data": {"size": 64}, "train": train, "regularizers": {"conditional": {}}}
+    run = start_run(tmp_path / "unbroken", GAN, **changes)
+    unbroken = finish(run)
+    start_run(tmp_path / "resumed", GAN, **changes).train_epoch()
+    assert finish(start_run(tmp_path / "resumed", GAN, **changes)) == unbroken
+    assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
+    assert [int(next(iter(each.optimizer.state.values()))["step"]) for each in run.updaters.values()] == [3, 6]
+    assert not torch.equal(run.task.model.project.bias, run.task.generator.project.bias)
+    assert unbroken.test["fid"] is None
+    assert unbroken.details["test"]["attribute_accuracy"] > 0.9
+
+    exported = load_model(tmp_path / "unbroken")
+    noise_and_labels = torch.randn(3, 128), torch.ones(3, dtype=torch.long)
+    assert torch.equal(exported.model(*noise_and_labels), run.task.model(*noise_and_labels))
+    assert (exported.sample(5).shape, exported.sample(5).dtype) == ((5, 64, 64), np.uint8)
+
+
+def test_plain_sets_without_labels_are_judged_by_frechet_distance(tmp_path):
+    write_parquet(tmp_path / "biased.parquet", map(noise, range(30)), [None] * 30)
+    write_parquet(tmp_path / "reference/part.parquet", map(noise, range(30, 60)), [None] * 30)
+    data = {
+        "format": "parquet",
+        "path": str(tmp_path / "biased.parquet"),
+        "reference": str(tmp_path / "reference"),
+        "bias": None,
+    }
+    assert (plan_of(GAN).verdict_metric, plan_of(GAN, data=data).verdict_metric) == (
+        "fairness_discrepancy",
+        "frechet_autoencoder",
+    )
+    result = finish(start_run(tmp_path / "run", GAN, data=data))
+    assert [name for name, score in result.test.items() if score is not None] == ["frechet_autoencoder"]
+    with pytest.raises(InputError, match=r"arms\.a\.oracle_weight: this method needs the true groups"):
+        plan_of(GAN, data=data, arms={"a": {"oracle_weight": {}}})
+
+
+def test_zero_input_is_refused_with_the_reason():
+    with pytest.raises(InputError, match="needs a model that outputs class logits, which generation does not have"):
+        plan_of(GAN, arms={"zut": {"zero_input": {}}})
+
+
+def test_importance_weights_in_classification_favour_rare_classes(tmp_path):
+    data = {"reference_per_class": 20, "long_tail": {"ratio": 20, "head": 100}}
+    run = start_run(tmp_path, data=data, regularizers=WEIGHTED)
+    weights, labels = run.stack.methods[0].weights, run.task.targets
+    assert weights[labels >= 7].mean() > 2 * weights[labels == 0].mean()
+    with pytest.raises(InputError, match=r"needs a reference set \(data.reference\)"):
+        plan_of(arms={"a": WEIGHTED})
+
+
+@pytest.mark.slow
+def test_fid_goes_through_torchmetrics(tmp_path, monkeypatch):
+    # The standard weights cannot be fetched offline, so seeded ones stand in their place in torch's cache.
+    from torch_fidelity import feature_extractor_inceptionv3 as inception
+
+    with monkeypatch.context() as patch:
+        patch.setattr(inception, "load_state_dict_from_url", lambda *_, **__: None)
+        patch.setattr(inception.FeatureExtractorInceptionV3, "load_state_dict", lambda *_: None)
+        torch.manual_seed(0)
+        network = inception.FeatureExtractorInceptionV3("inception", ["2048"])
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    torch.save(network.state_dict(), tmp_path / "hub/checkpoints" / inception.URL_INCEPTION_V3.rpartition("/")[2])
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    data = {"validation_per_class": 2, "test_per_class": 2}
+    run = start_run(tmp_path / "run", GAN, data=data, train={"scoring": {"fid": True, "samples": 4}})
+    judges = run.task.judges
+    assert finish(run).test["fid"] > 100 * abs(judges.fid(judges.feed.plain("test", [torch.arange(4)]), "test"))
+
+
+LISTS = {
+    "announces more rows": lambda lines: ["202599", *lines[1:]],
+    "csv export": lambda lines: [",".join(line.split()) for line in ["filename " + lines[1], *lines[2:]]],
+    "csv with a mark and an index": lambda lines: [
+        ",".join(f"{'Column1' if row < 0 else row} {line}".split()).replace("Column1", "\ufeffColumn1")
+        for row, line in enumerate(["img_name " + lines[1], *lines[2:]], start=-1)
+    ],
+}
+
+
+@pytest.mark.parametrize("form", LISTS)
+def test_celeba_lists_as_people_have_them(tmp_path, form):
+    path = trees.celeba(tmp_path) / "list_attr_celeba.txt"
+    settings = {"format": "celeba", "path": tmp_path, "bias": {"celeba": "multi", "reference": 1}}
+    clean = load_data("generation", **settings)
+    path.write_text("\n".join(LISTS[form](path.read_text().splitlines())), encoding="utf-8")
+    assert load_data("generation", **settings).fingerprint() == clean.fingerprint()
+    assert clean.attributes.classes[1:3] == ["not Black_Hair, Male", "Black_Hair, not Male"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("SubjectID Oval_Face Male\nS001 1 -1\n", "is not CelebA's attribute list"),
+        ("Column1,img_name,gender\n0,0.jpg,-1\n", "has no 'Male'. Choose from: gender"),
+        ("2\nMale Young\n000001.jpg 1 1\n000002.jpg 1", "line 4: expected 3 cells"),
+        ("1\nMale\n999999.jpg 1\n", "1 listed images are not in"),
+    ],
+)
+def test_lists_that_only_look_like_celebas_are_refused(tmp_path, text, message):
+    (trees.celeba(tmp_path) / "list_attr_celeba.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_data("generation", format="celeba", path=tmp_path, bias={"celeba": 0.9})

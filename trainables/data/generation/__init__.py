@@ -1,0 +1,1 @@
+"""A large biased set of images and a small reference set."""

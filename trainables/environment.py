@@ -1,0 +1,14 @@
+"""What a run is given besides its config and data."""
+
+from dataclasses import dataclass
+
+from trainables.fits import Fits
+from trainables.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class Environment:
+    hardware: Hardware
+    fits: Fits
+    # What the run's regularizers need. Some needs change the model, such as a generator's conditioning.
+    needs: frozenset[str] = frozenset()

@@ -1,0 +1,58 @@
+"""Helper models that many runs share, such as a density ratio or a feature extractor."""
+
+import copy
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+
+from trainables.errors import NonFiniteError
+from trainables.files import atomic, digest
+from trainables.randomness import derive_seed
+
+
+class Fits:
+    """Each fit is made once for a study, by the first run that needs it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def get(self, name: str, inputs: Any, fit: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """`inputs` must cover all that decides the fit. They seed it too."""
+        path = self.folder / f"{name}-{digest(inputs)}.pt"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                # A run must draw the same numbers afterwards whether it made the fit or found it.
+                with torch.random.fork_rng(), torch.enable_grad(), atomic(path) as partial:
+                    torch.manual_seed(derive_seed(path.stem))
+                    torch.save(fit(), partial)
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def fit_helper(
+    model: nn.Module,
+    losses: Callable[[int], Iterable[Tensor]],
+    epochs: int,
+    lr: float,
+    held_out_loss: Callable[[], float] | None = None,
+) -> None:
+    """Descend each of `losses(epoch)` with Adam. With a `held_out_loss`, keep the epoch at which it is lowest."""
+    optimizer = torch.optim.Adam(model.parameters(), lr, foreach=True)
+    lowest, kept = torch.inf, None
+    for epoch in range(epochs):
+        model.train()
+        for loss in losses(epoch):
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        model.eval()
+        if not loss.isfinite():
+            raise NonFiniteError("A helper model's loss is not finite. Lower its learning rate.")
+        if held_out_loss and (current := held_out_loss()) < lowest:
+            lowest, kept = current, copy.deepcopy(model.state_dict())
+    if kept:
+        model.load_state_dict(kept)

@@ -1,0 +1,63 @@
+"""Importance weights from a small reference set, with no attribute labels.
+
+Choi, Grover, Singh, Shu and Ermon, "Fair Generative Modeling via Weak Supervision", ICML 2020.
+"""
+
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from trainables.config import ModelSettings
+from trainables.metrics.density_ratio import (
+    balanced_loss,
+    effective_share,
+    group_shares,
+    lowest_possible_loss,
+    reliability,
+)
+from trainables.models.build import build_network
+from trainables.regularizers.base import Context, RowWeights
+from trainables.regularizers.density_ratio import DensityRatioSettings, held_out_logits, require_enough_images
+
+
+def tempered(ratios: Tensor, flatten: float, clip: float | None) -> Tensor:
+    return ratios.pow(flatten).clamp(max=clip or torch.inf)
+
+
+class ImportanceWeight(RowWeights):
+    """Weighs each biased image by its estimated density ratio. Reference images keep the weight 1."""
+
+    class Settings(DensityRatioSettings):
+        # The paper's alpha: weights are raised to this power, so 0 is no weighting.
+        flatten: NonNegativeFloat = 1.0
+        clip: PositiveFloat | None = None
+
+    def needs(self) -> set[str]:
+        return {"reference"}
+
+    def check(self, context: Context) -> None:
+        assert context.sources is not None
+        require_enough_images(self.settings, context.sources)
+        preprocessing = context.sources.preprocessing
+        build_network(ModelSettings(name=self.settings.classifier), preprocessing.channels, preprocessing.size, 1)
+
+    def row_weights(self, context: Context) -> Tensor:
+        sources = context.sources
+        assert sources is not None
+        biased, reference = held_out_logits(self.settings, context)
+        weights = tempered(biased.exp(), self.settings.flatten, self.settings.clip)
+        self.checks = {
+            "held_out_loss": balanced_loss(biased, reference).item(),
+            "mean_weight": weights.mean().item(),
+            "effective_sample_size": effective_share(weights) * len(weights),
+            "effective_sample_share": effective_share(weights),
+            **reliability(biased, reference),
+        }
+        if sources.groups:
+            self.checks["lowest_possible_loss"] = lowest_possible_loss(*map(group_shares, sources.groups))
+        return sources.over_training_rows(weights, 1.0)
+
+    def diagnostics(self) -> dict[str, Any]:
+        return self.checks

@@ -1,0 +1,207 @@
+"""A GAN that should draw from the reference's distribution, though most of its data is biased."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainables.data.feed import Feed
+from trainables.data.generation.dataset import GenerationData, load_generation
+from trainables.data.preprocessing import Preprocessing
+from trainables.environment import Environment
+from trainables.errors import InputError
+from trainables.metrics import Direction
+from trainables.models.biggan import biggan
+from trainables.models.gan import NOISE_SIZE, small_gan
+from trainables.optimization import Updater
+from trainables.randomness import stream
+from trainables.regularizers import Batch, Context, Sources, Stack
+from trainables.results import Metrics
+from trainables.tasks.base import Scores, finite
+from trainables.tasks.generation_judges import Judges, inception_distance
+from trainables.tasks.generation_settings import GanSettings, GenerationConfig
+from trainables.tasks.predictor import Predictor
+from trainables.tasks.shuffled import ShuffledTask
+
+# Each with its usual image side.
+GANS = {"small_gan": (small_gan, 32), "biggan": (biggan, 64)}
+DISCREPANCIES = ("fairness_discrepancy", "hard_discrepancy", "hard_discrepancy_l1", "hard_discrepancy_kl")
+SAMPLING_BATCH = 100
+BATCHES_FOR_STATISTICS = 8
+
+
+def draw(generator: nn.Module, label: int, count: int, random: torch.Generator, device: str) -> Iterator[Tensor]:
+    for noise in torch.randn(count, NOISE_SIZE, generator=random).split(SAMPLING_BATCH):
+        yield finite(generator(noise.to(device), torch.full((len(noise),), label, device=device)))
+
+
+class ImageSampler(Predictor):
+    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+        """8-bit images of shape (count, height, width), with a last axis of 3 if they have colour."""
+        batches = draw(self.model, self.card["labels"] - 1, count, stream(seed), self.device)
+        return torch.cat([self.preprocessing.pixels(batch).cpu() for batch in batches]).squeeze(-1).numpy()
+
+
+class Generation(ShuffledTask):
+    """`model` is the running average of the generator. It is what gets scored and exported."""
+
+    Config = GenerationConfig
+    offers: ClassVar = {"reference", "source_groups", "source_labels", "conditioning"}
+    metrics: ClassVar = dict.fromkeys(("frechet_autoencoder", "fid", *DISCREPANCIES), Direction.LOWER)
+    load_data = staticmethod(load_generation)
+
+    def __init__(self, config: GenerationConfig, data: GenerationData, environment: Environment) -> None:
+        super().__init__(config, data, environment)
+        if config.data.mean or config.data.std:
+            raise InputError("data.mean: a GAN's pixels run from -1 to 1, so it takes no mean or std.")
+        channels, side = config.data.channels or (1 if data.train.grey else 3), GANS[config.model.name][1]
+        half = (0.5,) * channels
+        self.preprocessing = Preprocessing(
+            channels=channels,
+            size=config.data.size or (side, side),
+            fit="crop",
+            crop_share=config.data.crop_share,
+            mean=half,
+            std=half,
+        )
+        self.feed = Feed({"train": data.train}, self.preprocessing, config.train.augment, self.hardware.device)
+        self.judges = Judges(data, config.train.scoring, self.preprocessing, config.data.seed, environment)
+        # With two labels, 0 is the biased set and 1 the reference. Samples always take the last.
+        self.labels = 2 if "conditioning" in environment.needs else 1
+        self.targets = (torch.arange(len(data.train)) >= len(data.sets["biased"])) * (self.labels - 1)
+        self.generator, self.discriminator = _networks(config.model, self.preprocessing, self.labels)
+        self.model = copy.deepcopy(self.generator).requires_grad_(False)
+        self.place(self)
+
+    @staticmethod
+    def default_metric(data_format: Any) -> str:
+        return "frechet_autoencoder"
+
+    @staticmethod
+    def default_verdict_metric(data: GenerationData) -> str | None:
+        return "fairness_discrepancy" if data.attributes else None
+
+    @staticmethod
+    def predictor(card: dict[str, Any], device: str) -> ImageSampler:
+        generator, _ = _networks(GanSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["labels"])
+        return ImageSampler(generator, card, device)
+
+    def card(self) -> dict[str, Any]:
+        settings = self.config.model.model_dump(include={"name", "width"})
+        return {"model": settings, "labels": self.labels, "preprocessing": self.preprocessing.model_dump()}
+
+    def check(self, fetch_weights: bool) -> None:
+        self.judges.check()
+        if self.config.train.discriminator_steps > self.config.train.epochs * self.steps_per_epoch():
+            raise InputError("train.discriminator_steps: the run would end before the generator's first step.")
+        if fetch_weights and self.config.train.scoring.fid:
+            inception_distance()
+
+    def undefined_metrics(self, split: str) -> set[str]:
+        return {*(() if self.data.attributes else DISCREPANCIES), *(() if self.config.train.scoring.fid else ("fid",))}
+
+    def offers_here(self) -> set[str]:
+        return self.offers - (set() if self.data.groups else {"source_groups"})
+
+    def context(self) -> Context:
+        sets, known = self.data.sets, self.data.groups
+        groups = (torch.from_numpy(known["biased"]), torch.from_numpy(known["reference"])) if known else None
+        return self.context_with(sources=Sources(sets["biased"], sets["reference"], self.preprocessing, True, groups))
+
+    def make_updaters(self, regularizer_parameters: list[nn.Parameter]) -> dict[str, Updater]:
+        train = self.config.train
+        critic = train.model_copy(update={"lr": train.discriminator_lr or train.lr})
+        return {
+            "generator": Updater(self.generator.parameters(), train, self.hardware),
+            "discriminator": Updater(
+                [*self.discriminator.parameters(), *regularizer_parameters], critic, self.hardware
+            ),
+        }
+
+    def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
+        """One discriminator step, and after every few of them a generator step."""
+        count = len(batch.inputs)
+        with torch.no_grad(), self.hardware.autocast():
+            fakes, labels = self._fakes(count)
+        with self.hardware.autocast():
+            scores = self.discriminator(torch.cat([batch.inputs, fakes]), torch.cat([batch.targets, labels]))
+        real_scores, fake_scores = scores.float().split(count)
+        parts = {"discriminator_loss": discriminator_loss(real_scores, fake_scores, stack, batch)}
+        updaters["discriminator"].descend(parts["discriminator_loss"])
+
+        turns, remainder = divmod(
+            round(batch.epoch * self.steps_per_epoch()) + 1, self.config.train.discriminator_steps
+        )
+        if not remainder:
+            with self.hardware.autocast():
+                parts["generator_loss"] = generator_loss(self.discriminator(*self._fakes(count)).float())
+            updaters["generator"].descend(parts["generator_loss"])
+            self._update_average(self.config.train.average_decay if turns > self.config.train.average_start else 0.0)
+        return parts
+
+    @torch.no_grad()
+    def end_epoch(self) -> None:
+        """Averaged weights need their own BatchNorm statistics and singular vectors, which training mode measures."""
+        for own, current in zip(self.model.buffers(), self.generator.buffers(), strict=True):
+            own.copy_(current)
+        for layer in self.model.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.reset_running_stats()
+                layer.momentum = None
+        self.model.train()
+        for _ in range(BATCHES_FOR_STATISTICS):
+            self._fakes(self.config.train.batch_size, self.model)
+
+    def evaluate(self, split: str) -> Scores:
+        metrics: Metrics = dict.fromkeys(self.metrics)
+        metrics |= self.judges.score(self._samples(split), split)
+        if self.config.metric == "fid":
+            metrics["fid"] = self.judges.fid(self._samples(split), split)
+        return Scores(metrics)
+
+    def final_scores(self, split: str) -> Scores:
+        """FID is slow, so unless the search goes by it, only the selected epoch gets one."""
+        metrics = self.evaluate(split).metrics
+        if self.config.train.scoring.fid and metrics["fid"] is None:
+            metrics["fid"] = self.judges.fid(self._samples(split), split)
+        return Scores(metrics, self.judges.own_errors(split))
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        samples = next(draw(self.model, self.labels - 1, 64, stream(self.config.seed, "grid"), self.hardware.device))
+        rows = self.preprocessing.pixels(samples).cpu().unflatten(0, (8, 8))
+        return {"samples": rows.transpose(1, 2).flatten(2, 3).flatten(0, 1).squeeze(-1).numpy()}
+
+    def _samples(self, split: str) -> Iterator[Tensor]:
+        random = stream(self.config.seed, "samples", split)
+        return draw(self.model, self.labels - 1, self.config.train.scoring.samples, random, self.hardware.device)
+
+    def _fakes(self, count: int, generator: nn.Module | None = None) -> tuple[Tensor, Tensor]:
+        device = self.hardware.device
+        noise, labels = (
+            torch.randn(count, NOISE_SIZE, device=device),
+            torch.randint(self.labels, (count,), device=device),
+        )
+        return (generator or self.generator)(noise, labels), labels
+
+    @torch.no_grad()
+    def _update_average(self, decay: float) -> None:
+        for averaged, current in zip(self.model.parameters(), self.generator.parameters(), strict=True):
+            averaged.lerp_(current, 1 - decay)
+
+
+def discriminator_loss(real_scores: Tensor, fake_scores: Tensor, stack: Stack, batch: Batch) -> Tensor:
+    """The hinge loss. Weights touch only its real term, which is divided by the batch size and not by their sum."""
+    return stack.weigh(F.relu(1 - real_scores), batch).mean() + F.relu(1 + fake_scores).mean()
+
+
+def generator_loss(fake_scores: Tensor) -> Tensor:
+    return -fake_scores.mean()
+
+
+def _networks(settings: GanSettings, preprocessing: Preprocessing, labels: int) -> tuple[nn.Module, nn.Module]:
+    width = {"width": settings.width} if settings.width else {}
+    return GANS[settings.name][0](preprocessing.channels, preprocessing.size, labels, **width)

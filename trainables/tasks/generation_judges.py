@@ -1,0 +1,172 @@
+"""The models that score a generator. They never touch its training, and all of a study's runs share them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from trainables.config import ModelSettings
+from trainables.data.augment import Augment
+from trainables.data.feed import Feed
+from trainables.data.generation.dataset import GenerationData
+from trainables.data.preprocessing import Preprocessing
+from trainables.data.sampling import shuffled_batches
+from trainables.data.store import in_order
+from trainables.environment import Environment
+from trainables.errors import InputError
+from trainables.fits import fit_helper
+from trainables.metrics.classification import class_accuracies
+from trainables.metrics.generation import discrepancy_metrics, frechet_distance, moments
+from trainables.models.autoencoder import Autoencoder
+from trainables.models.build import build_network
+from trainables.validation import Section
+
+BATCH_SIZE = 64
+FEWEST_STEPS_IN_AN_EPOCH = 30
+LEARNING_RATE = 1e-3
+
+
+class Scoring(Section):
+    samples: PositiveInt = 2000
+    attribute_classifier: str = "small_cnn"
+    # Of the attribute classifier and the autoencoder.
+    epochs: PositiveInt = 3
+    fid: bool = False
+
+
+class Judges:
+    def __init__(
+        self, data: GenerationData, settings: Scoring, preprocessing: Preprocessing, seed: int, environment: Environment
+    ) -> None:
+        self.data, self.settings, self.preprocessing, self.seed = data, settings, preprocessing, seed
+        self.fits, self.device = environment.fits, environment.hardware.device
+        labelled = (
+            {f"labelled {name}": split.images for name, split in data.attributes.splits.items()}
+            if data.attributes
+            else {}
+        )
+        held_out = {split: data.sets[split] for split in ("validation", "test")}
+        self.feed = Feed({"train": data.train, **held_out, **labelled}, preprocessing, Augment(), self.device)
+        self._real: dict[tuple[nn.Module, str], Tensor] = {}
+
+    def check(self) -> None:
+        for name in self.feed.splits:
+            self.feed.store(name)
+        self._untrained_classifier(2)
+
+    def score(self, samples: Iterable[Tensor], split: str) -> dict[str, float]:
+        judges = [self.autoencoder, *([self.classifier] if self.data.attributes else [])]
+        codes, *logits = (
+            torch.cat(own).cpu() for own in zip(*([judge(batch) for judge in judges] for batch in samples), strict=True)
+        )
+        metrics = {
+            "frechet_autoencoder": frechet_distance(moments(codes), moments(self._on_real(self.autoencoder, split)))
+        }
+        for own in logits:
+            metrics |= discrepancy_metrics(own.softmax(1), self._on_real(self.classifier, split).softmax(1).mean(0))
+        return metrics
+
+    def own_errors(self, split: str) -> dict[str, float]:
+        """How far the attribute classifier can be trusted."""
+        if self.data.attributes is None:
+            return {}
+        labels, groups = self.data.attributes.splits[split].labels, len(self.data.attributes.classes)
+        predicted = self._on_real(self.classifier, f"labelled {split}").argmax(1).numpy()
+        real = self._on_real(self.classifier, split).softmax(1)
+        return {
+            "attribute_accuracy": float((predicted == labels).mean()),
+            "attribute_worst_group_accuracy": float(np.nanmin(class_accuracies(predicted, labels, groups))),
+            "hard_discrepancy_of_real_images": discrepancy_metrics(real, real.mean(0))["hard_discrepancy"],
+        }
+
+    def fid(self, samples: Iterable[Tensor], split: str) -> float:
+        metric = inception_distance().to(self.device)
+        for real, batches in {True: self._batches(split), False: samples}.items():
+            for batch in batches:
+                metric.update(self.preprocessing.pixels(batch).movedim(-1, 1).expand(-1, 3, -1, -1), real=real)
+        return metric.compute().item()
+
+    @cached_property
+    def autoencoder(self) -> nn.Module:
+        def train(model: Any) -> None:
+            def losses(epoch: int) -> Iterator[Tensor]:
+                return map(model.reconstruction_loss, self.feed.plain("train", self._shuffled("train", epoch)))
+
+            fit_helper(model, losses, self.settings.epochs, LEARNING_RATE)
+
+        return self._fitted(
+            "autoencoder", self.data.train.digest, lambda: Autoencoder(self.preprocessing.channels), train
+        )
+
+    @cached_property
+    def classifier(self) -> nn.Module:
+        attributes = self.data.attributes
+        assert attributes is not None
+        labels = {name: torch.from_numpy(attributes.splits[name].labels) for name in ("train", "validation")}
+
+        def train(model: nn.Module) -> None:
+            def losses(epoch: int) -> Iterator[Tensor]:
+                row_batches = self._shuffled("labelled train", epoch)
+                for rows, inputs in zip(row_batches, self.feed.plain("labelled train", row_batches), strict=True):
+                    yield F.cross_entropy(model(inputs), labels["train"][rows].to(self.device))
+
+            def held_out_loss() -> float:
+                return F.cross_entropy(self._outputs(model, "labelled validation"), labels["validation"]).item()
+
+            fit_helper(model, losses, self.settings.epochs, LEARNING_RATE, held_out_loss)
+
+        learned_from = {name: own for name, own in attributes.fingerprint().items() if not name.startswith("test")}
+        inputs = [learned_from, self.settings.attribute_classifier]
+        return self._fitted("attributes", inputs, lambda: self._untrained_classifier(len(attributes.classes)), train)
+
+    def _untrained_classifier(self, groups: int) -> nn.Module:
+        settings = ModelSettings(name=self.settings.attribute_classifier)
+        return build_network(settings, self.preprocessing.channels, self.preprocessing.size, groups)
+
+    def _fitted(
+        self, name: str, inputs: Any, build: Callable[[], nn.Module], train: Callable[[Any], None]
+    ) -> nn.Module:
+        def placed() -> nn.Module:
+            return build().to(self.device).to(memory_format=torch.channels_last)
+
+        def fit() -> dict[str, Any]:
+            train(model := placed())
+            return model.state_dict()
+
+        state = self.fits.get(name, [inputs, self.settings.epochs, self.seed, self.preprocessing.model_dump()], fit)
+        model = placed().eval()
+        model.load_state_dict(state)
+        return model
+
+    def _shuffled(self, name: str, epoch: int) -> list[Tensor]:
+        count = len(self.feed.splits[name])
+        return shuffled_batches(
+            count, BATCH_SIZE, max(FEWEST_STEPS_IN_AN_EPOCH, count // BATCH_SIZE), self.seed, epoch, None
+        )
+
+    def _batches(self, name: str) -> Iterator[Tensor]:
+        return self.feed.plain(name, in_order(len(self.feed.splits[name]), BATCH_SIZE))
+
+    @torch.no_grad()
+    def _outputs(self, model: nn.Module, name: str) -> Tensor:
+        return torch.cat([model(batch) for batch in self._batches(name)]).cpu()
+
+    def _on_real(self, model: nn.Module, name: str) -> Tensor:
+        if (model, name) not in self._real:
+            self._real[model, name] = self._outputs(model, name)
+        return self._real[model, name]
+
+
+def inception_distance() -> Any:
+    """torchmetrics' FID, with the standard Inception weights, which it downloads once."""
+    from torchmetrics.image.fid import FrechetInceptionDistance
+
+    try:
+        return FrechetInceptionDistance(feature=2048)
+    except OSError as error:
+        raise InputError(f"train.scoring.fid: cannot download the Inception weights ({error}). Use false.") from None

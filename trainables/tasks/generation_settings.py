@@ -1,0 +1,42 @@
+"""The settings of a generation run."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from trainables.config import BatchSize, ModelSettings, RunConfig
+from trainables.data.generation.dataset import GenerationDataSettings
+from trainables.tasks.generation_judges import Scoring
+from trainables.tasks.shuffled import AugmentedTrainSettings
+
+
+class GanSettings(ModelSettings):
+    name: Literal["small_gan", "biggan"] = "small_gan"
+    width: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _from_scratch(self) -> Self:
+        if self.pretrained or self.weights or self.drop_path or self.freeze or self.options:
+            raise ValueError("a GAN takes only `name` and `width`.")
+        return self
+
+
+class GanTrainSettings(AugmentedTrainSettings):
+    batch_size: BatchSize = 64
+    optimizer: Literal["sgd", "adamw", "adam"] = "adam"
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: Literal["cosine", "step", "polynomial", "constant"] = "constant"
+    clip_norm: PositiveFloat | None = None
+    discriminator_lr: PositiveFloat | None = None
+    discriminator_steps: PositiveInt = 1
+    average_decay: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    # Until this many generator steps, the average is a plain copy.
+    average_start: NonNegativeInt = 100
+    scoring: Scoring = Scoring()
+
+
+class GenerationConfig(RunConfig):
+    data: GenerationDataSettings
+    model: GanSettings = GanSettings()
+    train: GanTrainSettings = GanTrainSettings()

@@ -1,0 +1,33 @@
+"""Tasks that train on shuffled, augmented images of one size."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from trainables.config import TrainSettings
+from trainables.data.augment import Augment
+from trainables.data.feed import Feed
+from trainables.data.sampling import shuffled_batches, steps_in_epoch
+from trainables.randomness import stream
+from trainables.regularizers import Batch
+from trainables.tasks.base import Task
+
+
+class AugmentedTrainSettings(TrainSettings):
+    augment: Augment = Augment()
+
+
+class ShuffledTask(Task):
+    feed: Feed
+    # One for each training row.
+    targets: Tensor
+
+    def steps_per_epoch(self) -> int:
+        return steps_in_epoch(len(self.targets), self.config.train)
+
+    def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
+        seed, size, steps = self.config.seed, self.config.train.batch_size, self.steps_per_epoch()
+        row_batches = shuffled_batches(len(self.targets), size, steps, seed, epoch, sampling_weights)
+        inputs = self.feed.augmented(row_batches, stream(seed, "augment", epoch))
+        for step, (rows, images) in enumerate(zip(row_batches, inputs, strict=True)):
+            yield self.batch(images, self.targets[rows], rows, epoch + step / steps)
