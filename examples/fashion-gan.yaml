@@ -13,7 +13,7 @@ data:
     reference: 0.25
 model: {name: small_gan}
 train:
-  epochs: 5
+  epochs: 4
   steps_per_epoch: 400
   batch_size: 64
   lr: 1e-3

@@ -10,8 +10,8 @@ from search_spaces.space import Path, Point, Space, varying_paths
 from study.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
 from trainables.errors import InputError
-from trainables.regularizers import build_regularizer
-from trainables.tasks import parse_config, task_named
+from trainables.regularizers import build_regularizer, regularizer_named
+from trainables.tasks import parse_config, task_named, without_corrections
 
 SHARED_SECTIONS = ("model", "train")
 
@@ -24,7 +24,9 @@ class Arm:
         for method, settings in methods.items():
             if method in SHARED_SECTIONS:
                 raise InputError(f"arms.{name}.{method}: an arm holds only methods. All arms share `{method}`.")
-            template[method] = default_space(method, file.task) if settings in ({}, None) else settings
+            if settings in ({}, None):
+                settings = default_space(method, file.task) or regularizer_named(method, f"arms.{name}").search_space
+            template[method] = settings
         self.space = Space(template, self._key_of)
         if whole := [path for path in self.space.varying if len(path) == 1]:
             raise InputError(f"{self._key_of(whole[0])}: put the range or choice on a setting inside this section.")
@@ -39,13 +41,23 @@ class Arm:
             "data": self.file.data,
             **{section: filled[section] for section in SHARED_SECTIONS},
             "regularizers": {method: filled[method] for method in self.methods},
-            "metric": self.file.search.metric
+            "metric": self.file.search.leading_metric
             or task_named(self.file.task).default_metric(self.file.data.get("format")),
             "seed": seed,
         }
 
     def config(self, point: Point) -> RunConfig:
         return parse_config(self.values(point, self.file.seed), f"arms.{self.name}")
+
+    @property
+    def needs(self) -> set[str]:
+        methods = (build_regularizer(*entry) for config in self.extremes for entry in config.regularizers.items())
+        return {need for method in methods for need in method.needs()}
+
+    @property
+    def corrects(self) -> bool:
+        """Whether a method acts after training, where the curves show nothing of it."""
+        return without_corrections(self.extremes[0]) != self.extremes[0]
 
     def identity(self) -> dict[str, Any]:
         """Every setting that differs from its default, and every range, by its key in the study file."""
@@ -71,7 +83,9 @@ def build_arms(file: StudyFile) -> dict[str, Arm]:
         raise InputError(f"arms.{BASELINE}: the baseline has no methods. Give this arm another name.")
     try:
         # A class may be called `low` or `high`, so its share is no range.
-        if varying := varying_paths({"data": {key: own for key, own in file.data.items() if key != "bias"}}):
+        if varying := varying_paths(
+            {"data": {key: own for key, own in file.data.items() if key not in ("bias", "options")}}
+        ):
             raise InputError(f"{'.'.join(varying[0])}: the data cannot vary, because all trials must share it.")
         return {name: Arm(name, methods, file) for name, methods in {BASELINE: {}, **file.arms}.items()}
     except SpaceError as error:

@@ -15,3 +15,7 @@ def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         for key in before | now
         if before.get(key, default) != now.get(key, default)
     ]
+
+
+def changed_code(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    return [f"the code in {name} has changed" for name in before.keys() & now.keys() if before[name] != now[name]]

@@ -106,6 +106,15 @@ def ui(study: Study, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000
     serve(StudyFolder.existing(study), port)
 
 
+@app.command("list")
+def list_built_in() -> None:
+    """Show the built-in tasks, methods, models and presets, with settings and default ranges."""
+    from study.catalogue import show_catalogue
+    from study.terminal import make_console
+
+    show_catalogue(make_console())
+
+
 def main() -> None:
     isolate(local=False)
     try:

@@ -25,7 +25,7 @@ from study.summary import Summary, summarise
 from study.terminal import chatter_to, say
 from study.trial import Trial
 from trainables.errors import InputError
-from trainables.files import write_json
+from trainables.files import write_files, write_json
 from trainables.hardware import Hardware, choose_hardware
 from trainables.job import Job
 
@@ -36,14 +36,17 @@ def run_study(plan: Plan, out: Path, address: str | None) -> Summary:
     with exclusive(folder.path), chatter_to(folder.log) as console:
         record = Record(folder)
         adopt(record, plan)
+        write_files(folder.code, plan.code)
         show_data(console, plan, each_class=False)
         show_plan(console, plan)
         with mirrored(record, folder, plan.file.name, problems):
             stages = _run_trials(plan, record, folder, address, console)
             summary = summarise(plan, record, stages.round)
-            record.note("conclusion", {"summary": summary, "file": plan.file.model_dump(mode="json")})
+            record.note(
+                "conclusion", {"summary": summary, "file": plan.file.model_dump(mode="json"), "code": list(plan.code)}
+            )
             write_json(folder.summary, summary)
-        if summary["winner"] is None:
+        if summary["winner"] is None and not summary["infeasible"]:
             raise InputError(_why_nothing_won(record, folder))
         show_findings(console, summary)
         for problem in problems:
@@ -65,21 +68,25 @@ def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | 
         stages = Stages(plan, record, folder, allocation.slots)
         progress = StudyProgress(stages, console)
 
+        corrects = any(arm.corrects for arm in plan.arms.values())
+
         def make_job(trial: Trial) -> Job:
             return Job(
                 # The data may have moved since the trial was recorded.
                 config=trial.config | {"data": plan.file.data},
                 hardware=hardware,
                 folder=folder.run(trial.key).path,
+                training_folder=folder.run(trial.training_key).path,
+                code=folder.code,
                 fits=folder.fits,
                 fingerprint=plan.data.fingerprint(),
                 score_test=trial.stage == "confirm",
                 prune_below=trial.prune_below,
             )
 
-        def on_news() -> None:
+        def on_news(ended: bool = False) -> None:
             progress.update()
-            drop_unneeded_weights(record, folder, plan.search_direction)
+            drop_unneeded_weights(record, folder, plan.goal, corrects and not ended)
 
         if not stages.finished:
             record.note("conclusion", None)
@@ -90,7 +97,7 @@ def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | 
             execute(RecordSearcher(stages, make_job, on_news), allocation, folder.tune)
             if not stages.finished:
                 raise InputError(f"Ray stopped before the study ended; see {folder.log}. The same command resumes it.")
-            on_news()
+            on_news(ended=True)
     return stages
 
 

@@ -15,8 +15,9 @@ from study.retention import first_complete
 from study.summary import Summary, label
 from study.trial import Trial
 from study.yaml_io import dump_yaml
+from trainables import plugins
 from trainables.errors import InputError, suggestion
-from trainables.files import atomic, read_json, write_json, write_text
+from trainables.files import atomic, read_json, write_files, write_json, write_text
 from trainables.results import RunFolder
 from trainables.tasks import parse_config
 
@@ -27,12 +28,15 @@ def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
     if not (conclusion := record.notes.get("conclusion")):
         raise InputError(f"The study in {folder.path} has not finished. The same `fairtrial run` command resumes it.")
     summary = conclusion["summary"]
+    code = {name: (folder.code / name).read_bytes() for name in conclusion["code"]}
+    plugins.search_in([folder.code])
     trial = _exported_trial(record, summary, arm or summary["winner"])
     source, target = folder.run(trial.key), RunFolder(to)
     if not source.weights.exists():
         raise InputError(f"{source.weights} is missing, so the model of '{trial.arm}' cannot be exported.")
     config, table, findings = to / "best.yaml", to / "trials.parquet", to / "summary.json"
-    claim(to, "export", [config, table, findings, target.weights, target.card])
+    claim(to, "export", [config, table, findings, target.weights, target.card, *(to / name for name in code)])
+    write_files(to, code)
 
     claimed = label(summary, trial.arm)
     heading = f"# The arm {json.dumps(trial.arm, ensure_ascii=False)} is {' '.join(claimed.split())}.\n"
@@ -55,7 +59,9 @@ def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
 
 def _exported_trial(record: Record, summary: Summary, arm: str | None) -> Trial:
     if arm is None:
-        raise InputError("This study has no winner to export, because its trials failed.")
+        raise InputError(
+            "This study has no winner: no arm completed its runs and met the constraints. --arm picks one."
+        )
     if arm not in summary["arms"]:
         raise InputError(f"--arm: there is no arm '{arm}'. {suggestion(arm, summary['arms'])}")
     if summary["round"]:

@@ -28,8 +28,21 @@ def show_findings(console: Console, summary: Summary) -> None:
         console,
         "Search trials: " + ", ".join(f"{count} {outcome}" for outcome, count in summary["trials"].items()) + ".",
     )
+    if len(summary["objectives"]) > 1:
+        _show_trials(console, "Pareto front of the search, on validation", summary["pareto_front"])
+    if summary["infeasible"]:
+        say(console, f"No winner: no arm met the constraints on validation ({summary['goal']}).", "bold")
+        _show_trials(console, "The nearest search trial", [summary["infeasible"]["nearest_trial"]])
     if summary["winner"]:
         say(console, f"Winner on validation: {summary['winner']} ({summary['winner_label']}).", "bold")
+
+
+def _show_trials(console: Console, title: str, trials: list[Summary]) -> None:
+    if trials:
+        table = make_table(title, *trials[0]["validation"], "setting")
+        for each in trials:
+            table.add_row(each["trial"], *map(_number, each["validation"].values()), describe_point(each["params"]))
+        console.print(table)
 
 
 def _show_round(console: Console, findings: Summary, title: str) -> None:

@@ -14,16 +14,17 @@ FORMAT = 1
 
 
 def claim(folder: Path, kind: str, entries: Iterable[Path]) -> None:
-    """Mark `folder` as holding a `kind` of output, unless that would overwrite someone else's `entries`."""
+    """Mark `entries` of `folder` as part of a `kind` of output, unless one exists and is someone else's."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder.")
-    if not is_claimed(folder, kind):
-        if taken := [entry for entry in entries if entry.exists()]:
-            raise InputError(f"{taken[0]} exists and is not part of a fairtrial {kind}. Name another folder.")
-        try:
-            write_json(_marker(folder, kind), {"format": FORMAT})
-        except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    owned = set(read_json(_marker(folder, kind))["entries"] if is_claimed(folder, kind) else ())
+    names = {entry.relative_to(folder).as_posix() for entry in entries}
+    if taken := [name for name in sorted(names - owned) if (folder / name).exists()]:
+        raise InputError(f"{folder / taken[0]} exists and is not part of a fairtrial {kind}. Name another folder.")
+    try:
+        write_json(_marker(folder, kind), {"format": FORMAT, "entries": sorted(owned | names)})
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
 def is_claimed(folder: Path, kind: str) -> bool:
@@ -58,6 +59,7 @@ class StudyFolder:
         self.mlflow = self.path / "mlflow.db"
         self.artifacts = self.path / "mlflow-artifacts"
         self.trials = self.path / "trials"
+        self.code = self.path / "code"
         self.fits = self.path / "fits"
         self.summary = self.path / "summary.json"
         self.log = self.path / "fairtrial.log"

@@ -57,7 +57,7 @@ class Mirror:
         run_id = self._run(trial.name, trial.name, trial.started, tags)
         if trial.name not in self.epochs_sent:
             self._log_settings(run_id, trial)
-        history = self.folder.run(trial.key).read_history()
+        history = self.folder.run(trial.key).read_history() or self.folder.run(trial.training_key).read_history()
         points = [point for epoch in history[self.epochs_sent.get(trial.name, 0) :] for point in _curve_points(epoch)]
         if points:
             self.client.log_batch(run_id, metrics=points)
@@ -73,7 +73,7 @@ class Mirror:
             key: value
             for key, value in settings.items()
             if type(value) in (int, float)
-            and (key in trial.params or key.split(".")[0] in trial.config["regularizers"])
+            and (key in trial.params or key.startswith(tuple(trial.config["regularizers"])))
         }
         self.client.log_batch(run_id, params=params, metrics=_points(numbers, "", trial.started, 0))
         self.client.log_dict(run_id, trial.config, "config.json")
@@ -182,7 +182,9 @@ def _finding_points(result: Result, time: float) -> list[Metric]:
     """What methods and judges report about themselves. A list becomes a curve over its positions."""
     points = []
     for owner, findings in (result.diagnostics | result.details).items():
-        for name, found in findings.items():
+        # Scores by class stay in metrics.json, since there may be thousands.
+        by_group = {f"group_accuracy/{name}": own for name, own in findings.get("group_accuracy", {}).items()}
+        for name, found in (findings | by_group).items():
             for step, value in enumerate(found if isinstance(found, list) else [found]):
                 if isinstance(value, int | float):
                     points += _points({name: value}, f"{owner}/", time, step)

@@ -1,24 +1,28 @@
 """A study that has been checked from end to end, before any compute is spent on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from study.arms import Arm, build_arms
+from study.arms import Arm, build_arms, flatten
+from study.goal import Goal
 from study.study_file import BASELINE, StudyFile
+from trainables import plugins
 from trainables.config import RunConfig
 from trainables.environment import Environment
 from trainables.errors import InputError, suggestion
 from trainables.files import cache_folder, digest, file_digest
 from trainables.fits import Fits
 from trainables.hardware import Hardware
-from trainables.metrics import Direction
 from trainables.models.build import expectations
 from trainables.models.weights import needs_download, weights_file
 from trainables.regularizers import build_regularizer
-from trainables.tasks import OFFERS, Task, TaskData, task_named
+from trainables.tasks import Task, TaskData, task_named
+from trainables.tasks.offers import describe_lacking
+
+DEFAULT_FIT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,9 @@ class Plan:
     def search_metric(self) -> str:
         return self.base_config.metric
 
-    @property
-    def search_direction(self) -> Direction:
-        return self.task.metrics[self.search_metric]
+    @cached_property
+    def goal(self) -> Goal:
+        return Goal.of(self.file.search, self.search_metric, self.task.metrics)
 
     @property
     def verdict_metric(self) -> str:
@@ -63,11 +67,22 @@ class Plan:
         hashes = {"model weights": digest([file_digest(weights_file(name)) for name in weights])} if weights else {}
         return self.data.fingerprint() | hashes
 
+    @cached_property
+    def code(self) -> dict[str, bytes]:
+        """The user's plug-ins and the local modules that they import, as the checks have loaded them."""
+        return {name: path.read_bytes() for name, path in plugins.loaded_files().items()}
+
+    @property
+    def code_digests(self) -> dict[str, str]:
+        return {name: digest(content.hex()) for name, content in self.code.items()}
+
     def identity(self) -> dict[str, Any]:
         """What must stay the same for old and new trials to be comparable."""
-        settings = {"search.sampler": self.file.search.sampler, "search.prune": self.file.search.prune}
+        search = self.file.search.model_dump(mode="json", exclude_defaults=True, exclude={"trials", "metric"})
+        settings = flatten(search, "search.")
         return {
             "contents": self.contents,
+            "code": self.code_digests,
             "arms": {name: arm.identity() | settings for name, arm in self.arms.items()},
         }
 
@@ -79,6 +94,11 @@ def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
         if metric is not None and metric not in task.metrics:
             raise InputError(f"{key}: {file.task} has no metric '{metric}'. {suggestion(metric, task.metrics)}")
     arms = build_arms(file)
+    if "fit_share" not in file.data and any("fit_part" in arm.needs for arm in arms.values()):
+        # For every arm, so that all are scored on the same images.
+        file = file.model_copy(update={"data": file.data | {"fit_share": DEFAULT_FIT_SHARE}})
+        arms = build_arms(file)
+    Goal.of(file.search, arms[BASELINE].extremes[0].metric, task.metrics)
     _check_comparisons(file, arms)
     for arm in arms.values():
         if file.search.sampler == "grid" and arm.space.grid() is None:
@@ -114,7 +134,10 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
             config = _without_weights(config)
         task = plan.task(config, plan.data, environment)
         for key, metric, split in [
-            ("search.metric", plan.search_metric, "validation"),
+            *(
+                ("search.metric" if name == plan.search_metric else "search", name, "validation")
+                for name in plan.goal.metrics
+            ),
             ("confirm.metric", plan.verdict_metric, "test"),
         ]:
             undefined = task.undefined_metrics(split)
@@ -122,8 +145,8 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
                 others = ", ".join(name for name in task.metrics if name not in undefined)
                 raise InputError(f"{key}: {metric} is undefined on this data's {split} split. Choose from: {others}.")
         task.check(fetch_weights)
-    for arm in plan.arms.values():
-        _check_methods(arm, task)
+        for arm in plan.arms.values():
+            _check_methods(arm, task)
 
 
 def _check_methods(arm: Arm, task: Task) -> None:
@@ -132,9 +155,9 @@ def _check_methods(arm: Arm, task: Task) -> None:
         for name, settings in config.regularizers.items():
             method = build_regularizer(name, settings)
             try:
-                if lacking := sorted(method.needs() - task.offers_here()):
-                    raise InputError(f"this method needs {OFFERS[lacking[0]]}, which the data does not have.")
-                method.check(context)
+                if lacking := describe_lacking(method.needs(), task.offers_here()):
+                    raise InputError(f"this method needs {lacking}, which this study does not have.")
+                method.check(replace(context, epochs=config.train.epochs))
             except InputError as error:
                 raise InputError(f"arms.{arm.name}.{name}: {error}") from None
 

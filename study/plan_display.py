@@ -10,7 +10,7 @@ def show_data(console: Console, plan: Plan, each_class: bool) -> None:
     overview = plan.data.overview()
     if each_class:
         table = make_table(overview.row_title, *overview.counts)
-        for row in next(iter(overview.counts.values())):
+        for row in dict.fromkeys(row for counts in overview.counts.values() for row in counts):
             table.add_row(row, *(str(counts.get(row, "")) for counts in overview.counts.values()))
         console.print(table)
     say(console, "Images: " + ", ".join(f"{count} {split}" for split, count in overview.sizes.items()) + ".")
@@ -26,7 +26,7 @@ def show_plan(console: Console, plan: Plan) -> None:
             name, " + ".join(arm.methods) or "none", str(plan.budgets[name]), "\n".join(searched) or "nothing"
         )
     console.print(table)
-    say(console, f"Search: {plan.search_metric} on validation, {plan.search_direction.value} is better.")
+    say(console, f"Search: {plan.goal}, on validation.")
     if seeds := plan.file.confirm.seeds:
         say(console, f"Confirm: {seeds} fresh seeds for each arm, with the verdict by {plan.verdict_metric} on test.")
     else:

@@ -67,5 +67,5 @@ class StudyProgress:
     def _best(self) -> str:
         plan = self.stages.plan
         searched = (trial for name in plan.arms for trial in self.stages.record.searched(name))
-        best = best_trial(searched, plan.search_direction)
+        best = best_trial(searched, plan.goal)
         return f"best in search {best.score:.4f} ({best.arm})" if best else "no best yet"

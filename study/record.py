@@ -1,5 +1,6 @@
 """The record of a study, in Optuna's storage. Everything else can be rebuilt from it and the runs' folders."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +9,7 @@ from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, TrialState
 
 from study.folders import StudyFolder, sqlite_url
+from study.goal import Goal
 from study.trial import Trial
 from trainables.metrics import Direction
 
@@ -32,7 +34,7 @@ class Record:
             study.study_name: self.storage.get_study_id_from_name(study.study_name)
             for study in self.storage.get_all_studies()
         }
-        self._notes_id = self._study_id(NOTES_STUDY, Direction.HIGHER)
+        self._notes_id = self._study_id(NOTES_STUDY, [Direction.HIGHER])
         self.notes: dict[str, Any] = self.storage.get_study_user_attrs(self._notes_id)
         self.trials: list[Trial] = []
         self._trial_ids: dict[str, int] = {}
@@ -51,7 +53,7 @@ class Record:
         self.storage.set_study_user_attr(self._notes_id, key, value)
         self.notes[key] = value
 
-    def start(self, trial: Trial, suggested: BaseTrial, direction: Direction) -> None:
+    def start(self, trial: Trial, suggested: BaseTrial, goal: Goal) -> None:
         """Store the trial with all its parameters in one transaction, before it is dispatched."""
         name = f"search/{trial.arm}" if trial.round is None else f"confirm/{trial.round}/{trial.arm}"
         template = optuna.trial.create_trial(
@@ -60,16 +62,22 @@ class Record:
             distributions=suggested.distributions,
             user_attrs={"start": asdict(trial)},
         )
-        self._trial_ids[trial.name] = self.storage.create_new_trial(self._study_id(name, direction), template)
+        self._trial_ids[trial.name] = self.storage.create_new_trial(
+            self._study_id(name, goal.objectives.values()), template
+        )
         self.trials.append(trial)
 
-    def end(self, trial: Trial, **ending: Any) -> None:
+    def end(self, trial: Trial, goal: Goal, **ending: Any) -> None:
         trial_id = self._trial_ids[trial.name]
         ended = Trial(**asdict(trial) | ending)
         self.storage.set_trial_user_attr(trial_id, "ending", ending)
-        self.storage.set_trial_state_values(
-            trial_id, STATES[ended.outcome], [ended.score] if ended.validation else None
-        )
+        if ended.complete:
+            # Optuna keeps constraints among a trial's system attributes, under names of its own.
+            like = optuna.trial.create_trial(value=0, constraints=goal.excesses(ended.validation))
+            for key, excess in like.system_attrs.items():
+                self.storage.set_trial_system_attr(trial_id, key, excess)
+        values = [ended.validation[name] or 0.0 for name in goal.objectives] if ended.validation else None
+        self.storage.set_trial_state_values(trial_id, STATES[ended.outcome], values)
         # In one step, because the MLflow mirror reads trials from its own thread.
         vars(trial).update(ending)
 
@@ -79,8 +87,10 @@ class Record:
     def confirmed(self, round_number: int, arm: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.round == round_number and trial.arm == arm]
 
-    def _study_id(self, name: str, direction: Direction) -> int:
+    def _study_id(self, name: str, directions: Iterable[Direction]) -> int:
         if name not in self._study_ids:
-            goal = StudyDirection.MAXIMIZE if direction is Direction.HIGHER else StudyDirection.MINIMIZE
-            self._study_ids[name] = self.storage.create_new_study([goal], name)
+            own = [
+                StudyDirection.MAXIMIZE if each is Direction.HIGHER else StudyDirection.MINIMIZE for each in directions
+            ]
+            self._study_ids[name] = self.storage.create_new_study(own, name)
         return self._study_ids[name]

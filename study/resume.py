@@ -1,6 +1,6 @@
 """Whether a study file may continue the study that a folder holds."""
 
-from study.changes import changed_contents, changed_settings
+from study.changes import changed_code, changed_contents, changed_settings
 from study.plan import Plan
 from study.record import Record
 from trainables.errors import InputError
@@ -12,6 +12,7 @@ def adopt(record: Record, plan: Plan) -> None:
     if record.trials:
         stored = record.notes["identity"]
         changes = changed_contents(stored["contents"], identity["contents"])
+        changes += changed_code(stored["code"], identity["code"])
         for name in stored["arms"].keys() & identity["arms"].keys():
             changes += changed_settings(stored["arms"][name], identity["arms"][name])
         if changes:
@@ -19,7 +20,7 @@ def adopt(record: Record, plan: Plan) -> None:
                 f"This folder holds a different study: {'; '.join(sorted(set(changes)))}. "
                 "Undo that, or give a new --out folder."
             )
-        identity["arms"] = stored["arms"] | identity["arms"]
+        identity |= {part: stored[part] | identity[part] for part in ("arms", "code")}
     done = max(len(record.searched(name)) for name in plan.arms)
     if done > plan.file.search.trials:
         raise InputError(

@@ -1,25 +1,26 @@
-"""Which runs keep their weights: those that `export` could ask for."""
+"""Which runs keep their weights: those that `export` could ask for, or that a correction may still start from."""
 
 from collections import defaultdict
 
 from study.folders import StudyFolder
+from study.goal import Goal
 from study.record import Record
 from study.selection import best_trial
 from study.trial import Trial
-from trainables.metrics import Direction
 
 
-def drop_unneeded_weights(record: Record, folder: StudyFolder, direction: Direction) -> None:
+def drop_unneeded_weights(record: Record, folder: StudyFolder, goal: Goal, corrections_to_come: bool) -> None:
     """Keep each arm's best search trial, and its first complete run in each confirm round."""
     groups: dict[tuple[str, int | None], list[Trial]] = defaultdict(list)
     for trial in record.trials:
         groups[trial.arm, trial.round].append(trial)
-    needed = {trial.key for trial in record.trials if trial.running}
+    needed = {key for trial in record.trials if trial.running for key in (trial.key, trial.training_key)}
+    if corrections_to_come:
+        needed |= {trial.training_key for trial in record.trials}
     for (_, round_number), trials in groups.items():
-        kept = best_trial(trials, direction) if round_number is None else first_complete(trials)
-        if kept:
+        if kept := best_trial(trials, goal) if round_number is None else first_complete(trials):
             needed.add(kept.key)
-    for key in {trial.key for trial in record.trials} - needed:
+    for key in {key for trial in record.trials for key in (trial.key, trial.training_key)} - needed:
         folder.run(key).weights.unlink(missing_ok=True)
 
 

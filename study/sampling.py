@@ -4,8 +4,10 @@ A trial's setting depends only on the study's seed and on the trials at least `l
 the order in which parallel trials end, and any crash, changes nothing that is chosen.
 """
 
+import math
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -13,9 +15,9 @@ from optuna.trial import FrozenTrial, TrialState
 from search_spaces.optuna_form import as_optuna_trial, suggest
 from search_spaces.space import Point
 from study.arms import Arm
+from study.goal import Goal
 from study.study_file import Search
 from study.trial import Trial
-from trainables.metrics import Direction
 from trainables.randomness import derive_seed
 
 RANDOM_START = 8
@@ -24,8 +26,8 @@ RANDOM_ATTEMPTS = 50
 
 
 class Sampler:
-    def __init__(self, arm: Arm, search: Search, direction: Direction) -> None:
-        self.arm, self.direction = arm, direction
+    def __init__(self, arm: Arm, search: Search, goal: Goal) -> None:
+        self.arm, self.goal = arm, goal
         self.grid = arm.space.grid()
         if self.grid:
             random.Random(derive_seed(arm.file.seed, "grid")).shuffle(self.grid)
@@ -45,36 +47,27 @@ class Sampler:
                 seed = derive_seed(self.arm.file.seed, "sampler", len(earlier), attempt)
                 if attempt < tpe_attempts:
                     study = optuna.create_study(
-                        direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
+                        directions=["maximize"] * len(self.goal.objectives),
+                        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1),
                     )
-                    study.add_trials(self._as_seen(earlier, known))
+                    study.add_trials([self._as_seen(trial, trial.index < known) for trial in earlier])
                 else:
                     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
                 if (point := suggest(study.ask(), self.arm.space)) not in tried:
                     return point
         return next(point for point in self.grid or () if point not in tried)
 
-    def _as_seen(self, earlier: Sequence[Trial], known: int) -> list[FrozenTrial]:
-        seen = []
-        curve: dict[int, float]
-        for trial in earlier:
-            if trial.index >= known:
-                state, value, curve = TrialState.RUNNING, None, {}
-            elif trial.complete:
-                state, value, curve = TrialState.COMPLETE, self.direction.sign * trial.score, {}
-            else:
-                # TPE ignores failed trials and would keep returning to settings that diverge.
-                # As pruned trials with no curve, they rank last.
-                curve = {len(trial.curve): self.direction.sign * trial.score} if trial.outcome == "pruned" else {}
-                state, value = TrialState.PRUNED, None
-            suggested = as_optuna_trial(self.arm.space, trial.params)
-            seen.append(
-                optuna.trial.create_trial(
-                    state=state,
-                    value=value,
-                    intermediate_values=curve,
-                    params=suggested.params,
-                    distributions=suggested.distributions,
-                )
-            )
-        return seen
+    def _as_seen(self, trial: Trial, known: bool) -> FrozenTrial:
+        ending: dict[str, Any]
+        if not known:
+            ending = {"state": TrialState.RUNNING}
+        elif trial.complete:
+            ending = {"values": self.goal.values(trial.validation), "constraints": self.goal.excesses(trial.validation)}
+        else:
+            # TPE ignores failed trials and would keep returning to settings that diverge.
+            # As pruned trials with no curve that miss every constraint, they rank last.
+            curve = {len(trial.curve): self.goal.values(trial.validation)[0]} if trial.outcome == "pruned" else {}
+            missed = dict.fromkeys(self.goal.constraints, math.inf)
+            ending = {"state": TrialState.PRUNED, "intermediate_values": curve, "constraints": missed}
+        suggested = as_optuna_trial(self.arm.space, trial.params)
+        return optuna.trial.create_trial(params=suggested.params, distributions=suggested.distributions, **ending)

@@ -3,22 +3,34 @@
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
+from study.goal import Goal
+from study.study_file import BASELINE
 from study.trial import Trial
-from trainables.metrics import Direction
 
 
-def best_trial(trials: Iterable[Trial], direction: Direction) -> Trial | None:
-    """The earliest of the best."""
-    complete = [trial for trial in trials if trial.complete]
-    return max(complete, key=lambda trial: direction.sign * trial.score, default=None)
+def best_trial(trials: Iterable[Trial], goal: Goal) -> Trial | None:
+    """The earliest of the best. If none meets the constraints, the nearest."""
+    return max(
+        (trial for trial in trials if trial.complete), key=lambda trial: goal.rank(trial.validation), default=None
+    )
 
 
-def winning_arm(trials: Mapping[str, Sequence[Trial]], direction: Direction) -> str | None:
-    """The best mean among the arms whose trials all completed. A tie goes to the earlier arm, so to the baseline."""
+def trials_to_confirm(searched: Mapping[str, Sequence[Trial]], goal: Goal) -> dict[str, Trial | None]:
+    """Each arm's best feasible trial. The baseline's nearest stands in, since the others are compared with it."""
+    best = {arm: best_trial(trials, goal) for arm, trials in searched.items()}
+    feasible = {
+        arm: None if trial is None or goal.shortfall(trial.validation) else trial for arm, trial in best.items()
+    }
+    return feasible | {BASELINE: best[BASELINE]} if any(feasible.values()) else feasible
+
+
+def winning_arm(trials: Mapping[str, Sequence[Trial]], goal: Goal) -> str | None:
+    """The best feasible mean among the arms whose trials all completed. A tie goes to the earlier arm."""
     means = {
-        # Rounded, so that means that differ only in floating-point error tie.
-        arm: round(direction.sign * fmean(trial.score for trial in own), 12)
+        arm: {metric: fmean(trial.validation[metric] or 0.0 for trial in own) for metric in goal.metrics}
         for arm, own in trials.items()
         if own and all(trial.complete for trial in own)
     }
-    return max(means, key=means.__getitem__, default=None)
+    return max(
+        (arm for arm in means if not goal.shortfall(means[arm])), key=lambda arm: goal.rank(means[arm]), default=None
+    )

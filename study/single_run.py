@@ -5,16 +5,17 @@ from pathlib import Path
 from rich.console import Console
 
 from study.arms import Arm, flatten
-from study.changes import changed_contents, changed_settings
+from study.changes import changed_code, changed_contents, changed_settings
 from study.folders import claim, exclusive
 from study.plan import Plan
 from study.plan_display import show_data
 from study.resources import allocate, this_machine
 from study.study_file import BASELINE
 from study.terminal import describe_point, make_table, say
+from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
-from trainables.files import read_json, write_json
+from trainables.files import read_json, write_files, write_json
 from trainables.hardware import Hardware, choose_hardware
 from trainables.loop import Run
 from trainables.results import Result, RunFolder
@@ -30,9 +31,18 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
     hardware = choose_hardware(config.train, plan.file.resources.cpus or machine.cpus, use_gpu)
 
     folder, started, fits = RunFolder(out), out / "run.json", out / "fits"
-    claim(out, "run", [started, fits, *(entry for entry in vars(folder).values() if entry != out)])
+    # A plug-in model needs its code beside it. Code that already lies there stays as it is.
+    code = {
+        name: content for name, content in plan.code.items() if plugins.loaded_files()[name] != (out / name).resolve()
+    }
+    claim(
+        out,
+        "run",
+        [started, fits, *(out / name for name in code), *(entry for entry in vars(folder).values() if entry != out)],
+    )
     with exclusive(out):
         _require_same_run(started, folder, plan, config, hardware)
+        write_files(out, code)
         show_data(console, plan, each_class=False)
         say(console, f"Training {arm.name} on {hardware.device}: {hardware.precision}, {hardware.threads} threads.")
         result = folder.read_result() or _train(Run(config, plan.data, hardware, folder, fits), console)
@@ -41,6 +51,8 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
         scores = (result.validation[metric], result.test[metric])
         table.add_row(metric, *("undefined" if score is None else f"{score:.4f}" for score in scores))
     console.print(table)
+    for group, accuracy in result.details["test"].get("group_accuracy", {}).items():
+        say(console, f"Test accuracy in the group {group}: {'undefined' if accuracy is None else f'{accuracy:.4f}'}")
     for name, own in {**result.diagnostics, "test": result.details["test"]}.items():
         if numbers := {key: value for key, value in own.items() if isinstance(value, float)}:
             say(console, f"{name}: {describe_point(numbers)}")
@@ -64,9 +76,10 @@ def _require_same_run(started: Path, folder: RunFolder, plan: Plan, config: RunC
     if folder.checkpoint.exists() or folder.result.exists():
         before = read_json(started)
         changes = changed_contents(before["contents"], plan.contents) + changed_settings(before["settings"], settings)
+        changes += changed_code(before["code"], plan.code_digests)
         if changes:
             raise InputError(f"{folder.path} holds a different run: {'; '.join(changes)}. Give a new --out folder.")
-    write_json(started, {"settings": settings, "contents": plan.contents})
+    write_json(started, {"settings": settings, "contents": plan.contents, "code": plan.code_digests})
 
 
 def _train(run: Run, console: Console) -> Result:

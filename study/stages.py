@@ -3,7 +3,6 @@
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import Any
 
 from search_spaces.optuna_form import as_optuna_trial
 from search_spaces.space import Point
@@ -14,12 +13,12 @@ from study.pruning import FEWEST_PEERS, pruning_bars
 from study.record import Record
 from study.rounds import Round, current_round
 from study.sampling import Sampler
-from study.selection import best_trial
+from study.selection import trials_to_confirm
 from study.trial import Trial
 from trainables.errors import InputError
 from trainables.files import digest
 from trainables.results import Result
-from trainables.tasks import parse_config
+from trainables.tasks import parse_config, without_corrections
 
 ATTEMPTS = 3
 
@@ -28,8 +27,9 @@ class Stages:
     def __init__(self, plan: Plan, record: Record, folder: StudyFolder, lag: int) -> None:
         """`lag` is the number of trials that run at once."""
         self.plan, self.record, self.folder, self.lag = plan, record, folder, lag
-        self.samplers = {name: Sampler(arm, plan.file.search, plan.search_direction) for name, arm in plan.arms.items()}
+        self.samplers = {name: Sampler(arm, plan.file.search, plan.goal) for name, arm in plan.arms.items()}
         self.round: Round | None = None
+        # By training key, since a model is trained by one worker at a time.
         self.active: dict[str, Trial] = {}
         self.waiting = deque(trial for trial in record.trials if trial.running)
         self.lost_workers: Counter[str] = Counter()
@@ -42,7 +42,7 @@ class Stages:
         """Whether `take` has a trial to give."""
         while True:
             for trial in list(self.waiting):
-                if trial.key in self.active:
+                if trial.training_key in self.active:
                     continue
                 if not self._collect(trial):
                     return True
@@ -54,14 +54,14 @@ class Stages:
     def take(self) -> Trial | None:
         if not self.has_work():
             return None
-        trial = next(trial for trial in self.waiting if trial.key not in self.active)
+        trial = next(trial for trial in self.waiting if trial.training_key not in self.active)
         self.waiting.remove(trial)
-        self.active[trial.key] = trial
+        self.active[trial.training_key] = trial
         return trial
 
     def returned(self, trial: Trial) -> None:
         """The trial's worker has ended it, or has died."""
-        del self.active[trial.key]
+        del self.active[trial.training_key]
         if self._collect(trial):
             return
         self.lost_workers[trial.key] += 1
@@ -78,6 +78,7 @@ class Stages:
         history = run.read_history()
         self.record.end(
             trial,
+            self.plan.goal,
             outcome=result.outcome,
             reason=result.reason,
             epoch=result.epoch,
@@ -97,7 +98,7 @@ class Stages:
             if index >= self.plan.budgets[name]:
                 continue
             known = earlier[: max(0, index - self.lag + 1)]
-            prunable = self.plan.file.search.prune and len(known) >= FEWEST_PEERS
+            prunable = self.plan.file.search.prune and not self.plan.arms[name].corrects and len(known) >= FEWEST_PEERS
             if (prunable or sampler.learns_at(index)) and any(trial.running for trial in known):
                 continue
             point = sampler.next_point(earlier, len(known))
@@ -111,7 +112,7 @@ class Stages:
             searched = {name: self.record.searched(name) for name in self.plan.arms}
             if any(trial.running for trials in searched.values() for trial in trials):
                 return None
-            best = {name: best_trial(trials, self.plan.search_direction) for name, trials in searched.items()}
+            best = trials_to_confirm(searched, self.plan.goal)
             if not any(best.values()):
                 return None
             self.round = current_round(self.record, self.plan, best)
@@ -125,13 +126,16 @@ class Stages:
         self, arm: Arm, index: int, round_number: int | None, point: Point, seed: int, peers: Sequence[Trial] = ()
     ) -> Trial:
         values = arm.values(point, seed)
-        identity: dict[str, Any]
         try:
             config = parse_config(values)
-            identity, bars = config.identity(), pruning_bars(peers, config.train.epochs, self.plan.search_direction)
         except InputError:
             # Values that are each allowed may clash together. The worker fails such a trial with the reason.
-            identity, bars = values, {}
+            bars, key, training_key = {}, digest(values), digest(values)
+        else:
+            bars = pruning_bars(peers, config.train.epochs, self.plan.task.metrics[config.metric])
+            key, training_key = (
+                digest([run.identity(), list(run.regularizers), bars]) for run in (config, without_corrections(config))
+            )
         trial = Trial(
             stage="search" if round_number is None else "confirm",
             arm=arm.name,
@@ -139,9 +143,10 @@ class Stages:
             round=round_number,
             params=point,
             config=values,
-            key=digest([identity, list(arm.methods), bars]),
+            key=key,
+            training_key=training_key,
             started=time.time(),
             prune_below=bars,
         )
-        self.record.start(trial, as_optuna_trial(arm.space, point), self.plan.search_direction)
+        self.record.start(trial, as_optuna_trial(arm.space, point), self.plan.goal)
         return trial

@@ -1,20 +1,48 @@
 """Reading a study file, with the command line's overrides."""
 
+import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from search_spaces.presets import overlay, preset_file, preset_names
+from study.locations import PATH_SETTINGS, find_plugins, resolve_paths
 from study.yaml_io import parse_yaml, read_yaml
+from trainables import plugins
 from trainables.config import Seed
 from trainables.errors import InputError, suggestion
-from trainables.models.weights import HUB_PREFIX
 from trainables.validation import Section, existing_path, validate
 
 BASELINE = "baseline"
-PATH_SETTINGS = (("data", "path"), ("data", "reference"), ("data", "labelled"), ("model", "weights"))
+
+
+class Bounds(Section):
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.at_least is None and self.at_most is None:
+            raise ValueError("give at_least, at_most or both.")
+        return self
+
+    def excess(self, score: float) -> float:
+        below = -math.inf if self.at_least is None else self.at_least - score
+        return below if self.at_most is None else max(below, score - self.at_most)
+
+    def __str__(self) -> str:
+        return " and ".join(f"{name.replace('_', ' ')} {bound:g}" for name, bound in self if bound is not None)
 
 
 class Search(Section):
@@ -22,6 +50,27 @@ class Search(Section):
     metric: str | None = None
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     prune: bool = False
+    objectives: tuple[str, ...] = ()
+    # From the Pareto front: the best on one objective, or on a weighted sum of them.
+    pick: Annotated[
+        dict[str, PositiveFloat], BeforeValidator(lambda pick: {pick: 1} if isinstance(pick, str) else pick)
+    ] = Field(default_factory=dict)
+    constraints: dict[str, Bounds] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if len(set(self.objectives)) > 1 and not self.pick:
+            raise ValueError(
+                f"several objectives need a rule to pick from their front, such as `pick: {self.objectives[0]}`."
+            )
+        if self.prune and (len(self.objectives) > 1 or self.constraints):
+            raise ValueError("pruning goes by one metric, so it cannot be used with several objectives or constraints.")
+        return self
+
+    @property
+    def leading_metric(self) -> str | None:
+        """What curves, epoch selection and by default the verdict go by."""
+        return self.metric or next(iter((*self.pick, *self.objectives)), None)
 
 
 class Confirm(Section):
@@ -61,11 +110,12 @@ def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
         content = read_yaml(existing_path(path.absolute(), "study file"))
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold keys and values, starting with `task` and `data`.")
-    _resolve_paths(content, path.absolute().parent)
+    resolve_paths(content, path.absolute().parent)
     content = _on_preset(content)
     for override in overrides:
         _apply(content, override)
-    _resolve_paths(content, Path.cwd())
+    resolve_paths(content, Path.cwd())
+    plugins.search_in(find_plugins(content, [path.absolute().parent, Path.cwd()]))
     # A heading with nothing under it means the same as no heading.
     sections = {key: value for key, value in content.items() if value is not None}
     return validate(StudyFile, {"name": path.stem, **sections})
@@ -85,7 +135,7 @@ def _on_preset(content: dict[str, Any]) -> dict[str, Any]:
 
 def _apply(content: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
-    *sections, name = names = tuple(key.strip().split("."))
+    *sections, name = names = tuple(re.split(r"\.(?!py:)", key.strip()))
     if not equals or not all(names):
         raise InputError(f"--set {override}: expected key=value, such as train.epochs=5.")
     section = content
@@ -97,16 +147,3 @@ def _apply(content: dict[str, Any], override: str) -> None:
             raise InputError(f"--set {override}: '{part}' is a value, not a section.")
     is_path = names in PATH_SETTINGS and text != "null"
     section[name] = text if is_path else parse_yaml(text, f"--set {key}")
-
-
-def _resolve_paths(content: dict[str, Any], folder: Path) -> None:
-    def resolved(written: Any) -> Any:
-        if isinstance(written, dict) and isinstance(written.get("choice"), list):
-            return {**written, "choice": [resolved(option) for option in written["choice"]]}
-        if not isinstance(written, str | int) or str(written).startswith(HUB_PREFIX):
-            return written
-        return str((folder / Path(str(written).replace("\\", "/")).expanduser()).resolve())
-
-    for name, key in PATH_SETTINGS:
-        if isinstance(section := content.get(name), dict) and key in section:
-            section[key] = resolved(section[key])

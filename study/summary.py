@@ -20,7 +20,7 @@ Summary = dict[str, Any]
 def summarise(plan: Plan, record: Record, current: Round | None) -> Summary:
     """With no `current` round there are no test scores and no verdicts, and the winner is the search's."""
     searched = {name: record.searched(name) for name in plan.arms}
-    best = {name: best_trial(trials, plan.search_direction) for name, trials in searched.items()}
+    best = {name: best_trial(trials, plan.goal) for name, trials in searched.items()}
     findings: Summary
     if current:
         findings = _round_findings(plan, record, current)
@@ -30,7 +30,7 @@ def summarise(plan: Plan, record: Record, current: Round | None) -> Summary:
             "round": None,
             "seeds": [],
             "metric": plan.search_metric,
-            "winner": winning_arm(candidates, plan.search_direction),
+            "winner": winning_arm(candidates, plan.goal),
             "arms": {name: {"params": trial.params if trial else None} for name, trial in best.items()},
             "comparisons": [],
         }
@@ -40,7 +40,10 @@ def summarise(plan: Plan, record: Record, current: Round | None) -> Summary:
             "best_trial": trial.name if trial else None,
             # The luckiest of many on one seed. It is never evidence of a gain.
             "best_validation": trial.score if trial else None,
+            "feasible": trial is not None and not plan.goal.shortfall(trial.validation),
         }
+    everything = [trial for trials in searched.values() for trial in trials if trial.complete]
+    nearest = best_trial(everything, plan.goal)
     earlier = [each for each in recorded_rounds(record) if each != current]
     return {
         "format": FORMAT,
@@ -50,12 +53,23 @@ def summarise(plan: Plan, record: Record, current: Round | None) -> Summary:
         "trials": _outcomes([trial for trials in searched.values() for trial in trials]),
         **findings,
         "winner_label": label(findings, findings["winner"]) if findings["winner"] else None,
+        "objectives": list(plan.goal.objectives),
+        "goal": str(plan.goal),
+        "pareto_front": [
+            _shown(everything[place], plan) for place in plan.goal.front([trial.validation for trial in everything])
+        ],
+        # Only where the constraints leave no winner.
+        "infeasible": {"nearest_trial": _shown(nearest, plan)}
+        if nearest and plan.goal.constraints and not findings["winner"]
+        else None,
         "earlier_rounds": [_round_findings(plan, record, each) for each in earlier],
     }
 
 
 def label(findings: Summary, arm: str) -> str:
     """What may be claimed for `arm`. It goes wherever the arm is shown as a winner or exported."""
+    if not findings["arms"][arm]["search"]["feasible"] and findings["winner"] != arm:
+        return "infeasible: none of its search trials met the constraints"
     if findings["round"] is None:
         return "not confirmed: chosen on the search's own scores, with no verdict"
     if arm == BASELINE:
@@ -92,9 +106,17 @@ def _round_findings(plan: Plan, record: Record, confirm: Round) -> Summary:
         "round": confirm.number,
         "seeds": confirm.seeds,
         "metric": confirm.metric,
-        "winner": winning_arm(whole, plan.search_direction),
+        "winner": winning_arm(whole, plan.goal),
         "arms": arms,
         "comparisons": comparisons,
+    }
+
+
+def _shown(trial: Trial, plan: Plan) -> Summary:
+    return {
+        "trial": trial.name,
+        "params": trial.params,
+        "validation": {name: trial.validation[name] for name in plan.goal.metrics},
     }
 
 

@@ -19,6 +19,8 @@ class Trial:
     config: dict[str, Any]
     # Names the folder of the run. Trials with the same settings share one, so it is trained once.
     key: str
+    # The key of the same run without its corrections.
+    training_key: str
     started: float
     # By epoch, as text, since the record is JSON.
     prune_below: dict[str, float] = field(default_factory=dict)

@@ -70,7 +70,7 @@ def _compare(arm: str, reference: str, scores: Mapping[str, Scores], direction: 
 def _obstacle(pair: Mapping[str, Scores]) -> str | None:
     for name, scores in pair.items():
         if not scores:
-            return f"no search trial of {name} completed"
+            return f"no search trial of {name} completed and was feasible"
         if failed := sum(score is None for score in scores):
             return f"{failed} of the {len(scores)} confirm runs of {name} did not complete"
     differences = _differences(*pair.values())

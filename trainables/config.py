@@ -33,6 +33,8 @@ class DataSettings(Section):
     channels: Literal[1, 3] | None = None
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
+    # For a plug-in's reader.
+    options: dict[str, Any] = Field(default_factory=dict)
 
     def path_keys(self) -> set[str]:
         return {key for key, value in self if isinstance(value, Path)}
@@ -57,7 +59,8 @@ class ModelSettings(Section):
     @property
     def uses_timm_weights(self) -> bool:
         """A timm name with a weight tag, such as `resnet18.a1_in1k`, asks for those weights."""
-        return self.weights is None and ("." in self.name if self.pretrained is None else self.pretrained)
+        tagged = "." in self.name and ":" not in self.name
+        return self.weights is None and (tagged if self.pretrained is None else self.pretrained)
 
     @property
     def weights_to_load(self) -> str | None:

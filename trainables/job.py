@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError
 from trainables.files import write_text
 from trainables.hardware import Hardware
 from trainables.loop import Run
 from trainables.results import Result, RunFolder
-from trainables.tasks import TaskData, parse_config, task_named
+from trainables.tasks import TaskData, parse_config, task_named, without_corrections
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,11 @@ class Job:
     config: dict[str, Any]
     hardware: Hardware
     folder: Path
+    # Where the model is trained. Jobs that differ only in their corrections share it; for others it is `folder`.
+    training_folder: Path
     fits: Path
+    # The study's copy of the user's plug-ins.
+    code: Path
     fingerprint: dict[str, str]
     score_test: bool
     # By epoch: the validation score that the run must have reached by then to go on.
@@ -39,10 +44,10 @@ class Worker:
 
     def start(self, job: Job) -> None:
         self._job, self._run = job, None
-        self._folder = RunFolder(job.folder)
+        self._folder, self._training = RunFolder(job.folder), RunFolder(job.training_folder)
 
     def advance(self) -> bool:
-        """Train one epoch, or write the result. Returns whether the job has ended."""
+        """Train one epoch, or write a result. Returns whether the job has ended."""
         if self._folder.result.exists():
             return True
         try:
@@ -58,15 +63,26 @@ class Worker:
 
     def _advance(self) -> None:
         if self._run is None:
+            if self._data is None:
+                plugins.search_in([self._job.code])
             config = parse_config(self._job.config)
-            self._run = Run(config, self._data_for(config), self._job.hardware, self._folder, self._job.fits)
+            if self._training.result.exists() and self._training.weights.exists():
+                corrected = self._open(config, self._folder)
+                corrected.adopt(self._training)
+                corrected.finish(self._job.score_test)
+                return
+            self._run = self._open(without_corrections(config), self._training)
         run = self._run
         if run.trained:
             run.finish(self._job.score_test)
+            self._run = None
         elif pruned := self._pruned(run):
             self._folder.write_result(pruned)
         else:
             run.train_epoch()
+
+    def _open(self, config: RunConfig, folder: RunFolder) -> Run:
+        return Run(config, self._data_for(config), self._job.hardware, folder, self._job.fits)
 
     def _pruned(self, run: Run) -> Result | None:
         bar = self._job.prune_below.get(str(len(run.history)))

@@ -2,16 +2,17 @@
 
 import copy
 import math
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from trainables.config import RunConfig
@@ -22,7 +23,7 @@ from trainables.fits import Fits
 from trainables.hardware import Hardware
 from trainables.optimization import lr_factor
 from trainables.randomness import seed_globals
-from trainables.regularizers import Stack, build_regularizer
+from trainables.regularizers import Head, Stack, build_regularizer
 from trainables.results import Epoch, Result, RunFolder
 from trainables.tasks import Scores, TaskData, task_named
 
@@ -34,14 +35,15 @@ class Run:
 
     def __init__(self, config: RunConfig, data: TaskData, hardware: Hardware, folder: RunFolder, fits: Path) -> None:
         """`fits` is the folder of the helper models that this run shares with others."""
-        self.config, self.folder = config, folder
+        self.config, self.folder, self.fits = config, folder, fits
         hardware.activate()
         seed_globals(config.seed, "regularizers")
         self.stack = Stack(build_regularizer(name, settings) for name, settings in config.regularizers.items())
 
         seed_globals(config.seed, "weights")
         self.task = task_named(config.task)(config, data, Environment(hardware, Fits(fits), self.stack.needs()))
-        self.sampling_weights = self.stack.prepare(self.task.context())
+        self.context = replace(self.task.context(), early_logits=self._early_logits)
+        self.sampling_weights = self.stack.prepare(self.context)
         self.stack.to(hardware.device)
         self.updaters = self.task.make_updaters(list(self.stack.parameters()))
 
@@ -82,6 +84,7 @@ class Run:
         if self.best_weights is not None:
             selected = self.best_epoch()
             self.task.model.load_state_dict(self.best_weights)
+        self._correct()
         scores = {
             split: self._score(self.task.final_scores, split) for split in ("validation", "test")[: 1 + score_test]
         }
@@ -104,6 +107,41 @@ class Run:
         )
         self.folder.write_result(result)
         return result
+
+    def adopt(self, trained: RunFolder) -> None:
+        """Take over the model of a finished run that differs from this one only in its corrections."""
+        self.history = trained.read_history()
+        self.task.model.load_state_dict(load_file(trained.weights))
+        if self.config.train.select == "best":
+            self.best_weights = self.task.model.state_dict()
+        self.folder.write_history(self.history)
+
+    @torch.no_grad()
+    def _correct(self) -> None:
+        seed_globals(self.config.seed, "corrections")
+        self.task.eval()
+        for method in self.stack.corrections:
+            layer = self.task.head()
+            assert layer.bias is not None
+            corrected = method.correct(
+                Head(layer.weight.cpu().clone(), layer.bias.cpu().clone()), self.task, self.context
+            )
+            layer.weight.copy_(corrected.weight)
+            layer.bias.copy_(corrected.bias)
+
+    def _early_logits(self, epochs: int) -> Tensor:
+        plain = self.config.model_copy(update={"regularizers": {}})
+
+        def fit() -> dict[str, Any]:
+            with tempfile.TemporaryDirectory() as scratch:
+                first = Run(plain, self.task.data, self.task.hardware, RunFolder(Path(scratch)), self.fits)
+            for epoch in range(epochs):
+                first._take_steps(epoch)
+            with torch.no_grad():
+                return {"logits": first.task.eval().logits("train")}
+
+        inputs = [plain.identity(), epochs, self.task.data.fingerprint()["train images"]]
+        return Fits(self.fits).get("early-logits", inputs, fit)["logits"]
 
     def _take_steps(self, epoch: int) -> dict[str, float]:
         seed_globals(self.config.seed, "epoch", epoch)

@@ -117,7 +117,7 @@ def test_parquet_shards_with_class_names_and_an_unlabelled_test_split(tmp_path):
 
 def test_a_parquet_row_without_a_label_is_named(tmp_path):
     write_parquet(tmp_path / "train.parquet", map(noise, range(3)), [0, None, 1])
-    with pytest.raises(InputError, match="row 1 has the label None"):
+    with pytest.raises(InputError, match="row 1 has no label"):
         load(format="parquet", path=tmp_path)
 
 

@@ -96,7 +96,17 @@ def test_a_diverging_run_gets_no_score(tmp_path):
 def carry_out(worker, folder, fingerprint=None, **changes):
     fingerprint = fingerprint or load_data("classification", **DIGITS["data"]).fingerprint()
     worker.start(
-        Job(merged(DIGITS, changes), CPU, folder, folder / "fits", fingerprint, score_test=False, prune_below={})
+        Job(
+            merged(DIGITS, changes),
+            CPU,
+            folder,
+            folder,
+            folder / "fits",
+            folder / "code",
+            fingerprint,
+            score_test=False,
+            prune_below={},
+        )
     )
     while not worker.advance():
         pass

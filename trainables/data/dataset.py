@@ -1,17 +1,19 @@
 """What every task's data can say about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from trainables.config import DataSettings
 from trainables.data.images import ImageList
-from trainables.errors import InputError, suggestion
+from trainables.errors import InputError
 from trainables.files import digest
+from trainables.plugins import lookup
 
-Reader = TypeVar("Reader")
+Source = TypeVar("Source")
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,6 @@ class SplitData(TaskData, Generic[SplitT]):
     notes: list[str]
     # What the class counts count.
     unit: str = "image"
-    # Unlabelled images that show how the training images should be distributed.
-    reference: ImageList | None = None
 
     def counts(self, split: str) -> np.ndarray:
         return self.splits[split].counts(len(self.classes))
@@ -67,16 +67,13 @@ class SplitData(TaskData, Generic[SplitT]):
         parts = {"class names": digest(self.classes)}
         for name, split in self.splits.items():
             parts |= {f"{name} images": split.images.digest, f"{name} labels": split.labels_digest()}
-        return parts | ({"reference images": self.reference.digest} if self.reference else {})
+        return parts
 
     def overview(self) -> Overview:
         counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in self.splits}
         images = {name: split.images for name, split in self.splits.items()}
         sizes = {name: len(own) for name, own in images.items()}
         notes = self.notes + overlap_notes(images.pop("train"), images)
-        if self.reference:
-            sizes["reference"] = len(self.reference)
-            notes += overlap_notes(self.reference, images, "the reference")
         for split, own in counts.items():
             if absent := [name for name, count in own.items() if count == 0]:
                 named = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
@@ -91,10 +88,11 @@ def sorted_names(names: Iterable[str]) -> list[str]:
     return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct
 
 
-def reader_for(name: str, readers: Mapping[str, Reader]) -> Reader:
-    if name not in readers:
-        raise InputError(f"data.format: this task cannot read '{name}'. {suggestion(name, readers)}")
-    return readers[name]
+def read_source(settings: DataSettings, readers: Mapping[str, Callable[[Any], Source]], kind: type[Source]) -> Source:
+    source = lookup(settings.format, readers, "data.format", "format")(settings)
+    if not isinstance(source, kind):
+        raise InputError(f"data.format: {settings.format} must return a {kind.__module__}.{kind.__name__}.")
+    return source
 
 
 def overlap_notes(train: ImageList, held_out: dict[str, ImageList], place: str = "training") -> list[str]:

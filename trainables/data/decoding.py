@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps
 
 from trainables.data.images import ImageRef
 
@@ -31,6 +31,10 @@ class PhotoDecoder:
     def __call__(self, ref: ImageRef) -> np.ndarray:
         with ref.open() as stored:
             image = _plain(ImageOps.exif_transpose(stored), self.channels)
+        if ref.tint:
+            image = ImageChops.multiply(
+                image.convert("L").convert("RGB"), Image.new("RGB", image.size, ref.tint)
+            ).convert(image.mode)
         height, width = self.size
         if self.fit == "stretch":
             image = image.resize((width, height), Image.Resampling.BILINEAR)

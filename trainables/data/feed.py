@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -17,20 +18,22 @@ class Feed:
         self, splits: dict[str, ImageList], preprocessing: Preprocessing, augmentation: Augment, device: str
     ) -> None:
         self.splits, self.preprocessing, self.augmentation, self.device = splits, preprocessing, augmentation, device
-        self._stores: dict[str, ImageStore] = {}
+        self._stores: dict[tuple[str, str], ImageStore] = {}
 
-    def store(self, split: str) -> ImageStore:
-        if split not in self._stores:
-            decoder = self.preprocessing.decoder
-            if split == "train" and self.augmentation.resized_crop is not None:
-                decoder = replace(decoder, fit="cover")
-            self._stores[split] = open_store(self.splits[split], decoder)
-        return self._stores[split]
+    def store(self, split: str, fit: Literal["cover"] | None = None) -> ImageStore:
+        decoder = replace(self.preprocessing.decoder, fit=fit or self.preprocessing.fit)
+        if (split, decoder.fit) not in self._stores:
+            self._stores[split, decoder.fit] = open_store(self.splits[split], decoder)
+        return self._stores[split, decoder.fit]
+
+    def training_store(self) -> ImageStore:
+        """Random crops need the parts that a centre crop cuts off."""
+        return self.store("train", None if self.augmentation.resized_crop is None else "cover")
 
     def augmented(self, row_batches: Iterable[Tensor], random: torch.Generator) -> Iterator[Tensor]:
         """Random numbers are drawn on the host, so a seed gives the same batches on any device."""
         settings, preprocessing = self.augmentation, self.preprocessing
-        for rows, pixels in self._read("train", row_batches):
+        for rows, pixels in self._read(self.training_store(), row_batches):
             if settings.resized_crop is not None:
                 crops = [resized_crop(image, preprocessing.size, settings.resized_crop, random) for image in pixels]
                 pixels = torch.stack(crops)
@@ -38,12 +41,12 @@ class Feed:
             yield erased(inputs, settings.erase, preprocessing.mean, random) if settings.erase else inputs
 
     def plain(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        for rows, pixels in self._read(split, row_batches):
+        for rows, pixels in self._read(self.store(split), row_batches):
             yield self.preprocessing.normalise(self._on_device(pixels, rows))
 
-    def _read(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Pixels]]:
+    def _read(self, store: ImageStore, row_batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Pixels]]:
         listed = list(row_batches)
-        return zip(listed, self.store(split).batches(rows.flatten() for rows in listed), strict=True)
+        return zip(listed, store.batches(rows.flatten() for rows in listed), strict=True)
 
     def _on_device(self, pixels: Pixels, rows: Tensor) -> Tensor:
         assert isinstance(pixels, Tensor)

@@ -23,6 +23,8 @@ class ImageRef:
 
     source: Path | memoryview | np.ndarray | Image.Image
     name: str
+    # A colour that the image's brightness is shown in.
+    tint: tuple[int, int, int] | None = None
 
     @classmethod
     def file(cls, path: Path) -> "ImageRef":
@@ -44,7 +46,7 @@ class ImageRef:
             raise InputError(f"{self.name} cannot be read: {error}") from None
 
     def inspect(self) -> tuple[bytes, tuple[int, int], bool]:
-        """The content's hash, the height and width as shown, and whether the image is grey."""
+        """The content's hash, the height and width as shown, and whether the image is grey. All without the tint."""
         if isinstance(self.source, np.ndarray | Image.Image):
             pixels = np.asarray(self.source)
             return hashlib.sha256(pixels.tobytes()).digest(), (pixels.shape[0], pixels.shape[1]), pixels.ndim == 2
@@ -87,11 +89,13 @@ class ImageList:
 
     @cached_property
     def grey(self) -> bool:
-        return all(grey for _, _, grey in self._inspected)
+        return all(grey for _, _, grey in self._inspected) and not any(ref.tint for ref in self.refs)
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(self.hashes)).hexdigest()[:16]
+        return hashlib.sha256(
+            b"".join(own + bytes(ref.tint or ()) for own, ref in zip(self.hashes, self.refs, strict=True))
+        ).hexdigest()[:16]
 
 
 def visible(folder: Path) -> list[Path]:

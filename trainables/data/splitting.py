@@ -70,6 +70,16 @@ class ClassPools:
     def counts(self) -> np.ndarray:
         return np.array([len(pool) for pool in self.pools])
 
+    def spread_at_end(self, attributes: np.ndarray) -> None:
+        """Reorder each class, so that any number of rows from its end has its groups in proportion."""
+        for label, pool in enumerate(self.pools):
+            places = np.zeros(len(pool))
+            for attribute in np.unique(attributes[pool]):
+                members = attributes[pool] == attribute
+                count = members.sum()
+                places[members] = (np.arange(count) + (0.5 if count > 1 else 1)) / count
+            self.pools[label] = pool[np.argsort(-places, kind="stable")]
+
     def hold_out(self, per_class: int) -> np.ndarray:
         """Take `per_class` rows from each class, but at most a third of it (or one of two)."""
         taken = [min(per_class, max(len(pool) // 3, int(len(pool) == 2))) for pool in self.pools]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,12 @@ class Row:
         if not path.exists():
             raise self.problem(f"{path} does not exist.")
         return path
+
+    def coded(self, column: str, meanings: Sequence[str]) -> str:
+        """The cell as a position in `meanings`."""
+        if self.cells[column] not in map(str, range(len(meanings))):
+            raise self.problem(f"'{column}' should be 0 to {len(meanings) - 1}, got '{self.cells[column]}'.")
+        return meanings[int(self.cells[column])]
 
     def split(self) -> str:
         if "split" not in self.cells:

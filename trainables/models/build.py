@@ -14,6 +14,7 @@ from trainables.models.riformer import RIFormer
 from trainables.models.small_cnn import SmallCNN
 from trainables.models.van import SIZES, VAN
 from trainables.models.weights import load_weights
+from trainables.plugins import is_plugin, lookup
 
 OWN_MODELS: dict[str, partial[Any]] = {
     "small_cnn": partial(SmallCNN),
@@ -26,6 +27,8 @@ OWN_MODELS: dict[str, partial[Any]] = {
 def expectations(settings: ModelSettings) -> Expectations:
     if settings.name in OWN_MODELS:
         statistics, size = getattr(OWN_MODELS[settings.name].func, "pretrained_statistics", None), None
+    elif is_plugin(settings.name):
+        statistics, size = None, None
     else:
         published = _timm_config(settings.name)
         statistics = (tuple(published.mean), tuple(published.std))
@@ -38,7 +41,7 @@ def build_network(settings: ModelSettings, channels: int, size: tuple[int, int],
 
 
 def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]) -> Backbone:
-    if settings.name in OWN_MODELS:
+    if settings.name in OWN_MODELS or is_plugin(settings.name):
         network = _network(settings, channels, size, 0)
     else:
         source: dict[str, Any] = {}
@@ -56,13 +59,15 @@ def architecture(settings: ModelSettings) -> dict[str, Any]:
 
 
 def _network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:
-    if settings.name in OWN_MODELS:
+    if settings.name in OWN_MODELS or is_plugin(settings.name):
         if settings.uses_timm_weights:
             raise InputError(f"model.pretrained: {settings.name} has no weights in timm. Give model.weights.")
         try:
-            model = OWN_MODELS[settings.name](channels, classes, **_options(settings))
+            model = lookup(settings.name, OWN_MODELS, "model.name", "model")(channels, classes, **_options(settings))
         except TypeError as error:
             raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
+        if not isinstance(model, nn.Module):
+            raise InputError(f"model.name: {settings.name} must return a torch.nn.Module, got {type(model).__name__}.")
         heads: Any = "head"
     else:
         model = _timm_network(settings, channels, size, num_classes=classes)

@@ -1,5 +1,6 @@
 """What a regularizer is, and what its hooks receive."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -36,8 +37,16 @@ class Context:
     channel_mean: tuple[float, ...]
     fits: Fits
     device: str = "cpu"
+    epochs: int = 1
     class_counts: Tensor | None = None
+    # The class and the group of each training row.
+    labels: Tensor | None = None
+    groups: Tensor | None = None
+    # The classes of the held-out images that a method may fit on.
+    fit_labels: Tensor | None = None
     sources: Sources | None = None
+    # Each training row's logits after that many epochs of the same run without any method.
+    early_logits: Callable[[int], Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,14 +73,20 @@ class Regularizer(nn.Module):
     """A fairness method. Every hook is optional, returns a value and changes only the method's own state."""
 
     Settings: ClassVar[type[Section]] = Section
+    # For plug-ins: the ranges and choices to search when an arm gives the method no settings.
+    search_space: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings: Any = validate(self.Settings, settings)
 
     def needs(self) -> set[str]:
-        """What the task must offer, by the names in `trainables.tasks.OFFERS`."""
+        """What the task must offer, by the names in `trainables.tasks.offers`."""
         return set()
+
+    def conflict(self, before: Sequence["Regularizer"], after: Sequence["Regularizer"]) -> str | None:
+        """Why it cannot be stacked with the methods listed around it, if it cannot."""
+        return None
 
     def check(self, context: Context) -> None:
         """Called before a study starts. Raise `InputError` for what would fail in every trial."""
@@ -93,7 +108,10 @@ class Regularizer(nn.Module):
         return logits
 
     def weigh(self, losses: Tensor, batch: Batch) -> Tensor | None:
-        """Weights for the unreduced loss, in its shape. The weighted loss is averaged, not divided by their sum."""
+        """Weights for the unreduced loss, in its shape. The weighted loss is averaged, not divided by their sum.
+
+        `losses` carries gradients, so detach it unless they should flow through the weights.
+        """
         return None
 
     def penalty(self, logits: Tensor, probe_logits: Tensor, batch: Batch) -> Penalty | None:

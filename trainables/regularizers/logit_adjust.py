@@ -10,6 +10,12 @@ from trainables.regularizers.base import Batch, Context, Regularizer
 from trainables.validation import Section
 
 
+def log_shares(class_counts: Tensor) -> Tensor:
+    # A class that labels no training pixel would otherwise get minus infinity.
+    counts = class_counts.double().clamp(min=1)
+    return (counts / counts.sum()).log().float()
+
+
 class LogitAdjust(Regularizer):
     """Adds tau times the log of each class's share to the training logits. Predictions use the raw ones."""
 
@@ -23,9 +29,7 @@ class LogitAdjust(Regularizer):
 
     def prepare(self, context: Context) -> None:
         assert context.class_counts is not None
-        # A class that labels no training pixel would otherwise get minus infinity.
-        counts = context.class_counts.double().clamp(min=1)
-        self.register_buffer("offset", (self.settings.tau * (counts / counts.sum()).log()).float())
+        self.register_buffer("offset", self.settings.tau * log_shares(context.class_counts))
 
     def adjust(self, logits: Tensor, batch: Batch) -> Tensor:
         return logits + self.offset.view(-1, *[1] * (logits.ndim - 2))

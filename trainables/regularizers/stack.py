@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trainables.regularizers.base import Batch, Context, Regularizer
+from trainables.regularizers.correction import Correction
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Stack(nn.Module):
     def __init__(self, methods: Iterable[Regularizer]) -> None:
         super().__init__()
         self.methods = list(methods)
+        self.corrections = [method for method in self.methods if isinstance(method, Correction)]
         self.registered = nn.ModuleList(self.methods)
 
     def needs(self) -> frozenset[str]:
@@ -38,7 +40,7 @@ class Stack(nn.Module):
 
     def prepare(self, context: Context) -> Tensor | None:
         weights = [weight for method in self.methods if (weight := method.prepare(context)) is not None]
-        return torch.stack(weights).prod(0) if weights else None
+        return torch.stack([weight.double() for weight in weights]).prod(0) if weights else None
 
     def probe(self, batch: Batch) -> Probed:
         probes = [method.probe(batch) for method in self.methods]
@@ -49,7 +51,7 @@ class Stack(nn.Module):
 
     def weigh(self, losses: Tensor, batch: Batch) -> Tensor:
         """The unreduced `losses` times every method's weights."""
-        unweighted = losses.detach()
+        unweighted = losses
         for method in self.methods:
             if (weights := method.weigh(unweighted, batch)) is not None:
                 # Broadcasting a row against a column would give a wrong loss and no error.

@@ -5,18 +5,20 @@ from typing import Any
 
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
-from trainables.errors import InputError, suggestion
-from trainables.regularizers import build_regularizer
-from trainables.tasks.base import OFFERS, Scores, Task
+from trainables.errors import InputError
+from trainables.plugins import lookup_class
+from trainables.regularizers import Correction, build_regularizer, regularizer_named
+from trainables.tasks.base import Scores, Task
 from trainables.tasks.classification import Classification
 from trainables.tasks.generation import Generation
 from trainables.tasks.multilabel import Multilabel
+from trainables.tasks.offers import describe_lacking
 from trainables.tasks.predictor import Predictor
 from trainables.tasks.reid import Reid
 from trainables.tasks.segmentation import Segmentation
 from trainables.validation import validate
 
-__all__ = ["OFFERS", "TASKS", "Predictor", "Scores", "Task", "TaskData", "parse_config", "task_named"]
+__all__ = ["TASKS", "Predictor", "Scores", "Task", "TaskData", "parse_config", "task_named", "without_corrections"]
 
 TASKS: dict[str, type[Task]] = {
     "classification": Classification,
@@ -28,21 +30,31 @@ TASKS: dict[str, type[Task]] = {
 
 
 def task_named(name: str) -> type[Task]:
-    if name not in TASKS:
-        raise InputError(f"task: unknown task '{name}'. {suggestion(name, TASKS)}")
-    return TASKS[name]
+    return lookup_class(name, TASKS, Task, "task", "task")
 
 
 def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -> RunConfig:
     """Check one run's settings. Messages place its methods under `methods_key`."""
     task = task_named(values["task"])
-    regularizers = {}
-    for name, settings in values.get("regularizers", {}).items():
-        method = build_regularizer(name, settings, methods_key)
-        if lacking := sorted(method.needs() - task.offers):
+    methods = {name: build_regularizer(name, own, methods_key) for name, own in values.get("regularizers", {}).items()}
+    stack = list(methods.values())
+    for place, (name, method) in enumerate(methods.items()):
+        if lacking := describe_lacking(method.needs(), task.offers):
             raise InputError(
-                f"{methods_key}.{name}: this method needs {OFFERS[lacking[0]]}, which {values['task']} does not have."
+                f"{methods_key}.{name}: this method needs {lacking}, which {values['task']} does not have."
             )
-        regularizers[name] = method.settings.model_dump(mode="json", exclude_defaults=True)
+        if conflict := method.conflict(stack[:place], stack[place + 1 :]):
+            raise InputError(f"{methods_key}.{name}: this stack cannot work: {conflict}.")
+    settings = {
+        name: method.settings.model_dump(mode="json", exclude_defaults=True) for name, method in methods.items()
+    }
     metric = task.default_metric(values["data"].get("format"))
-    return validate(task.Config, {"metric": metric, **values, "regularizers": regularizers})
+    return validate(task.Config, {"metric": metric, **values, "regularizers": settings})
+
+
+def without_corrections(config: RunConfig) -> RunConfig:
+    """The run that trains the same model as `config` does."""
+    kept = {
+        name: own for name, own in config.regularizers.items() if not issubclass(regularizer_named(name), Correction)
+    }
+    return config.model_copy(update={"regularizers": kept})

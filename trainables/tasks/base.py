@@ -1,7 +1,7 @@
 """What a task is: data, a model, metrics, and the training step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
@@ -17,19 +17,9 @@ from trainables.errors import NonFiniteError
 from trainables.metrics import Direction
 from trainables.optimization import Updater
 from trainables.regularizers import Batch, Context, Stack
+from trainables.regularizers.correction import Features
 from trainables.results import Metrics
 from trainables.tasks.predictor import Predictor
-
-# What a task can offer and a regularizer can need, with the words for it in messages.
-OFFERS = {
-    "logits": "a model that outputs class logits",
-    "class_counts": "one class for each image or pixel",
-    "reference": "a reference set (data.reference)",
-    "source_groups": "the true groups of the biased and the reference images (data.bias)",
-    "source_labels": "reference images among those that it trains on",
-    "conditioning": "a generator to condition",
-    "decode_head": "a decode head",
-}
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -44,6 +34,7 @@ class Task(nn.Module, ABC):
     """One run's model and step. Its whole state dict is checkpointed; `model` alone is exported."""
 
     Config: ClassVar[type[RunConfig]]
+    formats: ClassVar[Collection[str]]
     offers: ClassVar[set[str]]
     metrics: ClassVar[dict[str, Direction]]
 
@@ -107,6 +98,21 @@ class Task(nn.Module, ABC):
         """None means the search metric."""
         return None
 
+    def head(self) -> nn.Linear | nn.Conv2d:
+        """The last layer. Tasks that offer `head_bias` have this, and `blank_logits`."""
+        raise NotImplementedError
+
+    def blank_logits(self) -> Tensor:
+        raise NotImplementedError
+
+    def features(self, part: str) -> Features:
+        """Tasks that offer `linear_head` have this."""
+        raise NotImplementedError
+
+    def logits(self, split: str) -> Tensor:
+        """For each image, without augmentation. Tasks that offer `row_labels` have this."""
+        raise NotImplementedError
+
     def end_epoch(self) -> None:
         """Called after an epoch's last step, before it is scored."""
 
@@ -120,7 +126,12 @@ class Task(nn.Module, ABC):
 
     def context_with(self, **known: Any) -> Context:
         return Context(
-            self.config.seed, self.preprocessing.mean, device=self.hardware.device, fits=self.environment.fits, **known
+            self.config.seed,
+            self.preprocessing.mean,
+            device=self.hardware.device,
+            fits=self.environment.fits,
+            epochs=self.config.train.epochs,
+            **known,
         )
 
     def make_updaters(self, regularizer_parameters: list[nn.Parameter]) -> dict[str, Updater]:

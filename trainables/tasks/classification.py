@@ -8,14 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainables.config import RunConfig
-from trainables.data.classification.dataset import load_classification
-from trainables.data.classification.source import ClassificationDataSettings, Labelled
-from trainables.data.dataset import SplitData
+from trainables.data.classification.dataset import READERS, ClassificationData, load_classification
+from trainables.data.classification.source import ClassificationDataSettings
 from trainables.environment import Environment
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
 from trainables.metrics.classification import accuracy_metrics, class_accuracies, shot_groups
+from trainables.metrics.groups import GROUP_METRICS, group_accuracies, group_metrics
+from trainables.models.heads import head_inputs
 from trainables.regularizers import Context, Sources
+from trainables.regularizers.correction import Features
 from trainables.tasks.base import Scores
 from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
@@ -38,7 +40,11 @@ class Classifier(Predictor):
 
 class Classification(LabellingTask):
     Config = ClassificationConfig
-    offers: ClassVar = {"logits", "class_counts", "reference"}
+    formats = READERS
+    offers: ClassVar = {
+        *("logits", "class_counts", "row_labels", "likelihood_loss", "train_groups", "fit_part", "reference"),
+        *("head_bias", "linear_head", "cosine_head"),
+    }
     metrics: ClassVar = {
         "accuracy": Direction.HIGHER,
         "balanced_accuracy": Direction.HIGHER,
@@ -46,11 +52,15 @@ class Classification(LabellingTask):
         "many_shot_accuracy": Direction.HIGHER,
         "medium_shot_accuracy": Direction.HIGHER,
         "few_shot_accuracy": Direction.HIGHER,
+        "worst_group_accuracy": Direction.HIGHER,
+        "mean_group_accuracy": Direction.HIGHER,
+        "demographic_parity_gap": Direction.LOWER,
+        "equalised_odds_gap": Direction.LOWER,
         "blank_top_probability": Direction.LOWER,
     }
     load_data = staticmethod(load_classification)
 
-    def __init__(self, config: ClassificationConfig, data: SplitData[Labelled], environment: Environment) -> None:
+    def __init__(self, config: ClassificationConfig, data: ClassificationData, environment: Environment) -> None:
         super().__init__(config, data, environment)
         self.targets = torch.from_numpy(data.splits["train"].labels)
         self.class_counts = data.counts("train")
@@ -66,10 +76,26 @@ class Classification(LabellingTask):
     def context(self) -> Context:
         reference, train = self.data.reference, self.data.splits["train"].images
         sources = Sources(train, reference, self.preprocessing, trains_on_reference=False) if reference else None
-        return self.context_with(class_counts=torch.from_numpy(self.class_counts), sources=sources)
+        fit = self.data.splits.get("fit")
+        return self.context_with(
+            class_counts=torch.from_numpy(self.class_counts),
+            labels=self.targets,
+            groups=self._groups("train"),
+            fit_labels=torch.from_numpy(fit.labels) if fit else None,
+            sources=sources,
+        )
 
     def offers_here(self) -> set[str]:
-        return self.offers - (set() if self.data.reference else {"reference"})
+        present = {
+            "reference": self.data.reference,
+            "train_groups": self._groups("train"),
+            "fit_part": self.data.splits.get("fit"),
+        }
+        return super().offers_here() - {name for name, found in present.items() if found is None}
+
+    def features(self, part: str) -> Features:
+        values = torch.cat([head_inputs(self.model, self.head(), inputs).cpu() for inputs in self.in_order(part)])
+        return Features(values, torch.from_numpy(self.data.splits[part].labels), self._groups(part))
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(logits, targets, reduction="none")
@@ -79,8 +105,19 @@ class Classification(LabellingTask):
         metrics = accuracy_metrics(predicted, labels, self.class_counts)
         metrics["blank_top_probability"] = self.blank_logits().softmax(0).max().item()
         by_class = class_accuracies(predicted, labels, len(self.data.classes))
-        return Scores(metrics, {"class_accuracy": by_name(self.data.classes, by_class)})
+        details = {"class_accuracy": by_name(self.data.classes, by_class)}
+        metrics |= dict.fromkeys(GROUP_METRICS)
+        if groups := self.data.groups:
+            metrics |= group_metrics(predicted, labels, groups.members[split], groups.attributes[split])
+            by_group = group_accuracies(predicted == labels, groups.members[split], len(groups.names))
+            details["group_accuracy"] = by_name(groups.names, by_group)
+        return Scores(metrics, details)
 
     def undefined_metrics(self, split: str) -> set[str]:
         present = self.data.counts(split) > 0
-        return {name for name, members in shot_groups(self.class_counts).items() if not (members & present).any()}
+        empty = {name for name, members in shot_groups(self.class_counts).items() if not (members & present).any()}
+        return empty.union(() if self.data.groups else GROUP_METRICS)
+
+    def _groups(self, split: str) -> Tensor | None:
+        members = self.data.groups.members.get(split) if self.data.groups else None
+        return None if members is None else torch.from_numpy(members)

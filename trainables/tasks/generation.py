@@ -1,7 +1,7 @@
 """A GAN that should draw from the reference's distribution, though most of its data is biased."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainables.data.classification.dataset import READERS
 from trainables.data.feed import Feed
 from trainables.data.generation.dataset import GenerationData, load_generation
 from trainables.data.preprocessing import Preprocessing
@@ -18,6 +19,7 @@ from trainables.metrics import Direction
 from trainables.models.biggan import biggan
 from trainables.models.gan import NOISE_SIZE, small_gan
 from trainables.optimization import Updater
+from trainables.plugins import lookup
 from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Sources, Stack
 from trainables.results import Metrics
@@ -27,8 +29,7 @@ from trainables.tasks.generation_settings import GanSettings, GenerationConfig
 from trainables.tasks.predictor import Predictor
 from trainables.tasks.shuffled import ShuffledTask
 
-# Each with its usual image side.
-GANS = {"small_gan": (small_gan, 32), "biggan": (biggan, 64)}
+GANS: dict[str, Callable[..., tuple[nn.Module, nn.Module]]] = {"small_gan": small_gan, "biggan": biggan}
 DISCREPANCIES = ("fairness_discrepancy", "hard_discrepancy", "hard_discrepancy_l1", "hard_discrepancy_kl")
 SAMPLING_BATCH = 100
 BATCHES_FOR_STATISTICS = 8
@@ -50,6 +51,7 @@ class Generation(ShuffledTask):
     """`model` is the running average of the generator. It is what gets scored and exported."""
 
     Config = GenerationConfig
+    formats = READERS
     offers: ClassVar = {"reference", "source_groups", "source_labels", "conditioning"}
     metrics: ClassVar = dict.fromkeys(("frechet_autoencoder", "fid", *DISCREPANCIES), Direction.LOWER)
     load_data = staticmethod(load_generation)
@@ -58,7 +60,10 @@ class Generation(ShuffledTask):
         super().__init__(config, data, environment)
         if config.data.mean or config.data.std:
             raise InputError("data.mean: a GAN's pixels run from -1 to 1, so it takes no mean or std.")
-        channels, side = config.data.channels or (1 if data.train.grey else 3), GANS[config.model.name][1]
+        channels, side = (
+            config.data.channels or (1 if data.train.grey else 3),
+            64 if config.model.name == "biggan" else 32,
+        )
         half = (0.5,) * channels
         self.preprocessing = Preprocessing(
             channels=channels,
@@ -91,7 +96,7 @@ class Generation(ShuffledTask):
         return ImageSampler(generator, card, device)
 
     def card(self) -> dict[str, Any]:
-        settings = self.config.model.model_dump(include={"name", "width"})
+        settings = self.config.model.model_dump(include={"name", "width", "options"})
         return {"model": settings, "labels": self.labels, "preprocessing": self.preprocessing.model_dump()}
 
     def check(self, fetch_weights: bool) -> None:
@@ -204,4 +209,8 @@ def generator_loss(fake_scores: Tensor) -> Tensor:
 
 def _networks(settings: GanSettings, preprocessing: Preprocessing, labels: int) -> tuple[nn.Module, nn.Module]:
     width = {"width": settings.width} if settings.width else {}
-    return GANS[settings.name][0](preprocessing.channels, preprocessing.size, labels, **width)
+    build = lookup(settings.name, GANS, "model.name", "GAN")
+    try:
+        return build(preprocessing.channels, preprocessing.size, labels, **width | settings.options)
+    except TypeError as error:
+        raise InputError(f"model: {settings.name} does not take these settings: {error}") from None

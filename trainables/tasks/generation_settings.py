@@ -11,13 +11,13 @@ from trainables.tasks.shuffled import AugmentedTrainSettings
 
 
 class GanSettings(ModelSettings):
-    name: Literal["small_gan", "biggan"] = "small_gan"
+    name: str = "small_gan"
     width: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _from_scratch(self) -> Self:
-        if self.pretrained or self.weights or self.drop_path or self.freeze or self.options:
-            raise ValueError("a GAN takes only `name` and `width`.")
+        if self.pretrained or self.weights or self.drop_path or self.freeze:
+            raise ValueError("a GAN takes only `name`, `width` and `options`.")
         return self
 
 

@@ -1,7 +1,8 @@
 """What the tasks that give a whole image its labels have in common."""
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +12,9 @@ from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.store import in_order
 from trainables.environment import Environment
-from trainables.models.backbone import trial_outputs
+from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations
+from trainables.models.heads import head_name, use_cosine_head
 from trainables.optimization import Updater
 from trainables.regularizers import Batch, Stack
 from trainables.tasks.base import finite
@@ -29,7 +31,13 @@ class LabellingTask(ShuffledTask):
             config.data, images["train"], expectations(config.model), crop_share=config.data.crop_share
         )
         self.feed = Feed(images, self.preprocessing, config.train.augment, self.hardware.device)
-        self.model = self.place(_network(config.model, self.preprocessing, data.classes))
+        model = _network(config.model, self.preprocessing, data.classes)
+        require_logits(model, self.preprocessing.blank(2, "cpu"), len(data.classes))
+        self.head_name = head_name(model, self.preprocessing.blank(2, "cpu"))
+        self.cosine_head = self.head_name if "cosine_head" in environment.needs else None
+        if self.cosine_head:
+            use_cosine_head(model, self.cosine_head)
+        self.model = self.place(model)
 
     @abstractmethod
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -41,18 +49,29 @@ class LabellingTask(ShuffledTask):
     def card(self) -> dict[str, Any]:
         return {
             "model": architecture(self.config.model),
+            "cosine_head": self.cosine_head,
             "classes": self.data.classes,
             "preprocessing": self.preprocessing.model_dump(),
         }
 
     @staticmethod
     def network_from(card: dict[str, Any]) -> nn.Module:
-        return _network(ModelSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["classes"])
+        model = _network(ModelSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["classes"])
+        if card["cosine_head"]:
+            use_cosine_head(model, card["cosine_head"])
+        return model
+
+    def offers_here(self) -> set[str]:
+        return self.offers - (set() if self.head_name else {"head_bias", "linear_head", "cosine_head"})
+
+    def head(self) -> nn.Linear:
+        assert self.head_name is not None
+        return cast(nn.Linear, self.model.get_submodule(self.head_name))
 
     def check(self, fetch_weights: bool) -> None:
-        for split in self.data.splits:
+        self.feed.training_store()
+        for split in self.data.splits.keys() - {"train"}:
             self.feed.store(split)
-        trial_outputs(self.model, self.preprocessing.blank(2, self.hardware.device))
 
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
         probed = stack.probe(batch)
@@ -63,8 +82,10 @@ class LabellingTask(ShuffledTask):
         return parts
 
     def logits(self, split: str) -> Tensor:
-        batches = self.feed.plain(split, in_order(len(self.feed.splits[split]), self.config.train.batch_size))
-        return finite(torch.cat([self.model(inputs) for inputs in batches])).cpu()
+        return finite(torch.cat([self.model(inputs) for inputs in self.in_order(split)])).cpu()
+
+    def in_order(self, split: str) -> Iterator[Tensor]:
+        return self.feed.plain(split, in_order(len(self.feed.splits[split]), self.config.train.batch_size))
 
     def blank_logits(self) -> Tensor:
         return self.model(self.preprocessing.blank(1, self.hardware.device))[0]

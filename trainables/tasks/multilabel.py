@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
-from trainables.data.multilabel.dataset import Tagged, load_multilabel
+from trainables.data.multilabel.dataset import READERS, Tagged, load_multilabel
 from trainables.data.multilabel.source import MultilabelDataSettings
 from trainables.environment import Environment
 from trainables.metrics import Direction
@@ -40,7 +40,8 @@ class Tagger(Predictor):
 
 class Multilabel(LabellingTask):
     Config = MultilabelConfig
-    offers: ClassVar = {"logits"}
+    offers: ClassVar = {"logits", "likelihood_loss", "head_bias"}
+    formats = READERS
     metrics: ClassVar = {
         "map": Direction.HIGHER,
         **{

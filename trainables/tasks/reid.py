@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
-from trainables.data.reid.dataset import ReidData, load_reid
+from trainables.data.reid.dataset import READERS, ReidData, load_reid
 from trainables.data.reid.sampling import chunk_count, covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
 from trainables.environment import Environment
@@ -54,7 +54,8 @@ class Reidentifier(Predictor):
 
 class Reid(Task):
     Config = ReidConfig
-    offers: ClassVar = {"logits", "class_counts"}
+    offers: ClassVar = {"logits", "class_counts", "likelihood_loss"}
+    formats = READERS
     metrics: ClassVar = {
         **{score + suffix: Direction.HIGHER for suffix in PROTOCOLS for score in SCORES},
         "blank_top_probability": Direction.LOWER,
@@ -115,6 +116,9 @@ class Reid(Task):
         return {
             score + suffix for suffix in PROTOCOLS if not self.data.scorable_queries(split, suffix) for score in SCORES
         }
+
+    def offers_here(self) -> set[str]:
+        return self.offers - ({"likelihood_loss"} if self.config.train.label_smoothing else set())
 
     def context(self) -> Context:
         return self.context_with(class_counts=self.identities.bincount())

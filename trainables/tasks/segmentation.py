@@ -15,7 +15,7 @@ from trainables.data.augment import resize
 from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.sampling import shuffled_batches, steps_in_epoch
-from trainables.data.segmentation.dataset import Masked, load_segmentation
+from trainables.data.segmentation.dataset import READERS, Masked, load_segmentation
 from trainables.data.segmentation.layouts import SegmentationDataSettings
 from trainables.data.segmentation.transforms import JointAugment, fitted_size, training_pair
 from trainables.data.store import ImageStore, Pixels, in_order, open_store
@@ -82,7 +82,8 @@ def segment(
 
 class Segmentation(Task):
     Config = SegmentationConfig
-    offers: ClassVar = {"logits", "class_counts", "decode_head"}
+    offers: ClassVar = {"logits", "class_counts", "likelihood_loss", "head_bias", "decode_head"}
+    formats = READERS
     metrics: ClassVar = {
         "miou": Direction.HIGHER,
         "macc": Direction.HIGHER,
@@ -169,10 +170,16 @@ class Segmentation(Task):
                 predicted = segment(self.model, image, self.preprocessing, self.config.data.fit_within, device)
                 counts += confusion(predicted, mask[..., 0].to(device), len(classes))
         totals = counts.cpu().numpy()
-        blank = self.model(self.preprocessing.blank(1, device)).mean((0, 2, 3)).softmax(0).max().item()
+        blank = self.blank_logits().softmax(0).max().item()
         iou, accuracy = class_scores(totals)
         details = {"class_iou": by_name(classes, iou), "class_accuracy": by_name(classes, accuracy)}
         return Scores(segmentation_metrics(totals) | {"blank_top_probability": blank}, details)
+
+    def head(self) -> torch.nn.Conv2d:
+        return self.model.head.classifier
+
+    def blank_logits(self) -> Tensor:
+        return self.model(self.preprocessing.blank(1, self.hardware.device)).mean((0, 2, 3))
 
     def _open_stores(self, split: str) -> tuple[ImageStore, ImageStore]:
         masked = self.data.splits[split]

@@ -21,7 +21,10 @@ def read_celeba(settings: ClassificationDataSettings) -> Source:
     root = existing_folder(settings.path, "data.path")
     root = root / "celeba" if (root / "celeba").is_dir() else root
     notes: list[str] = []
-    marks = read_attributes(_list_file(root, "list_attr_celeba"), settings.attributes, notes)
+    group, count = settings.group_attribute, len(settings.attributes)
+    marks = read_attributes(
+        _list_file(root, "list_attr_celeba"), settings.attributes + ((group,) if group else ()), notes
+    )
     folder = existing_folder(root / "img_align_celeba", "data.path")
     # By stem, because the set also comes as PNG under the same lists.
     images = {path.stem: path for path in image_files(folder)}
@@ -33,10 +36,12 @@ def read_celeba(settings: ClassificationDataSettings) -> Source:
     splits = {}
     for split in SPLITS:
         if names := [name for name in marks if partition[name] == split]:
-            labels = np.array([marks[name] for name in names]) @ 2 ** np.arange(len(settings.attributes))[::-1]
-            splits[split] = Labelled(ImageList.of_files(images[name] for name in names), labels)
+            table = np.array([marks[name] for name in names])
+            labels = table[:, :count] @ 2 ** np.arange(count)[::-1]
+            attributes = np.array([f"not {group}", group])[table[:, -1]] if group else None
+            splits[split] = Labelled(ImageList.of_files(images[name] for name in names), labels, attributes)
     classes = [", ".join(each) for each in product(*((f"not {name}", name) for name in settings.attributes))]
-    return Source(classes, splits, notes)
+    return Source(classes, splits, notes, groups_by_class=True)
 
 
 def read_attributes(path: Path, wanted: tuple[str, ...], notes: list[str]) -> dict[str, list[int]]:

@@ -1,15 +1,20 @@
 """A classification study's three splits."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trainables.data.classification import celeba, files, parquet, standard
+from trainables.data.classification.groups import Groups, find_groups
+from trainables.data.classification.shortcut import coloured
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, LongTail, Source
-from trainables.data.dataset import SplitData, reader_for
+from trainables.data.dataset import Overview, SplitData, overlap_notes, read_source
+from trainables.data.images import ImageList
 from trainables.data.splitting import HELD_OUT_SHARES, SPLITS, ClassPools, assign_official, long_tail_counts
 from trainables.data.unlabelled import read_unlabelled
-from trainables.errors import InputError
+from trainables.errors import InputError, suggestion
+from trainables.randomness import derive_seed
 
 READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
     "digits": standard.read_digits,
@@ -17,20 +22,51 @@ READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
     "cifar10": standard.read_cifar10,
     "cifar100": standard.read_cifar100,
     "celeba": celeba.read_celeba,
+    "waterbirds": files.read_waterbirds,
     "parquet": parquet.read_parquet,
     "folder": files.read_folder,
     "table": files.read_label_table,
 }
 
 
-def load_classification(settings: ClassificationDataSettings) -> SplitData[Labelled]:
-    source = reader_for(settings.format, READERS)(settings)
+@dataclass(frozen=True)
+class ClassificationData(SplitData[Labelled]):
+    """Beside the three splits there may be `fit`: held-out images for methods to fit on, which score no trial."""
+
+    groups: Groups | None = None
+    # Unlabelled images that show how the training images should be distributed.
+    reference: ImageList | None = None
+
+    def fingerprint(self) -> dict[str, str]:
+        return super().fingerprint() | ({"reference images": self.reference.digest} if self.reference else {})
+
+    def overview(self) -> Overview:
+        overview = super().overview()
+        if self.reference:
+            overview.sizes["reference"] = len(self.reference)
+            scoring = {split: self.splits[split].images for split in SPLITS[1:]}
+            overview.notes.extend(overlap_notes(self.reference, scoring, "the reference"))
+        if self.groups:
+            for split, counts in overview.counts.items():
+                if split in self.groups.members:
+                    counts |= {f"group {name}": count for name, count in self.groups.counts(split).items()}
+                    if absent := [name for name, count in self.groups.counts(split).items() if not count]:
+                        overview.notes.append(
+                            f"The {split} split has no image in {len(absent)} groups, such as {absent[0]}."
+                        )
+        return overview
+
+
+def load_classification(settings: ClassificationDataSettings) -> ClassificationData:
+    source = _with_chosen_classes(read_source(settings, READERS, Source), settings.classes)
     notes = list(source.notes)
     splits, missing = assign_official(source.splits, notes)
     if len(source.classes) < 2:
         raise InputError(f"data: classification needs at least 2 classes, but found {len(source.classes)}.")
     train = splits["train"]
     pools = ClassPools.shuffled(train.labels, len(source.classes), settings.seed)
+    if missing and train.attributes is not None:
+        pools.spread_at_end(train.attributes)
     available = pools.counts
     if not available.all():
         raise InputError(f"data: the class '{source.classes[available.argmin()]}' has no training image.")
@@ -49,11 +85,51 @@ def load_classification(settings: ClassificationDataSettings) -> SplitData[Label
     if settings.reference:
         reference = read_unlabelled(settings.reference, "data.reference", settings.image_column)
     elif settings.reference_per_class:
-        reference = train.images.take(pools.hold_out(settings.reference_per_class))
+        splits["reference"] = train.take(pools.hold_out(settings.reference_per_class))
     if settings.long_tail:
         pools.keep(_cut_counts(settings.long_tail, source.classes, available, pools.counts, notes))
     splits["train"] = train.take(pools.rows())
-    return SplitData(source.classes, {split: splits[split] for split in SPLITS}, notes, reference=reference)
+    if settings.shortcut:
+        if settings.channels == 1:
+            raise InputError("data.channels: a colour shortcut needs 3 channels.")
+        for name, own in splits.items():
+            strength = settings.shortcut.strength if name == "train" else None
+            splits[name] = coloured(own, len(source.classes), strength, (settings.seed, derive_seed(name)))
+    if "reference" in splits:
+        reference = splits.pop("reference").images
+    splits = {split: splits[split] for split in SPLITS}
+    if settings.fit_share:
+        splits["validation"], splits["fit"] = _set_apart(splits["validation"], settings.fit_share, settings.seed)
+        notes.append("The fit images are set apart from validation, for methods to fit on. They score no trial.")
+    by_class = source.groups_by_class or bool(settings.shortcut)
+    groups = find_groups(
+        splits, source.classes, by_class if settings.group_by_class is None else settings.group_by_class
+    )
+    return ClassificationData(source.classes, splits, notes, groups=groups, reference=reference)
+
+
+def _with_chosen_classes(source: Source, chosen: tuple[str, ...] | None) -> Source:
+    if chosen is None:
+        return source
+    for name in chosen:
+        if name not in source.classes or chosen.count(name) > 1:
+            raise InputError(
+                f"data.classes: '{name}' is no class, or is listed twice. {suggestion(name, source.classes)}"
+            )
+    kept = [source.classes.index(name) for name in chosen]
+    splits = {name: split.of_classes(kept) for name, split in source.splits.items()}
+    return replace(source, classes=list(chosen), splits={name: own for name, own in splits.items() if len(own.labels)})
+
+
+def _set_apart(validation: Labelled, share: float, seed: int) -> tuple[Labelled, Labelled]:
+    """The same share of each class and group, rounded in favour of the part that scores."""
+    attributes = np.zeros(len(validation.labels)) if validation.attributes is None else validation.attributes
+    cells = np.unique(attributes, return_inverse=True)[1] * (validation.labels.max() + 1) + validation.labels
+    pools = ClassPools.shuffled(cells, cells.max() + 1, seed)
+    pools.keep(np.floor(pools.counts * share).astype(int))
+    if not len(fit := pools.rows()):
+        raise InputError("data.fit_share: the validation split is too small to set a part aside.")
+    return validation.take(np.setdiff1d(np.arange(len(cells)), fit)), validation.take(fit)
 
 
 def _cut_counts(

@@ -1,10 +1,11 @@
 """Image files, labelled by the folder that they are in or by a table."""
 
 import unicodedata
+from dataclasses import replace
 
-from trainables.data.classification.source import ClassificationDataSettings, Source
+from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
 from trainables.data.images import IMAGE_SUFFIXES, ImageRef, image_files, visible
-from trainables.data.splitting import split_folders
+from trainables.data.splitting import SPLITS, split_folders
 from trainables.data.tables import read_table, refuse_repeated_files
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
@@ -34,8 +35,8 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
                 raise InputError(f"data.path: the class folder {class_folder} holds no image.")
             # macOS stores accents as separate characters, so one name can have two spellings.
             name = unicodedata.normalize("NFC", class_folder.name)
-            samples += [(split, ImageRef.file(path), name) for path in paths]
-    return Source.of_named_labels(samples, notes)
+            samples += [Sample(split, ImageRef.file(path), name) for path in paths]
+    return Source.of(samples, notes)
 
 
 def read_label_table(settings: ClassificationDataSettings) -> Source:
@@ -47,6 +48,30 @@ def read_label_table(settings: ClassificationDataSettings) -> Source:
     if test and not any(row.cells[label] for row in test):
         rows = [row for row in rows if row.split() != "test"]
         notes.append(f"The {len(test)} test rows have no labels, so they are not used.")
-    return Source.of_named_labels(
-        ((row.split(), ImageRef.file(row.file(image)), row.text(label)) for row in rows), notes
+    group = settings.wanted_group_column(rows[0].cells, rows[0].table)
+    samples = (
+        Sample(row.split(), ImageRef.file(row.file(image)), row.text(label), row.cells[group] if group else "")
+        for row in rows
     )
+    return Source.of(samples, notes)
+
+
+def read_waterbirds(settings: ClassificationDataSettings) -> Source:
+    """Its `metadata.csv` gives each image's split, the kind of bird and the kind of background."""
+    path = existing_path(settings.path, "data.path")
+    table = (
+        path if path.is_file() else existing_path(next(path.glob("*/metadata.csv"), path / "metadata.csv"), "data.path")
+    )
+    rows = read_table(table, ["img_filename", "y", "split", "place"])
+    refuse_repeated_files(rows, "img_filename")
+    birds = ["landbird", "waterbird"]
+    samples = (
+        Sample(
+            row.coded("split", SPLITS),
+            ImageRef.file(row.file("img_filename")),
+            row.coded("y", birds),
+            row.coded("place", ["land", "water"]),
+        )
+        for row in rows
+    )
+    return replace(Source.of(samples, classes=birds), groups_by_class=True)

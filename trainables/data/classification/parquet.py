@@ -4,14 +4,12 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
-from trainables.data.images import ImageList, ImageRef
+from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
+from trainables.data.images import ImageRef
 from trainables.data.splitting import split_named
 from trainables.errors import InputError, suggestion
 from trainables.files import atomic, cache_folder, file_digest
@@ -22,35 +20,52 @@ LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 
 
 def read_parquet(settings: ClassificationDataSettings) -> Source:
-    samples: dict[str, list[tuple[ImageRef, Any]]] = defaultdict(list)
-    notes = []
-    names: list[str] | None = None
-    for split, paths in split_files(existing_path(settings.path, "data.path")).items():
+    samples: list[Sample] = []
+    classes: list[str] | None = None
+    columns: dict[str, None] = {}
+    root = existing_path(settings.path, "data.path")
+    for split, paths in split_files(root).items():
         for path in paths:
             table = _memory_mapped(path)
             label = _column(table, settings.label_column, LABEL_COLUMNS, "label", path, optional=split == "test")
-            labels = table[label].to_pylist() if label else [None] * len(table)
-            own_names = _class_names(table, label)
-            if names and own_names and own_names != names:
+            classes = classes or _class_names(table, label)
+            if _class_names(table, label) not in (None, classes):
                 raise InputError(f"data.path: {path} lists other class names than the files before it.")
-            names = names or own_names
-            samples[split] += zip(_images(table, settings.image_column, path), labels, strict=True)
-    # Hugging Face marks a missing label with -1.
-    if "test" in samples and all(label in (None, -1) for _, label in samples["test"]):
-        notes.append(f"The {len(samples.pop('test'))} test rows have no labels, so they are not used.")
-    for members in samples.values():
-        for ref, value in members:
-            if not isinstance(value, int | str) or value in (-1, "") or (names and value not in range(len(names))):
-                raise InputError(f"{ref.name} has the label {value!r}, which names no class.")
-    if not names:
-        named = ((split, ref, str(value)) for split, members in samples.items() for ref, value in members)
-        return Source.of_named_labels(named, notes)
-    splits = {
-        split: Labelled(ImageList(ref for ref, _ in members), np.array([value for _, value in members]))
-        for split, members in samples.items()
-        if members
-    }
-    return Source(names, splits, notes)
+            columns |= dict.fromkeys(table.column_names)
+            group = next((name for name in table.column_names if settings.is_group_column(name)), None)
+            images = _images(table, settings.image_column, path)
+            labels, groups = _names(table, label, classes, path), _names(table, group, _class_names(table, group), path)
+            samples += (Sample(split, *row) for row in zip(images, labels, groups, strict=True))
+    settings.wanted_group_column(columns, root)
+    notes = []
+    test = [sample for sample in samples if sample.split == "test"]
+    if test and not any(sample.label for sample in test):
+        samples = [sample for sample in samples if sample.split != "test"]
+        notes.append(f"The {len(test)} test rows have no labels, so they are not used.")
+    if classes and len(set(classes)) < len(classes):
+        raise InputError("data.path: two classes in the Parquet files' metadata have the same name.")
+    for sample in samples:
+        if not sample.label or (classes and sample.label not in classes):
+            raise InputError(f"{sample.image.name} has no label that names a class.")
+    return Source.of(samples, notes, classes)
+
+
+def _names(table: pa.Table, column: str | None, names: list[str] | None, path: Path) -> list[str]:
+    """A column's values as text, or as the `names` that they number. "" stands for a missing one."""
+    values = table[column].to_pylist() if column in table.column_names else [None] * len(table)
+    # Hugging Face marks a missing label with -1. Beside 1, and without names, it is a label itself.
+    missing = (None, -1) if names or set(map(str, values)) == {"-1"} else (None,)
+    texts = []
+    for row, value in enumerate(values):
+        if value in missing:
+            texts.append("")
+        elif isinstance(value, int) and names and 0 <= value < len(names):
+            texts.append(names[value])
+        elif isinstance(value, str) or (isinstance(value, int) and not names):
+            texts.append(str(value))
+        else:
+            raise InputError(f"{path}, row {row}: '{column}' holds {value!r}, which is no class name or number.")
+    return texts
 
 
 def parquet_images(path: Path, image_column: str | None) -> list[ImageRef]:

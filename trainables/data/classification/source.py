@@ -1,17 +1,18 @@
 """What a reader returns, and the settings that it reads by."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from trainables.config import CropShare, DataSettings
+from trainables.config import CropShare, DataSettings, Share
 from trainables.data.dataset import sorted_names
 from trainables.data.images import ImageList, ImageRef
+from trainables.errors import InputError, suggestion
 from trainables.files import digest
 from trainables.validation import Section
 
@@ -21,7 +22,20 @@ class LongTail(Section):
     head: PositiveInt | None = None
 
 
+class Shortcut(Section):
+    # The share of training images that have their class's colour.
+    strength: Share = 0.95
+
+
 class ClassificationDataSettings(DataSettings):
+    classes: tuple[str, ...] | None = None
+    shortcut: Shortcut | None = None
+    # The share of validation that is set apart for methods to fit on.
+    fit_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    group_column: str | None = "group"
+    group_by_class: bool | None = None
+    # CelebA's attribute that groups go by.
+    group_attribute: str | None = None
     long_tail: LongTail | None = None
     validation_per_class: PositiveInt | None = None
     test_per_class: PositiveInt | None = None
@@ -33,11 +47,25 @@ class ClassificationDataSettings(DataSettings):
     image_column: str | None = None
     label_column: str | None = None
 
+    def is_group_column(self, name: str) -> bool:
+        return self.group_column is not None and name.lower() == self.group_column.lower()
+
+    def wanted_group_column(self, columns: Collection[str], source: Path) -> str | None:
+        """`group` is used if it is there. Any other name was asked for, so it must be."""
+        found = next((name for name in columns if self.is_group_column(name)), None)
+        if found is None and self.group_column not in (None, "group"):
+            raise InputError(
+                f"data.group_column: {source} has no '{self.group_column}'. {suggestion(self.group_column, columns)}"
+            )
+        return found
+
 
 @dataclass(frozen=True)
 class Labelled:
     images: ImageList
     labels: np.ndarray
+    # For each image, the name of what its group goes by, such as a background or a sex. "" is unknown.
+    attributes: np.ndarray | None = None
 
     @classmethod
     def of_arrays(cls, pixels: np.ndarray, labels: Iterable[int], name: str) -> "Labelled":
@@ -45,18 +73,27 @@ class Labelled:
         return cls(ImageList(refs), np.fromiter(labels, np.int64))
 
     def take(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.images.take(rows), self.labels[rows])
+        return Labelled(
+            self.images.take(rows), self.labels[rows], None if self.attributes is None else self.attributes[rows]
+        )
 
     def of_classes(self, kept: list[int]) -> "Labelled":
-        """Only the images of the ascending classes `kept`, numbered afresh."""
-        rows = np.flatnonzero(np.isin(self.labels, kept))
-        return Labelled(self.images.take(rows), np.searchsorted(kept, self.labels[rows]))
+        """Only the images of the classes `kept`, numbered afresh in that order."""
+        part = self.take(np.flatnonzero(np.isin(self.labels, kept)))
+        return replace(part, labels=(part.labels[:, None] == kept).argmax(1))
 
     def labels_digest(self) -> str:
-        return digest(self.labels.tolist())
+        return digest([self.labels.tolist(), None if self.attributes is None else self.attributes.tolist()])
 
     def counts(self, classes: int) -> np.ndarray:
         return np.bincount(self.labels, minlength=classes)
+
+
+class Sample(NamedTuple):
+    split: str
+    image: ImageRef
+    label: str
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -66,17 +103,20 @@ class Source:
     classes: list[str]
     splits: dict[str, Labelled]
     notes: list[str] = field(default_factory=list)
+    # Whether its groups are usually split by class too.
+    groups_by_class: bool = False
 
     @classmethod
-    def of_named_labels(cls, samples: Iterable[tuple[str, ImageRef, str]], notes: Iterable[str] = ()) -> "Source":
-        """From (split, image, class name). All splits share one numbering, whichever classes each has."""
-        by_split: dict[str, list[tuple[ImageRef, str]]] = defaultdict(list)
-        for split, ref, name in samples:
-            by_split[split].append((ref, name))
-        classes = sorted_names(name for members in by_split.values() for _, name in members)
+    def of(cls, samples: Iterable[Sample], notes: Iterable[str] = (), classes: list[str] | None = None) -> "Source":
+        """All splits share one numbering of the classes, whichever of them each has."""
+        by_split: dict[str, list[Sample]] = defaultdict(list)
+        for sample in samples:
+            by_split[sample.split].append(sample)
+        classes = classes or sorted_names(sample.label for members in by_split.values() for sample in members)
         numbers = {name: number for number, name in enumerate(classes)}
-        splits = {
-            split: Labelled(ImageList(ref for ref, _ in members), np.array([numbers[name] for _, name in members]))
-            for split, members in by_split.items()
-        }
+        splits = {}
+        for split, members in by_split.items():
+            _, refs, labels, groups = zip(*members, strict=True)
+            attributes = np.array(groups) if any(groups) else None
+            splits[split] = Labelled(ImageList(refs), np.array([numbers[label] for label in labels]), attributes)
         return cls(classes, splits, list(notes))

@@ -62,8 +62,8 @@ class GenerationData(TaskData):
 
 
 def load_generation(settings: GenerationDataSettings) -> GenerationData:
-    if settings.long_tail or settings.reference_per_class:
-        raise InputError("data: generation builds its sets by data.bias, not by long_tail or reference_per_class.")
+    if settings.long_tail or settings.reference_per_class or settings.shortcut or settings.fit_share:
+        raise InputError("data: generation takes no long_tail, shortcut, fit_share or reference_per_class.")
     if (settings.bias is None) == (settings.reference is None) or (settings.bias and settings.labelled):
         raise InputError("data: give either `reference`, a second set of images, or `bias`, to build both from labels.")
     data = _built(settings, settings.bias) if settings.bias else _plain(settings)

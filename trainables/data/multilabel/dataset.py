@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainables.data.dataset import SplitData, reader_for, sorted_names
+from trainables.data.dataset import SplitData, read_source, sorted_names
 from trainables.data.images import ImageList
-from trainables.data.multilabel.source import Annotation, MultilabelDataSettings
+from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
 from trainables.data.multilabel.table import read_multilabel_table
 from trainables.data.multilabel.voc import read_voc
 from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
@@ -42,7 +42,7 @@ class Tagged:
 
 
 def load_multilabel(settings: MultilabelDataSettings) -> SplitData[Tagged]:
-    official, notes = reader_for(settings.format, READERS)(settings)
+    official, notes = read_source(settings, READERS, Source)
     annotations, missing = assign_official(official, notes)
     classes = sorted_names(name for each in annotations["train"] for name in each.labels)
     for each in (each for split in annotations.values() for each in split):

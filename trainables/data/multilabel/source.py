@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -25,5 +25,6 @@ class Annotation:
     difficult: set[str] = field(default_factory=set)
 
 
-# The annotations of each split, and notes for the user.
-Source = tuple[dict[str, list[Annotation]], list[str]]
+class Source(NamedTuple):
+    splits: dict[str, list[Annotation]]
+    notes: list[str]

@@ -33,7 +33,9 @@ def read_multilabel_table(settings: MultilabelDataSettings) -> Source:
             } - {""}
         return {column for column in columns if _marked(row, column)}
 
-    return {split: [Annotation(row.file("path"), labels(row)) for row in own] for split, own in by_split.items()}, notes
+    return Source(
+        {split: [Annotation(row.file("path"), labels(row)) for row in own] for split, own in by_split.items()}, notes
+    )
 
 
 def _marked(row: Row, column: str) -> bool:

@@ -23,9 +23,10 @@ def read_voc(settings: MultilabelDataSettings) -> Source:
             raise InputError(f"data.path: the image '{name}' is listed {count} times in {root / 'ImageSets/Main'}.")
         if name not in images:
             raise InputError(f"data.path: {root / 'JPEGImages'} has no image called '{name}'.")
-    return {
-        split: [_annotation(_xml(root, name), images[name]) for name in names] for split, names in lists.items()
-    }, notes
+    return Source(
+        {split: [_annotation(_xml(root, name), images[name]) for name in names] for split, names in lists.items()},
+        notes,
+    )
 
 
 def _find_root(path: Path, year: int | None) -> Path:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.data.dataset import Overview, TaskData, overlap_notes, reader_for, sorted_names
+from trainables.data.dataset import Overview, TaskData, overlap_notes, read_source, sorted_names
 from trainables.data.images import ImageList
 from trainables.data.reid import layouts
-from trainables.data.reid.source import ReidDataSettings, Sighting
+from trainables.data.reid.source import ReidDataSettings, Sighting, Source
 from trainables.data.splitting import HELD_OUT_SHARES
 from trainables.errors import InputError
 from trainables.files import digest
@@ -85,7 +85,7 @@ class ReidData(TaskData):
 
 
 def load_reid(settings: ReidDataSettings) -> ReidData:
-    source = reader_for(settings.format, READERS)(settings)
+    source = read_source(settings, READERS, Source)
     if bool(source.query) != bool(source.gallery):
         raise InputError("data: a test split needs both query and gallery images.")
     notes, train = list(source.notes), source.train

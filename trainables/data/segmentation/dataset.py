@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainables.data.dataset import SplitData, reader_for
+from trainables.data.dataset import SplitData, read_source
 from trainables.data.images import ImageList
-from trainables.data.segmentation.layouts import SegmentationDataSettings, read_ade20k, read_folders
+from trainables.data.segmentation.layouts import Layout, SegmentationDataSettings, read_ade20k, read_folders
 from trainables.data.segmentation.masks import MaskDecoder, value_counts
 from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
 from trainables.errors import InputError
@@ -34,7 +34,7 @@ class Masked:
 
 
 def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
-    layout = reader_for(settings.format, READERS)(settings)
+    layout = read_source(settings, READERS, Layout)
     notes = list(layout.notes)
     pairs, missing = assign_official(layout.pairs, notes)
     masks = {split: ImageList.of_files(mask for _, mask in own) for split, own in pairs.items()}

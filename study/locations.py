@@ -1,0 +1,63 @@
+"""The files that a study file names: data, weights and plug-ins."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainables.errors import InputError
+from trainables.models.weights import HUB_PREFIX
+from trainables.plugins import is_plugin
+
+PATH_SETTINGS = (("data", "path"), ("data", "reference"), ("data", "labelled"), ("model", "weights"))
+PLUGIN_SETTINGS = (("data", "format"), ("model", "name"))
+
+
+def resolve_paths(content: dict[str, Any], folder: Path) -> None:
+    def resolved(written: Any) -> Any:
+        if not isinstance(written, str | int) or str(written).startswith(HUB_PREFIX):
+            return written
+        return str(_from(folder, str(written)))
+
+    _rewrite(content, PATH_SETTINGS, resolved)
+
+
+def find_plugins(content: dict[str, Any], folders: list[Path]) -> list[Path]:
+    """The folders to import from. Plug-in files are renamed to their bare names, so a study can move with its code."""
+    files: dict[str, Path] = {}
+    modules = []
+
+    def bare(written: Any) -> Any:
+        if not is_plugin(written):
+            return written
+        source, _, attribute = written.rpartition(":")
+        if not source.endswith(".py"):
+            modules.append(source)
+            return written
+        candidates = [_from(folder, source) for folder in folders]
+        path = next((each for each in candidates if each.is_file()), candidates[0])
+        if files.setdefault(path.name, path) != path:
+            raise InputError(f"The plug-ins {files[path.name]} and {path} share a name. Rename one.")
+        return f"{path.name}:{attribute}"
+
+    _rewrite(content, PLUGIN_SETTINGS, bare)
+    if "task" in content:
+        content["task"] = bare(content["task"])
+    arms = content.get("arms")
+    for name, methods in arms.items() if isinstance(arms, dict) else ():
+        if isinstance(methods, dict):
+            content["arms"][name] = {bare(method): settings for method, settings in methods.items()}
+    return [path.parent for path in files.values()] + (folders if modules else [])
+
+
+def _from(folder: Path, written: str) -> Path:
+    return (folder / Path(written.replace("\\", "/")).expanduser()).resolve()
+
+
+def _rewrite(content: dict[str, Any], settings: tuple[tuple[str, str], ...], change: Callable[[Any], Any]) -> None:
+    for name, key in settings:
+        if isinstance(section := content.get(name), dict) and key in section:
+            written = section[key]
+            if isinstance(written, dict) and isinstance(written.get("choice"), list):
+                section[key] = written | {"choice": [change(option) for option in written["choice"]]}
+            else:
+                section[key] = change(written)

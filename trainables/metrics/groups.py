@@ -1,0 +1,30 @@
+"""Gaps between groups. With more than two classes, a gap is the largest over the classes, each against the rest."""
+
+import numpy as np
+
+from trainables.metrics.averaging import ratio
+from trainables.results import Metrics
+
+GROUP_METRICS = ("worst_group_accuracy", "mean_group_accuracy", "demographic_parity_gap", "equalised_odds_gap")
+
+
+def group_accuracies(correct: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    return ratio(np.bincount(groups[correct], minlength=count), np.bincount(groups, minlength=count))
+
+
+def group_metrics(predicted: np.ndarray, labels: np.ndarray, groups: np.ndarray, attributes: np.ndarray) -> Metrics:
+    """Accuracy goes by `groups` and the gaps by `attributes`. They differ where groups are split by class too."""
+    accuracies = group_accuracies(predicted == labels, groups, groups.max() + 1)
+    parity, odds = [], []
+    for label in np.unique(np.concatenate([predicted, labels])):
+        claimed, true = predicted == label, labels == label
+        parity.append(_gap(claimed, attributes))
+        odds += [_gap(claimed[rows], attributes[rows]) for rows in (true, ~true) if rows.any()]
+    scores = (np.nanmin(accuracies), np.nanmean(accuracies), max(parity), max(odds))
+    return dict(zip(GROUP_METRICS, map(float, scores), strict=True))
+
+
+def _gap(claimed: np.ndarray, attributes: np.ndarray) -> float:
+    """Between the highest and the lowest rate. An attribute with no rows has no rate."""
+    rates = group_accuracies(claimed, attributes, attributes.max() + 1)
+    return np.nanmax(rates) - np.nanmin(rates)

@@ -1,0 +1,104 @@
+"""Users' own code, named as `file.py:Name` or `module:Name`."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from trainables.errors import InputError, suggestion
+from trainables.files import file_digest
+
+Found = TypeVar("Found")
+
+OWN_PACKAGES = ("study", "trainables", "search_spaces", "__main__")
+
+# Where this process looks for plug-ins and for the modules that they import.
+_folders: list[Path] = []
+
+
+def is_plugin(name: object) -> bool:
+    return isinstance(name, str) and re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d]\w*", name) is not None
+
+
+def search_in(folders: Iterable[Path]) -> None:
+    """Forget what was imported from the folders before these, so that one study's code never serves another."""
+    for name in _local_modules():
+        del sys.modules[name]
+    for folder in _folders:
+        sys.path.remove(str(folder))
+    _folders[:] = dict.fromkeys(folders)
+    # Last on the path, so that a user's `study.py` or `random.py` hides nothing.
+    sys.path.extend(map(str, _folders))
+    importlib.invalidate_caches()
+
+
+def loaded_files() -> dict[str, Path]:
+    """The users' files that have been imported, by their path from the folder that they were found in."""
+    return dict(sorted(_local_modules().values()))
+
+
+def lookup(name: str, built_in: Mapping[str, Found], key: str, what: str) -> Found:
+    if name in built_in:
+        return built_in[name]
+    if not is_plugin(name):
+        raise InputError(f"{key}: unknown {what} '{name}'. {suggestion(name, built_in)}")
+    return load(name, key)
+
+
+def lookup_class(name: str, built_in: Mapping[str, type[Found]], base: type, key: str, what: str) -> type[Found]:
+    found = lookup(name, built_in, key, what)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{key}: {name} must be a subclass of {base.__module__}.{base.__name__}.")
+    return found
+
+
+def load(name: str, key: str) -> Any:
+    source, _, attribute = name.rpartition(":")
+    try:
+        module = _import_file(source, key) if source.endswith(".py") else importlib.import_module(source)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{key}: importing {source} failed with {type(error).__name__}: {error}") from None
+    if not hasattr(module, attribute):
+        public = [name for name in vars(module) if not name.startswith("_")]
+        raise InputError(f"{key}: {source} has no '{attribute}'. {suggestion(attribute, public)}")
+    return getattr(module, attribute)
+
+
+def _import_file(file: str, key: str) -> ModuleType:
+    path = next((folder / file for folder in _folders if (folder / file).is_file()), None)
+    if path is None:
+        raise InputError(f"{key}: there is no file {file} in {' or '.join(map(str, _folders))}.")
+    # Not under its own name, which may be that of an installed package.
+    name = f"fairtrial_plugin_{file_digest(path)}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            # From the source itself: cached bytecode can outlive an edit that keeps the file's size.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _local_modules() -> dict[str, tuple[str, Path]]:
+    """A module is local if its name leads to its file from one of the folders. Those of a `.venv` are not."""
+    local = {}
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or name.partition(".")[0] in OWN_PACKAGES:
+            continue
+        stem = Path(file).stem if name.startswith("fairtrial_plugin_") else name.replace(".", "/")
+        for folder in _folders:
+            for relative in (f"{stem}.py", f"{stem}/__init__.py"):
+                if file == f"{folder}/{relative}":
+                    local[name] = (relative, Path(file))
+    return local

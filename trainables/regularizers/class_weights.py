@@ -1,0 +1,45 @@
+"""Weighting each class's loss by its rarity. Effective numbers: Cui et al., CVPR 2019. Deferring: Cao et al., 2019."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from trainables.config import Share
+from trainables.inputs import VOID
+from trainables.regularizers.base import Batch, Context, Regularizer
+from trainables.validation import Section
+
+
+class ClassWeights(Regularizer):
+    """Weighs each class by the inverse of its count, or of its effective number."""
+
+    class Settings(Section):
+        kind: Literal["inverse", "effective"] = "inverse"
+        power: NonNegativeFloat = 1.0
+        beta: Annotated[float, Field(ge=0, lt=1)] = 0.9999
+        # The share of training that passes before the weights apply.
+        start: Share = 0.0
+
+    weights: Tensor
+
+    def needs(self) -> set[str]:
+        return {"class_counts"}
+
+    def prepare(self, context: Context) -> None:
+        assert context.class_counts is not None
+        counts, beta = context.class_counts.double().clamp(min=1), self.settings.beta
+        sizes = counts if self.settings.kind == "inverse" else (1 - beta**counts) / (1 - beta)
+        weights = sizes**-self.settings.power
+        self.register_buffer("weights", (weights / weights.mean()).float())
+        self.first_epoch = self.settings.start * context.epochs
+
+    def weigh(self, losses: Tensor, batch: Batch) -> Tensor | None:
+        if batch.epoch < self.first_epoch:
+            return None
+        # Only a mask has void labels. For whole images, the same number is a class like any other.
+        labelled = (batch.targets != VOID) | (batch.targets.ndim == 1)
+        weights = self.weights[batch.targets * labelled] * labelled
+        # As in PyTorch's weighted loss, the batch's weights average 1, so they leave the step size alone.
+        return weights * (labelled.sum() / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny))

@@ -1,0 +1,22 @@
+"""Logit adjustment after training. Menon et al., ICLR 2021."""
+
+from pydantic import NonNegativeFloat
+
+from trainables.regularizers.base import Context
+from trainables.regularizers.correction import Correction, Head, Trained
+from trainables.regularizers.logit_adjust import log_shares
+from trainables.validation import Section
+
+
+class PosthocAdjust(Correction):
+    """After training, subtracts tau times the log of each class's training share from its logit."""
+
+    class Settings(Section):
+        tau: NonNegativeFloat = 1.0
+
+    def needs(self) -> set[str]:
+        return {"class_counts", "head_bias"}
+
+    def correct(self, head: Head, trained: Trained, context: Context) -> Head:
+        assert context.class_counts is not None
+        return Head(head.weight, head.bias - self.settings.tau * log_shares(context.class_counts))

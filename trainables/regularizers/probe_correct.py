@@ -1,0 +1,20 @@
+"""The cheapest control for zero-input training: remove the blank input's preferences afterwards."""
+
+from pydantic import NonNegativeFloat
+
+from trainables.regularizers.base import Context
+from trainables.regularizers.correction import Correction, Head, Trained
+from trainables.validation import Section
+
+
+class ProbeCorrect(Correction):
+    """After training, subtracts tau times the model's logits for the zero input."""
+
+    class Settings(Section):
+        tau: NonNegativeFloat = 1.0
+
+    def needs(self) -> set[str]:
+        return {"head_bias"}
+
+    def correct(self, head: Head, trained: Trained, context: Context) -> Head:
+        return Head(head.weight, head.bias - self.settings.tau * trained.blank_logits().cpu())
