@@ -57,7 +57,6 @@ class SemanticFPN(nn.Module):
         self.backbone = backbone
         self.neck = Pyramid(backbone.widths, neck_width)
         self.head = Head(len(backbone.widths), neck_width, head_width, classes)
-        nn.init.normal_(self.head.classifier.weight, std=0.01)
 
     def levels(self, inputs: Tensor) -> list[Tensor]:
         return self.neck(self.backbone(inputs))
