@@ -12,7 +12,7 @@ model:
   head_width: 64
   freeze: [conv1, bn1, layer1]    # saves time on a CPU
 train:
-  epochs: 5
+  epochs: 4
   batch_size: 4
   optimizer: adamw
   lr: 1e-3

@@ -23,7 +23,6 @@ def default_space(method: str, task: str) -> dict[str, Any]:
     spaces: dict[str, dict[str, Any]] = {
         "zero_input": _zero_input(task),
         "class_weights": {
-            "kind": {"choice": ["inverse", "effective"]},
             "power": {"low": 0.25, "high": 1.0},
             "start": {"choice": [0.0, 0.5, 0.8]},
         },

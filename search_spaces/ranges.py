@@ -39,7 +39,7 @@ class Range:
     high: float
     log: bool = False
     step: float | None = None
-    # Decided by the setting's type: `alpha: {low: 1, high: 100}` is no range of whole numbers.
+    # Decided by the setting's type, where it has one: `alpha: {low: 1, high: 100}` is no range of whole numbers.
     whole: bool = False
 
     def extremes(self) -> Sequence[Any]:
@@ -145,4 +145,4 @@ def _parse_range(written: Mapping[str, Any], key: str) -> Range:
             raise SpaceError(f"{key}: a range takes `log` or `step`, not both.")
         if step <= 0 or not math.isclose((high - low) / step, round((high - low) / step)):
             raise SpaceError(f"{key}.step: steps of {step:g} do not lead from {low:g} to {high:g}.")
-    return Range(low, high, log, step)
+    return Range(low, high, log, step, whole=all(isinstance(each, int) for each in (low, high, step or 1)))

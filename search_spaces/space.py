@@ -21,7 +21,7 @@ class Space:
         self.varying = dict(sorted(found.items(), key=lambda entry: (isinstance(entry[1], Cases), entry[0])))
         for path, setting in self.varying.items():
             if isinstance(setting, Cases):
-                self._check_cases(path, setting, key_of(path))
+                self._settle_cases(path, setting, key_of(path))
 
     def draw(self, pick: Callable[[str, Dimension], Any]) -> Point:
         """Ask `pick` for each value. Each case of a setting has its own name, so a sampler learns them apart."""
@@ -64,19 +64,20 @@ class Space:
                 points += [self._draw_with(fixed) | {".".join(path): value} for value in dimension.extremes()]
         return [point for position, point in enumerate(points) if point not in points[:position]]
 
-    def mark_whole(self, is_whole: Callable[[Path], bool]) -> None:
-        """Turn the ranges of the settings that take whole numbers into ranges of those."""
+    def mark_whole(self, is_whole: Callable[[Path], bool | None]) -> None:
+        """Say which settings take whole numbers. For None, a range is whole if it is written with whole numbers."""
 
-        def whole(dimension: Dimension) -> Dimension:
-            return replace(dimension, whole=True) if isinstance(dimension, Range) else dimension
+        def marked(dimension: Dimension, whole: bool) -> Dimension:
+            return replace(dimension, whole=whole) if isinstance(dimension, Range) else dimension
 
         for path, setting in self.varying.items():
-            if not is_whole(path):
+            if (whole := is_whole(path)) is None:
                 continue
             if isinstance(setting, Cases):
-                self.varying[path] = replace(setting, cases={key: whole(case) for key, case in setting.cases.items()})
+                cases = {key: marked(case, whole) for key, case in setting.cases.items()}
+                self.varying[path] = replace(setting, cases=cases)
             else:
-                self.varying[path] = whole(setting)
+                self.varying[path] = marked(setting, whole)
 
     def _draw_with(self, fixed: Point) -> Point:
         return self.draw(lambda name, dimension: fixed.get(name, dimension.extremes()[0]))
@@ -89,7 +90,7 @@ class Space:
         case = point[".".join(parent)] if parent in self.varying else _at(self.template, parent)
         return f"{name}[{case}]", setting.cases[case]
 
-    def _check_cases(self, path: Path, setting: Cases, key: str) -> None:
+    def _settle_cases(self, path: Path, setting: Cases, key: str) -> None:
         section = _at(self.template, path[:-1])
         parent = self.varying.get((*path[:-1], setting.by), Choice([section.get(setting.by)]))
         if setting.by not in section or not isinstance(parent, Choice):
@@ -97,6 +98,7 @@ class Space:
         for value in parent.options:
             if value not in list(setting.cases):
                 raise SpaceError(f"{key}.cases: there is no case for {setting.by} = {value!r}.")
+        self.varying[path] = replace(setting, cases={value: setting.cases[value] for value in parent.options})
 
 
 def varying_paths(template: Mapping[str, Any]) -> list[Path]:

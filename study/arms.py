@@ -30,8 +30,12 @@ class Arm:
         self.space = Space(template, self._key_of)
         if whole := [path for path in self.space.varying if len(path) == 1]:
             raise InputError(f"{self._key_of(whole[0])}: put the range or choice on a setting inside this section.")
+        for path in self.space.varying.keys() & {("train", "precision"), ("train", "threads")}:
+            raise InputError(f"{self._key_of(path)}: this is chosen once for a study, so it cannot vary.")
         self.extremes = [self.config(point) for point in self.space.extremes()]
-        self.space.mark_whole(lambda path: isinstance(self.value_in(self.extremes[0], path), int))
+        self.space.mark_whole(
+            lambda path: None if "options" in path else isinstance(self.value_in(self.extremes[0], path), int)
+        )
 
     def values(self, point: Point, seed: int) -> dict[str, Any]:
         """The run at `point`, not yet checked."""

@@ -35,11 +35,14 @@ def _checked_plan(
     from study.plan import make_plan
     from study.resources import allocate, this_machine
     from study.study_file import load_study_file
+    from trainables.hardware import choose_hardware
 
     study_file = load_study_file(file, overrides or ())
-    if on_this_machine:
-        allocate(study_file.resources, [this_machine()])
-    return make_plan(study_file, fetch_weights)
+    allocation = allocate(study_file.resources, [this_machine()]) if on_this_machine else None
+    plan = make_plan(study_file, fetch_weights)
+    if allocation:
+        choose_hardware(plan.base_config.train, allocation.cpus, allocation.gpus > 0)
+    return plan
 
 
 @app.command()
@@ -92,9 +95,10 @@ def export(
     """Write the best config, its model and a table of all trials."""
     from study.export import export_study
     from study.folders import StudyFolder
+    from study.terminal import plain
 
     exported = export_study(StudyFolder.existing(study), to.expanduser(), arm)
-    typer.echo(f"Exported {exported} to {to}: best.yaml, model.safetensors, model.json, trials.parquet, summary.json.")
+    typer.echo(plain(f"Exported {exported} to {to}. `fairtrial train` on its best.yaml repeats the run."))
 
 
 @app.command()
@@ -104,6 +108,45 @@ def ui(study: Study, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000
     from study.ui import serve
 
     serve(StudyFolder.existing(study), port)
+
+
+@app.command()
+def report(study: Study) -> None:
+    """Write a study's report.html and verdict tables. It works while the study runs, too."""
+    from study.folders import StudyFolder
+    from study.record import Record
+    from study.report.evidence import Evidence
+    from study.report.page import write_report
+
+    folder = StudyFolder.existing(study)
+    record = Record(folder)
+    if not record.trials:
+        raise InputError(f"The study in {folder.path} has not started a trial yet.")
+    write_report(Evidence(folder, record))
+    typer.echo(f"Wrote {folder.report}.")
+
+
+@app.command()
+def audit(
+    model: Annotated[str, typer.Argument(help="An export's or a run's folder, a timm name, or file.py:factory.")],
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="A study file, whose data to compare with.")] = None,
+    overrides: Overrides = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The figure: audit.png, or another PNG, SVG or PDF.")
+    ] = None,
+    weights: Annotated[str | None, typer.Option(metavar="FILE", help="By default timm's pretrained weights.")] = None,
+    classes: Annotated[Path | None, typer.Option(metavar="FILE", help="The class names, one on each line.")] = None,
+    size: Annotated[int | None, typer.Option(min=1, help="The side of the input, in pixels.")] = None,
+    option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the model's constructor.")] = None,
+) -> None:
+    """Show which classes a model favours when its input is blank."""
+    from study.audit.command import audit as run_audit
+    from study.audit.subject import OutsideModel
+    from study.terminal import make_console
+    from study.yaml_io import parse_yaml
+
+    options = {key: parse_yaml(value, "--option") for key, _, value in (each.partition("=") for each in option or ())}
+    run_audit(OutsideModel(model, weights, classes, size, options), data, overrides or (), to, make_console())
 
 
 @app.command("list")
@@ -120,5 +163,7 @@ def main() -> None:
     try:
         app()
     except (InputError, NonFiniteError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        from study.terminal import plain
+
+        typer.echo(plain(f"Error: {error}"), err=True)
         sys.exit(1)

@@ -11,21 +11,25 @@ from rich.console import Console
 from study.executor import RecordSearcher, execute
 from study.findings_display import show_findings
 from study.folders import StudyFolder, exclusive
-from study.mirror import mirrored
+from study.mirror import Mirror, mirrored
+from study.mlflow_findings import publish_findings
 from study.plan import Plan
 from study.plan_display import show_data, show_plan
 from study.progress import StudyProgress
+from study.provenance import note_launch
 from study.ray_runtime import cluster_nodes, hardware_of_a_worker, ray_session
 from study.record import Record
+from study.report.evidence import Evidence
+from study.report.page import write_report
 from study.resources import Allocation, allocate, this_machine
 from study.resume import adopt
 from study.retention import drop_unneeded_weights
 from study.stages import Stages
 from study.summary import Summary, summarise
-from study.terminal import chatter_to, say
+from study.terminal import chatter_to, noting_failure, say
 from study.trial import Trial
 from trainables.errors import InputError
-from trainables.files import write_files, write_json
+from trainables.files import write_json
 from trainables.hardware import Hardware, choose_hardware
 from trainables.job import Job
 
@@ -36,26 +40,28 @@ def run_study(plan: Plan, out: Path, address: str | None) -> Summary:
     with exclusive(folder.path), chatter_to(folder.log) as console:
         record = Record(folder)
         adopt(record, plan)
-        write_files(folder.code, plan.code)
+        note_launch(record, folder, plan)
         show_data(console, plan, each_class=False)
         show_plan(console, plan)
         with mirrored(record, folder, plan.file.name, problems):
             stages = _run_trials(plan, record, folder, address, console)
             summary = summarise(plan, record, stages.round)
-            record.note(
-                "conclusion", {"summary": summary, "file": plan.file.model_dump(mode="json"), "code": list(plan.code)}
-            )
+            record.note("summary", summary)
             write_json(folder.summary, summary)
-        if summary["winner"] is None and not summary["infeasible"]:
-            raise InputError(_why_nothing_won(record, folder))
-        show_findings(console, summary)
+            failed = summary["winner"] is None and not summary["infeasible"]
+            if not failed:
+                show_findings(console, summary)
+            with noting_failure("The report could not be written", problems):
+                write_report(Evidence(folder, record))
+        with noting_failure("MLflow lacks the verdicts", problems):
+            publish_findings(Mirror(record, folder, plan.file.name), summary)
         for problem in problems:
-            say(console, problem, "yellow")
+            say(console, f"{problem} See {folder.log}. The same command tries again.", "yellow")
+        if failed:
+            raise InputError(_why_nothing_won(record, folder))
         place, target = shlex.quote(str(out)), shlex.quote(f"exports/{folder.path.name}")
-        say(
-            console,
-            f"\nNext:\n  fairtrial ui {place}\n  fairtrial export {place} --to {target}",
-        )
+        say(console, f"\nNext:\n  open {out / folder.report.name} in a browser")
+        say(console, f"  fairtrial ui {place}\n  fairtrial export {place} --to {target}")
     return summary
 
 
@@ -72,8 +78,7 @@ def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | 
 
         def make_job(trial: Trial) -> Job:
             return Job(
-                # The data may have moved since the trial was recorded.
-                config=trial.config | {"data": plan.file.data},
+                config=trial.located_by(record.notes["file"]),
                 hardware=hardware,
                 folder=folder.run(trial.key).path,
                 training_folder=folder.run(trial.training_key).path,
@@ -89,7 +94,7 @@ def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | 
             drop_unneeded_weights(record, folder, plan.goal, corrects and not ended)
 
         if not stages.finished:
-            record.note("conclusion", None)
+            record.note("summary", None)
             say(console, f"Running {allocation.slots} trials at a time on {hardware.device}. The log is {folder.log}.")
             session.enter_context(progress.bar)
             if not address:

@@ -32,6 +32,7 @@ class RecordSearcher(Searcher):
         super().__init__()
         self.stages, self.make_job, self.on_news = stages, make_job, on_news
         self.dispatched: dict[str, Trial] = {}
+        self.started: set[str] = set()
         self.blocked: str | None = None
 
     def suggest(self, trial_id: str) -> Any:
@@ -49,7 +50,9 @@ class RecordSearcher(Searcher):
         if report["ended"]:
             self.on_trial_complete(trial_id)
         self.on_news()
-        return report["ended"] and (self.stages.has_work() or self.stages.finished)
+        # A trial that Ray has no room for yet needs the actor too.
+        queued = self.dispatched.keys() - self.started
+        return report["ended"] and (bool(queued) or self.stages.has_work() or self.stages.finished)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
@@ -60,6 +63,14 @@ class RecordSearcher(Searcher):
 
     def get_state(self) -> dict[str, Any]:
         return {}
+
+
+class _StartWatcher(tune.Callback):
+    def __init__(self, started: set[str]) -> None:
+        self.started = started
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.started.add(trial.trial_id)
 
 
 class _Stopper(tune.Stopper):
@@ -87,6 +98,7 @@ def execute(searcher: RecordSearcher, allocation: Allocation, scratch: Path) -> 
             name="trials",
             search_alg=searcher,
             stop=_Stopper(searcher),
+            callbacks=[_StartWatcher(searcher.started)],
             num_samples=-1,
             resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
             max_concurrent_trials=allocation.slots,

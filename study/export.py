@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 from study.arms import config_in_full, flatten
 from study.folders import StudyFolder, claim
 from study.record import Record
-from study.retention import first_complete
+from study.report.tables import paper_tables
+from study.retention import shown_trial
 from study.summary import Summary, label
+from study.terminal import plain
 from study.trial import Trial
 from study.yaml_io import dump_yaml
 from trainables import plugins
@@ -25,64 +27,55 @@ from trainables.tasks import parse_config
 def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
     """Returns what was exported, with what may be claimed for it."""
     record = Record(folder)
-    if not (conclusion := record.notes.get("conclusion")):
+    if not (summary := record.notes.get("summary")):
         raise InputError(f"The study in {folder.path} has not finished. The same `fairtrial run` command resumes it.")
-    summary = conclusion["summary"]
-    code = {name: (folder.code / name).read_bytes() for name in conclusion["code"]}
     plugins.search_in([folder.code])
     trial = _exported_trial(record, summary, arm or summary["winner"])
-    source, target = folder.run(trial.key), RunFolder(to)
-    if not source.weights.exists():
-        raise InputError(f"{source.weights} is missing, so the model of '{trial.arm}' cannot be exported.")
-    config, table, findings = to / "best.yaml", to / "trials.parquet", to / "summary.json"
-    claim(to, "export", [config, table, findings, target.weights, target.card, *(to / name for name in code)])
-    write_files(to, code)
+    tables, model = paper_tables(summary), RunFolder(to)
+    names = ["best.yaml", "trials.parquet", "summary.json", *tables, *record.notes["code"]]
+    claim(to, "export", [model.weights, model.card, *(to / name for name in names)])
 
-    claimed = label(summary, trial.arm)
-    heading = f"# The arm {json.dumps(trial.arm, ensure_ascii=False)} is {' '.join(claimed.split())}.\n"
-    write_text(config, heading + dump_yaml(_best_config(trial, conclusion["file"], record.notes["hardware"])))
-    with atomic(table) as partial:
+    copy_model(folder, record, summary, trial, to)
+    write_text(to / "best.yaml", best_config(record, summary, trial))
+    with atomic(to / "trials.parquet") as partial:
         pq.write_table(trials_table(record.trials), partial)
-    write_json(findings, summary)
-    with atomic(target.weights) as partial:
-        shutil.copyfile(source.weights, partial)
-    origin = {
-        "arm": trial.arm,
-        "label": claimed,
-        "trial": trial.name,
-        "validation": trial.validation,
-        "test": trial.test,
-    }
-    write_json(target.card, read_json(source.card) | {"origin": origin})
-    return f"{trial.arm} ({claimed})"
+    write_json(to / "summary.json", summary)
+    write_files(to, tables)
+    return f"{trial.arm} ({label(summary, trial.arm)})"
 
 
 def _exported_trial(record: Record, summary: Summary, arm: str | None) -> Trial:
     if arm is None:
-        raise InputError(
-            "This study has no winner: no arm completed its runs and met the constraints. --arm picks one."
-        )
+        raise InputError("This study has no winner: no arm completed its runs and met the constraints. Use --arm.")
     if arm not in summary["arms"]:
         raise InputError(f"--arm: there is no arm '{arm}'. {suggestion(arm, summary['arms'])}")
-    if summary["round"]:
-        trial = first_complete(record.confirmed(summary["round"], arm))
-    else:
-        trial = next(
-            (each for each in record.trials if each.name == summary["arms"][arm]["search"]["best_trial"]), None
-        )
-    if trial is None:
-        raise InputError(f"--arm: no run of '{arm}' completed.")
+    if (trial := shown_trial(record, summary, arm)) is None:
+        raise InputError(f"--arm: '{arm}' has no complete run to export. It is {label(summary, arm)}.")
     return trial
 
 
-def _best_config(trial: Trial, file: dict[str, Any], hardware: dict[str, Any]) -> dict[str, Any]:
+def copy_model(folder: StudyFolder, record: Record, summary: Summary, trial: Trial, to: Path) -> None:
+    source, target = folder.run(trial.key), RunFolder(to)
+    if not source.weights.exists():
+        raise InputError(f"{source.weights} is missing, so the model of '{trial.arm}' cannot be exported.")
+    write_files(to, {name: (folder.code / name).read_bytes() for name in record.notes["code"]})
+    with atomic(target.weights) as partial:
+        shutil.copyfile(source.weights, partial)
+    origin = {"arm": trial.arm, "label": label(summary, trial.arm), "trial": trial.name}
+    write_json(
+        target.card, read_json(source.card) | {"origin": origin | {"validation": trial.validation, "test": trial.test}}
+    )
+
+
+def best_config(record: Record, summary: Summary, trial: Trial) -> str:
     """A study file with no ranges, for which `fairtrial train` repeats `trial`."""
-    config, full = trial.config, config_in_full(parse_config(trial.config))
-    return {
+    file, hardware = record.notes["file"], record.notes["hardware"]
+    config, full = trial.located_by(file), config_in_full(parse_config(trial.config))
+    content = {
         "name": file["name"],
         "task": config["task"],
         "seed": config["seed"],
-        "data": file["data"],
+        "data": config["data"],
         "model": config["model"],
         "train": config["train"] | {"precision": hardware["precision"], "threads": hardware["threads"]},
         # In full, because a method with no settings would be searched.
@@ -90,6 +83,7 @@ def _best_config(trial: Trial, file: dict[str, Any], hardware: dict[str, Any]) -
         "search": {"metric": config["metric"]},
         "resources": {"gpus": int(hardware["device"] == "cuda")},
     }
+    return "# " + plain(f"The arm '{trial.arm}' is {label(summary, trial.arm)}.", keep="") + "\n" + dump_yaml(content)
 
 
 def trials_table(trials: list[Trial]) -> pa.Table:

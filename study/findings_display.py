@@ -1,14 +1,12 @@
 """A study's verdicts, as the terminal shows them."""
 
-from statistics import fmean
-from typing import Any
-
 from rich.console import Console
 
+from study.report.tables import headings, verdict_rows
 from study.summary import Summary
 from study.terminal import describe_point, make_table, say
 
-STYLES = {"better": "green", "worse": "red", "inconclusive": None}
+STYLES = {"better": "green", "worse": "red"}
 
 
 def show_findings(console: Console, summary: Summary) -> None:
@@ -48,23 +46,14 @@ def _show_trials(console: Console, title: str, trials: list[Summary]) -> None:
 def _show_round(console: Console, findings: Summary, title: str) -> None:
     metric, seeds = findings["metric"], len(findings["seeds"])
     say(console, f"\n{title} {findings['round']}: mean test {metric} over {seeds} fresh seeds", "bold")
-    table = make_table("arm", "score", "against", "difference", "95% interval", "verdict")
-    means = {name: _mean(arm["test"][metric]) for name, arm in findings["arms"].items()}
-    table.add_row(*next(iter(means.items())))
-    for each in findings["comparisons"]:
-        difference = each["difference"] or {}
-        interval = "" if difference.get("low") is None else f"{difference['low']:+.4f} to {difference['high']:+.4f}"
-        cells = (each["arm"], means[each["arm"]], each["reference"], _number(difference.get("mean"), "+"), interval)
-        table.add_row(*cells, each["verdict"], style=STYLES[each["verdict"]])
+    table = make_table("arm", "score", *headings(findings)[2:])
+    for row in verdict_rows(findings):
+        table.add_row(*row.cells(), style=STYLES.get(row.verdict))
     console.print(table)
     for each in findings["comparisons"]:
         if each["reason"]:
             say(console, f"{each['arm']} against {each['reference']}: {each['reason']}.")
 
 
-def _mean(scores: list[Any]) -> str:
-    return _number(fmean(scores) if scores and None not in scores else None)
-
-
-def _number(value: float | None, sign: str = "") -> str:
-    return "none" if value is None else f"{value:{sign}.4f}"
+def _number(value: float | None) -> str:
+    return "none" if value is None else f"{value:.4f}"

@@ -62,13 +62,22 @@ class StudyFolder:
         self.code = self.path / "code"
         self.fits = self.path / "fits"
         self.summary = self.path / "summary.json"
+        self.report = self.path / "report.html"
+        self.verdict_tables = [self.path / f"verdicts.{suffix}" for suffix in ("md", "tex", "csv")]
         self.log = self.path / "fairtrial.log"
         self.tune = self.path / ".tune"
 
     @classmethod
     def create(cls, path: Path) -> "StudyFolder":
         folder = cls(path)
-        claim(folder.path, "study", [entry for entry in vars(folder).values() if entry != folder.path])
+        claim(
+            folder.path,
+            "study",
+            [
+                *(entry for entry in vars(folder).values() if isinstance(entry, Path) and entry != folder.path),
+                *folder.verdict_tables,
+            ],
+        )
         return folder
 
     @classmethod

@@ -46,7 +46,12 @@ def find_plugins(content: dict[str, Any], folders: list[Path]) -> list[Path]:
     for name, methods in arms.items() if isinstance(arms, dict) else ():
         if isinstance(methods, dict):
             content["arms"][name] = {bare(method): settings for method, settings in methods.items()}
-    return [path.parent for path in files.values()] + (folders if modules else [])
+    searched = [path.parent for path in files.values()] + (folders if modules else [])
+    for name, path in files.items():
+        for other in (folder / name for folder in searched):
+            if other.is_file() and other.resolve() != path:
+                raise InputError(f"The plug-in {path} could be mistaken for {other}. Rename one.")
+    return searched
 
 
 def _from(folder: Path, written: str) -> Path:
@@ -54,10 +59,13 @@ def _from(folder: Path, written: str) -> Path:
 
 
 def _rewrite(content: dict[str, Any], settings: tuple[tuple[str, str], ...], change: Callable[[Any], Any]) -> None:
+    def changed(written: Any) -> Any:
+        if isinstance(written, dict) and isinstance(written.get("choice"), list):
+            return written | {"choice": [change(option) for option in written["choice"]]}
+        if isinstance(written, dict) and isinstance(written.get("cases"), dict):
+            return written | {"cases": {value: changed(case) for value, case in written["cases"].items()}}
+        return change(written)
+
     for name, key in settings:
         if isinstance(section := content.get(name), dict) and key in section:
-            written = section[key]
-            if isinstance(written, dict) and isinstance(written.get("choice"), list):
-                section[key] = written | {"choice": [change(option) for option in written["choice"]]}
-            else:
-                section[key] = change(written)
+            section[key] = changed(section[key])

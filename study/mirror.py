@@ -1,7 +1,6 @@
 """Copying the record to MLflow, which is only a view: it can lag behind, or be deleted and rebuilt."""
 
 import json
-import logging
 import re
 import threading
 from collections.abc import Iterator
@@ -13,7 +12,9 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 
 from study.arms import config_in_full, flatten
 from study.folders import StudyFolder, sqlite_url
+from study.mlflow_store import ID_TAG, relocate_artifacts
 from study.record import Record
+from study.terminal import noting_failure
 from study.trial import Trial
 from trainables.errors import InputError
 from trainables.files import digest
@@ -23,15 +24,12 @@ from trainables.tasks import parse_config
 SECONDS_BETWEEN_SYNCS = 5
 LONGEST_PARAMETER = 6000
 STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
-# Identifies a run, whatever a user renames it to.
-ID_TAG = "fairtrial.id"
-
-logger = logging.getLogger(__name__)
 
 
 class Mirror:
     def __init__(self, record: Record, folder: StudyFolder, name: str) -> None:
         self.record, self.folder = record, folder
+        relocate_artifacts(folder)
         self.client = MlflowClient(sqlite_url(folder.mlflow))
         self.experiment_id = self._experiment(name)
         self.run_ids: dict[str, str] = {}
@@ -49,6 +47,11 @@ class Mirror:
         for trial in list(self.record.trials):
             if trial.name not in self.settled:
                 self._sync_trial(Trial(**vars(trial).copy()))
+
+    def arm_runs(self) -> dict[str, str]:
+        """The run ids by arm, without those that the user has deleted."""
+        ids = {trial.arm: self._arm_run(trial) for trial in self.record.trials}
+        return {arm: own for arm, own in ids.items() if self.client.get_run(own).info.lifecycle_stage == "active"}
 
     def _sync_trial(self, trial: Trial) -> None:
         tags = {"stage": trial.stage, "arm": trial.arm, "mlflow.parentRunId": self._arm_run(trial)}
@@ -75,12 +78,14 @@ class Mirror:
             if type(value) in (int, float)
             and (key in trial.params or key.startswith(tuple(trial.config["regularizers"])))
         }
-        self.client.log_batch(run_id, params=params, metrics=_points(numbers, "", trial.started, 0))
+        self.client.log_batch(run_id, params=params, metrics=metric_points(numbers, "", trial.started, 0))
         self.client.log_dict(run_id, trial.config, "config.json")
 
     def _close(self, run_id: str, trial: Trial, ended: float) -> None:
         scores = {"validation_": trial.validation, "test_": trial.test}
-        points = [point for prefix, own in scores.items() for point in _points(own, prefix, ended, trial.epoch or 0)]
+        points = [
+            point for prefix, own in scores.items() for point in metric_points(own, prefix, ended, trial.epoch or 0)
+        ]
         run = self.folder.run(trial.key)
         if result := run.read_result():
             self.client.log_artifact(run_id, str(run.result))
@@ -118,7 +123,9 @@ class Mirror:
         if default.lifecycle_stage == "active":
             self.client.rename_experiment("0", "unused default experiment")
             self.client.delete_experiment("0")
-        return self.client.create_experiment(name, self.folder.artifacts.as_uri(), {ID_TAG: "study"})
+        return self.client.create_experiment(
+            name, self.folder.artifacts.as_uri(), {ID_TAG: "study", "mlflow.experimentKind": "custom_model_development"}
+        )
 
     def _stored_runs(self) -> Iterator[Any]:
         token = None
@@ -138,16 +145,15 @@ def mirrored(record: Record, folder: StudyFolder, name: str, problems: list[str]
         mirror = None
         while True:
             last = stop.is_set()
-            try:
+            failures: list[str] = []
+            with noting_failure("MLflow is incomplete", failures):
                 mirror = mirror or Mirror(record, folder, name)
                 mirror.sync()
-            except Exception as error:
-                logger.exception("MLflow could not be updated")
+            if failures:
                 # A write may have gone through unseen, so the next attempt reads the store again.
                 mirror = None
-                if last:
-                    problems.append(f"MLflow is incomplete ({str(error).splitlines()[0]}). The next run catches up.")
             if last:
+                problems.extend(failures)
                 return
             stop.wait(SECONDS_BETWEEN_SYNCS)
 
@@ -173,8 +179,8 @@ def _settings(trial: Trial) -> dict[str, Any]:
 
 def _curve_points(epoch: Epoch) -> list[Metric]:
     return [
-        *_points(epoch.train, "epoch/", epoch.ended, epoch.number),
-        *_points(epoch.validation, "epoch/validation_", epoch.ended, epoch.number),
+        *metric_points(epoch.train, "epoch/", epoch.ended, epoch.number),
+        *metric_points(epoch.validation, "epoch/validation_", epoch.ended, epoch.number),
     ]
 
 
@@ -187,11 +193,11 @@ def _finding_points(result: Result, time: float) -> list[Metric]:
         for name, found in (findings | by_group).items():
             for step, value in enumerate(found if isinstance(found, list) else [found]):
                 if isinstance(value, int | float):
-                    points += _points({name: value}, f"{owner}/", time, step)
+                    points += metric_points({name: value}, f"{owner}/", time, step)
     return points
 
 
-def _points(values: dict[str, Any], prefix: str, time: float, step: int) -> list[Metric]:
+def metric_points(values: dict[str, Any], prefix: str, time: float, step: int) -> list[Metric]:
     return [
         Metric(safe_name(prefix + name), value, _milliseconds(time), step)
         for name, value in values.items()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from study.arms import Arm, build_arms, flatten
+from study.design import Design
 from study.goal import Goal
 from study.study_file import BASELINE, StudyFile
 from trainables import plugins
@@ -19,33 +20,15 @@ from trainables.hardware import Hardware
 from trainables.models.build import expectations
 from trainables.models.weights import needs_download, weights_file
 from trainables.regularizers import build_regularizer
-from trainables.tasks import Task, TaskData, task_named
+from trainables.tasks import TASKS, Task, TaskData, task_named
 from trainables.tasks.offers import describe_lacking
 
 DEFAULT_FIT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Plan:
-    file: StudyFile
-    arms: dict[str, Arm]
+class Plan(Design):
     data: TaskData
-
-    @property
-    def task(self) -> type[Task]:
-        return task_named(self.file.task)
-
-    @property
-    def base_config(self) -> RunConfig:
-        return self.arms[BASELINE].extremes[0]
-
-    @property
-    def search_metric(self) -> str:
-        return self.base_config.metric
-
-    @cached_property
-    def goal(self) -> Goal:
-        return Goal.of(self.file.search, self.search_metric, self.task.metrics)
 
     @property
     def verdict_metric(self) -> str:
@@ -99,6 +82,10 @@ def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
         file = file.model_copy(update={"data": file.data | {"fit_share": DEFAULT_FIT_SHARE}})
         arms = build_arms(file)
     Goal.of(file.search, arms[BASELINE].extremes[0].metric, task.metrics)
+    for name, bounds in file.search.constraints.items():
+        # Every built-in metric for which higher is better is a rate.
+        if file.task in TASKS and task.metrics[name].sign > 0 and (bounds.at_least or 0) > 1:
+            raise InputError(f"search.constraints.{name}: rates run from 0 to 1. Use {(bounds.at_least or 0) / 100:g}.")
     _check_comparisons(file, arms)
     for arm in arms.values():
         if file.search.sampler == "grid" and arm.space.grid() is None:

@@ -61,7 +61,7 @@ class StudyProgress:
         if not durations:
             return "time left unknown"
         spent = sum(epoch.seconds for history in active for epoch in history)
-        seconds = max(0, trials_left * fmean(durations) - spent) / max(1, min(self.stages.lag, trials_left))
+        seconds = max(0, trials_left * fmean(durations) - spent) / max(1, min(self.stages.slots, trials_left))
         return f"{timedelta(seconds=round(seconds))} left"
 
     def _best(self) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ray
 
-from study.resources import Allocation, Node
+from study.resources import Allocation, Node, this_machine
 from trainables.config import TrainSettings
 from trainables.errors import InputError
 from trainables.files import cache_folder
@@ -46,7 +46,9 @@ def _start_local(home: Path) -> None:
         "HF_HUB_OFFLINE": "1",
     }
     with _environment(inherited):
-        ray.init(address="local", include_dashboard=False, object_store_memory=100 * 2**20)
+        ray.init(
+            address="local", num_cpus=int(this_machine().cpus), include_dashboard=False, object_store_memory=100 * 2**20
+        )
 
 
 @contextlib.contextmanager

@@ -4,11 +4,14 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from study.study_file import Resources
 from trainables.errors import InputError
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,11 @@ class Allocation:
 
 
 def this_machine() -> Node:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Node(cpus or 1, torch.cuda.device_count())
+    cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+    if CONTAINER_LIMIT.exists():
+        quota, period = CONTAINER_LIMIT.read_text().split()
+        cpus = cpus if quota == "max" else min(cpus, max(1, int(quota) // int(period)))
+    return Node(cpus, torch.cuda.device_count())
 
 
 def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:

@@ -15,6 +15,8 @@ def adopt(record: Record, plan: Plan) -> None:
         changes += changed_code(stored["code"], identity["code"])
         for name in stored["arms"].keys() & identity["arms"].keys():
             changes += changed_settings(stored["arms"][name], identity["arms"][name])
+        if any(change.startswith("data.fit_share") for change in changes):
+            changes.append("note that an arm with dfr sets data.fit_share to 0.5 unless the file gives it")
         if changes:
             raise InputError(
                 f"This folder holds a different study: {'; '.join(sorted(set(changes)))}. "

@@ -6,6 +6,7 @@ from study.folders import StudyFolder
 from study.goal import Goal
 from study.record import Record
 from study.selection import best_trial
+from study.summary import Summary
 from study.trial import Trial
 
 
@@ -26,3 +27,11 @@ def drop_unneeded_weights(record: Record, folder: StudyFolder, goal: Goal, corre
 
 def first_complete(trials: list[Trial]) -> Trial | None:
     return next((trial for trial in trials if trial.complete), None)
+
+
+def shown_trial(record: Record, summary: Summary, arm: str) -> Trial | None:
+    """The run that stands for an arm in exports, in the report and in MLflow."""
+    if summary["round"]:
+        return first_complete(record.confirmed(summary["round"], arm))
+    best = summary["arms"][arm]["search"]["best_trial"]
+    return next((trial for trial in record.searched(arm) if trial.name == best), None)

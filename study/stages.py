@@ -1,5 +1,6 @@
 """Which trial comes next. Starting, resuming and extending a study all read the answer from the record."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from study.pruning import FEWEST_PEERS, pruning_bars
 from study.record import Record
 from study.rounds import Round, current_round
 from study.sampling import Sampler
-from study.selection import trials_to_confirm
+from study.selection import best_trial, trials_to_confirm
 from study.trial import Trial
 from trainables.errors import InputError
 from trainables.files import digest
@@ -24,9 +25,12 @@ ATTEMPTS = 3
 
 
 class Stages:
-    def __init__(self, plan: Plan, record: Record, folder: StudyFolder, lag: int) -> None:
-        """`lag` is the number of trials that run at once."""
-        self.plan, self.record, self.folder, self.lag = plan, record, folder, lag
+    def __init__(self, plan: Plan, record: Record, folder: StudyFolder, slots: int) -> None:
+        """`slots` is the number of trials that run at once."""
+        self.plan, self.record, self.folder, self.slots = plan, record, folder, slots
+        # How many of an arm's trials may run without each other's results. With too many, its search would be random.
+        searching = sum(budget > 1 for budget in plan.budgets.values()) or 1
+        self.lag = max(min(slots, 2), min(math.ceil(slots / searching), plan.file.search.trials // 3))
         self.samplers = {name: Sampler(arm, plan.file.search, plan.goal) for name, arm in plan.arms.items()}
         self.round: Round | None = None
         # By training key, since a model is trained by one worker at a time.
@@ -75,6 +79,9 @@ class Stages:
         run = self.folder.run(trial.key)
         if (result := run.read_result()) is None:
             return False
+        if self._needs_dropped_weights(trial, result):
+            run.result.unlink()
+            return False
         history = run.read_history()
         self.record.end(
             trial,
@@ -89,6 +96,14 @@ class Stages:
             ended=time.time(),
         )
         return True
+
+    def _needs_dropped_weights(self, trial: Trial, result: Result) -> bool:
+        """Without a confirm stage an arm's best search trial is exported, and another arm may have discarded it."""
+        if self.plan.file.confirm.seeds or result.outcome != "complete" or self.folder.run(trial.key).weights.exists():
+            return False
+        goal = self.plan.goal
+        best = best_trial(self.record.searched(trial.arm), goal)
+        return best is None or goal.rank(result.validation) >= goal.rank(best.validation)
 
     def _next_search_trial(self) -> Trial | None:
         # The arms take turns, so that one seldom has to wait for its own earlier trials.

@@ -35,6 +35,8 @@ class Bounds(Section):
     def _bounded(self) -> Self:
         if self.at_least is None and self.at_most is None:
             raise ValueError("give at_least, at_most or both.")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError("no score can meet this, since at_least is above at_most.")
         return self
 
     def excess(self, score: float) -> float:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from study.design import Design
 from study.folders import FORMAT
-from study.plan import Plan
 from study.record import Record
 from study.rounds import Round, recorded_rounds
 from study.selection import best_trial, winning_arm
@@ -17,20 +17,20 @@ from study.verdict import judge, paired_difference
 Summary = dict[str, Any]
 
 
-def summarise(plan: Plan, record: Record, current: Round | None) -> Summary:
+def summarise(design: Design, record: Record, current: Round | None) -> Summary:
     """With no `current` round there are no test scores and no verdicts, and the winner is the search's."""
-    searched = {name: record.searched(name) for name in plan.arms}
-    best = {name: best_trial(trials, plan.goal) for name, trials in searched.items()}
+    searched = {name: record.searched(name) for name in design.arms}
+    best = {name: best_trial(trials, design.goal) for name, trials in searched.items()}
     findings: Summary
     if current:
-        findings = _round_findings(plan, record, current)
+        findings = _round_findings(design, record, current)
     else:
         candidates = {name: [trial] for name, trial in best.items() if trial}
         findings = {
             "round": None,
             "seeds": [],
-            "metric": plan.search_metric,
-            "winner": winning_arm(candidates, plan.goal),
+            "metric": design.search_metric,
+            "winner": winning_arm(candidates, design.goal),
             "arms": {name: {"params": trial.params if trial else None} for name, trial in best.items()},
             "comparisons": [],
         }
@@ -40,29 +40,30 @@ def summarise(plan: Plan, record: Record, current: Round | None) -> Summary:
             "best_trial": trial.name if trial else None,
             # The luckiest of many on one seed. It is never evidence of a gain.
             "best_validation": trial.score if trial else None,
-            "feasible": trial is not None and not plan.goal.shortfall(trial.validation),
+            "feasible": trial is not None and not design.goal.shortfall(trial.validation),
         }
     everything = [trial for trials in searched.values() for trial in trials if trial.complete]
-    nearest = best_trial(everything, plan.goal)
+    nearest = best_trial(everything, design.goal)
+    # An arm that completed all its runs and still did not win has missed the constraints.
+    scores = [arm["validation"][design.search_metric] for arm in findings["arms"].values()] if current else []
+    unmet = not findings["winner"] and (not current or any(own and None not in own for own in scores))
     earlier = [each for each in recorded_rounds(record) if each != current]
     return {
         "format": FORMAT,
-        "name": plan.file.name,
-        "task": plan.file.task,
-        "search_metric": plan.search_metric,
+        "name": design.file.name,
+        "task": design.file.task,
+        "search_metric": design.search_metric,
         "trials": _outcomes([trial for trials in searched.values() for trial in trials]),
         **findings,
         "winner_label": label(findings, findings["winner"]) if findings["winner"] else None,
-        "objectives": list(plan.goal.objectives),
-        "goal": str(plan.goal),
+        "objectives": list(design.goal.objectives),
+        "goal": str(design.goal),
         "pareto_front": [
-            _shown(everything[place], plan) for place in plan.goal.front([trial.validation for trial in everything])
+            _shown(everything[place], design) for place in design.goal.front([trial.validation for trial in everything])
         ],
         # Only where the constraints leave no winner.
-        "infeasible": {"nearest_trial": _shown(nearest, plan)}
-        if nearest and plan.goal.constraints and not findings["winner"]
-        else None,
-        "earlier_rounds": [_round_findings(plan, record, each) for each in earlier],
+        "infeasible": {"nearest_trial": _shown(nearest, design)} if nearest and unmet else None,
+        "earlier_rounds": [_round_findings(design, record, each) for each in earlier],
     }
 
 
@@ -80,7 +81,7 @@ def label(findings: Summary, arm: str) -> str:
     return f"{entry['verdict']} than the baseline on {findings['metric']}"
 
 
-def _round_findings(plan: Plan, record: Record, confirm: Round) -> Summary:
+def _round_findings(design: Design, record: Record, confirm: Round) -> Summary:
     runs = {name: record.confirmed(confirm.number, name) for name in confirm.settings}
     arms: dict[str, Summary] = {}
     for name, point in confirm.settings.items():
@@ -88,11 +89,11 @@ def _round_findings(plan: Plan, record: Record, confirm: Round) -> Summary:
         seeds = len(confirm.seeds) if point is not None else 0
         arms[name] = {
             "params": point,
-            "validation": _by_metric(plan, [trial.validation for trial in runs[name]], seeds),
-            "test": _by_metric(plan, [trial.test for trial in runs[name]], seeds),
+            "validation": _by_metric(design, [trial.validation for trial in runs[name]], seeds),
+            "test": _by_metric(design, [trial.test for trial in runs[name]], seeds),
         }
     scores = {name: arm["test"][confirm.metric] for name, arm in arms.items()}
-    comparisons = [asdict(each) for each in judge(scores, plan.task.metrics[confirm.metric], confirm.compare)]
+    comparisons = [asdict(each) for each in judge(scores, design.task.metrics[confirm.metric], confirm.compare)]
     for comparison in comparisons[: len(arms) - 1]:
         arm = arms[comparison["arm"]]
         arm |= {key: comparison[key] for key in ("difference", "verdict", "reason")}
@@ -106,23 +107,23 @@ def _round_findings(plan: Plan, record: Record, confirm: Round) -> Summary:
         "round": confirm.number,
         "seeds": confirm.seeds,
         "metric": confirm.metric,
-        "winner": winning_arm(whole, plan.goal),
+        "winner": winning_arm(whole, design.goal),
         "arms": arms,
         "comparisons": comparisons,
     }
 
 
-def _shown(trial: Trial, plan: Plan) -> Summary:
+def _shown(trial: Trial, design: Design) -> Summary:
     return {
         "trial": trial.name,
         "params": trial.params,
-        "validation": {name: trial.validation[name] for name in plan.goal.metrics},
+        "validation": {name: trial.validation[name] for name in design.goal.metrics},
     }
 
 
-def _by_metric(plan: Plan, runs: Sequence[Mapping[str, Any]], seeds: int) -> dict[str, list[float | None]]:
+def _by_metric(design: Design, runs: Sequence[Mapping[str, Any]], seeds: int) -> dict[str, list[float | None]]:
     padded = [*runs, *[{}] * (seeds - len(runs))]
-    return {metric: [run.get(metric) for run in padded] for metric in plan.task.metrics}
+    return {metric: [run.get(metric) for run in padded] for metric in design.task.metrics}
 
 
 def _outcomes(trials: Sequence[Trial]) -> dict[str, int]:

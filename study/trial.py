@@ -40,6 +40,12 @@ class Trial:
         place = "search" if self.round is None else f"confirm-{self.round}"
         return f"{self.arm}/{place}/{self.index}"
 
+    def located_by(self, file: dict[str, Any]) -> dict[str, Any]:
+        """Its config, with the data and the starting weights where the study file now has them."""
+        weights = file.get("model", {}).get("weights")
+        model = self.config["model"] | ({"weights": weights} if isinstance(weights, str) else {})
+        return self.config | {"data": file["data"], "model": model}
+
     @property
     def running(self) -> bool:
         return self.outcome == "running"

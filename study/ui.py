@@ -6,6 +6,7 @@ import sys
 from typing import NoReturn
 
 from study.folders import StudyFolder, sqlite_url
+from study.mlflow_store import relocate_artifacts
 from trainables.errors import InputError
 
 HOST = "127.0.0.1"
@@ -19,6 +20,7 @@ def serve(folder: StudyFolder, port: int) -> NoReturn:
         raise InputError(
             f"--port: cannot listen on {port} ({os.strerror(error.errno or 0)}). Try {port + 1}."
         ) from None
+    relocate_artifacts(folder)
     print(f"MLflow is starting at http://{HOST}:{port}. Ctrl-C ends it.", flush=True)
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     # Keeps the working folder, with the user's own modules, off the import path of the server's processes.

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from trainables.files import file_digest
 from trainables.validation import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -112,11 +113,11 @@ class RunConfig(Section):
     seed: Seed = 0
 
     def identity(self) -> dict[str, Any]:
-        """What decides the result. Files count by their content, which is fingerprinted apart.
+        """What decides the result. Files count by their content; the data's is fingerprinted apart.
 
         Defaults are left out, so that a setting added in a later release changes no stored identity.
         """
         values = self.model_dump(mode="json", exclude_defaults=True, exclude={"data": self.data.path_keys()})
-        if self.model.weights:
-            values["model"]["weights"] = Path(self.model.weights).name
+        if (weights := self.model.weights_to_load) and Path(weights).is_file():
+            values["model"]["weights"] = file_digest(Path(weights))
         return values

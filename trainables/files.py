@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import hashlib
+import io
 import json
 import os
 import uuid
@@ -24,15 +25,27 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
     for name, content in contents.items():
-        with atomic(folder / name) as partial:
-            partial.write_bytes(content)
+        write_bytes(folder / name, content)
+
+
+def write_state(path: Path, state: Any) -> None:
+    """By way of memory, since on a full disk `torch.save` raises an error that looks like a fault of the run."""
+    import torch
+
+    content = io.BytesIO()
+    torch.save(state, content)
+    write_bytes(path, content.getvalue())
 
 
 def write_json(path: Path, content: Any) -> None:

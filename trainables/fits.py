@@ -10,7 +10,7 @@ from filelock import FileLock
 from torch import Tensor, nn
 
 from trainables.errors import NonFiniteError
-from trainables.files import atomic, digest
+from trainables.files import digest, write_state
 from trainables.randomness import derive_seed
 
 
@@ -27,9 +27,9 @@ class Fits:
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 # A run must draw the same numbers afterwards whether it made the fit or found it.
-                with torch.random.fork_rng(), torch.enable_grad(), atomic(path) as partial:
+                with torch.random.fork_rng(), torch.enable_grad():
                     torch.manual_seed(derive_seed(path.stem))
-                    torch.save(fit(), partial)
+                    write_state(path, fit())
         return torch.load(path, map_location="cpu", weights_only=True)
 
 

@@ -23,6 +23,7 @@ class Hardware:
         torch.set_grad_enabled(True)
         torch.set_float32_matmul_precision("highest")
         torch.use_deterministic_algorithms(False)
+        torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = False
         torch.backends.cudnn.deterministic = True
         _keep_freed_memory()

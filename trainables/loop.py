@@ -11,23 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from trainables.config import RunConfig
 from trainables.environment import Environment
 from trainables.errors import NonFiniteError
-from trainables.files import atomic, write_json
+from trainables.files import write_state
 from trainables.fits import Fits
 from trainables.hardware import Hardware
 from trainables.optimization import lr_factor
+from trainables.outputs import save_evidence, save_model
 from trainables.randomness import seed_globals
 from trainables.regularizers import Head, Stack, build_regularizer
 from trainables.results import Epoch, Result, RunFolder
 from trainables.tasks import Scores, TaskData, task_named
-
-MODEL_FORMAT = 1
 
 
 class Run:
@@ -49,6 +47,7 @@ class Run:
 
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] | None = None
+        self.adopted_diagnostics: dict[str, dict[str, Any]] = {}
         if folder.checkpoint.exists():
             self._restore()
 
@@ -88,29 +87,26 @@ class Run:
         scores = {
             split: self._score(self.task.final_scores, split) for split in ("validation", "test")[: 1 + score_test]
         }
-        weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self.task.model.state_dict().items()}
-        with atomic(self.folder.weights) as partial:
-            save_file(weights, partial)
-        write_json(self.folder.card, {"format": MODEL_FORMAT, "task": self.config.task, **self.task.card()})
-        with torch.no_grad():
-            for name, pixels in self.task.pictures().items():
-                with atomic(self.folder.pictures / f"{name}.png") as partial:
-                    Image.fromarray(pixels).save(partial, "png")
+        save_model(self.task, self.folder)
+        save_evidence(self.task, self.stack, self.context, scores.get("test"), self.folder)
         methods = zip(self.config.regularizers, self.stack.methods, strict=True)
+        diagnostics = {name: own for name, method in methods if (own := method.diagnostics())}
         result = Result(
             "complete",
             epoch=selected.number,
             validation=scores["validation"].metrics,
             test=scores["test"].metrics if score_test else {},
             details={split: score.details for split, score in scores.items()},
-            diagnostics={name: own for name, method in methods if (own := method.diagnostics())},
+            diagnostics=diagnostics | self.adopted_diagnostics,
         )
         self.folder.write_result(result)
         return result
 
     def adopt(self, trained: RunFolder) -> None:
         """Take over the model of a finished run that differs from this one only in its corrections."""
-        self.history = trained.read_history()
+        self.history, result = trained.read_history(), trained.read_result()
+        assert result is not None
+        self.adopted_diagnostics = result.diagnostics
         self.task.model.load_state_dict(load_file(trained.weights))
         if self.config.train.select == "best":
             self.best_weights = self.task.model.state_dict()
@@ -175,8 +171,7 @@ class Run:
             "history": [asdict(epoch) for epoch in self.history],
             "best_weights": self.best_weights,
         }
-        with atomic(self.folder.checkpoint) as partial:
-            torch.save(state, partial)
+        write_state(self.folder.checkpoint, state)
         self.folder.write_history(self.history)
 
     def _restore(self) -> None:

@@ -44,6 +44,7 @@ class RunFolder:
         self.weights = path / "model.safetensors"
         self.card = path / "model.json"
         self.pictures = path / "pictures"
+        self.bootstrap = path / "bootstrap.safetensors"
         self.traceback = path / "traceback.txt"
 
     def read_history(self) -> list[Epoch]:

@@ -7,6 +7,7 @@ train:
   optimizer: adamw
   lr: 1e-4
   weight_decay: 1e-4
+  clip_norm: null
   augment: {resized_crop: 0.08, flip: true}
 arms:
   zut:

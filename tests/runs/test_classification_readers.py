@@ -162,3 +162,24 @@ def test_cifar_pickles(tmp_path, name, folder, files, meta, label):
     (tmp_path / folder / meta).write_bytes(pickle.dumps({"names": print}))
     with pytest.raises(InputError, match=r"refers to builtins\.print"):
         load(format=name, path=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"), [("test_ood", "not shards of one split"), ("train_val", "more than one split")]
+)
+def test_parquet_files_that_are_no_shards_are_not_merged(tmp_path, extra, message):
+    for name in ("train", "test", extra):
+        write_parquet(tmp_path / f"{name}.parquet", map(noise, range(2)), [0, 1])
+    with pytest.raises(InputError, match=message):
+        load(format="parquet", path=tmp_path)
+
+
+def test_a_class_called_train_and_files_of_other_kinds(tmp_path):
+    for number in range(12):
+        save_image(
+            tmp_path / ["bus", "train"][number % 2] / f"{number}.{'jfif' if number < 4 else 'jpg'}", noise(number)
+        )
+    (tmp_path / "bus/notes.txt").write_text("")
+    data = load(format="folder", path=tmp_path)
+    assert (data.classes, sum(data.overview().sizes.values())) == (["bus", "train"], 12)
+    assert "1 files of the kind .txt are no images, so they are not used." in data.notes

@@ -222,6 +222,18 @@ def test_plain_sets_without_labels_are_judged_by_frechet_distance(tmp_path):
         plan_of(GAN, data=data, arms={"a": {"oracle_weight": {}}})
 
 
+def test_with_plain_sets_fairness_is_measured_against_the_whole_reference(tmp_path):
+    for number in range(120):
+        folder = ["biased", "reference", f"labelled/{number % 2}"][number // 40]
+        save_image(tmp_path / folder / f"{number}.png", noise(number, 8, 8) // 8 + 200 * (number % 2))
+    paths = {"path": tmp_path / "biased", "reference": tmp_path / "reference", "labelled": tmp_path / "labelled"}
+    judges = start_run(tmp_path / "run", GAN, data={"format": "folder", "bias": None, "seed": 1, **paths}).task.judges
+    assert np.mean([int(ref.source.stem) % 2 for ref in judges.data.sets["test"].refs]) != 0.5
+    with torch.no_grad():
+        items = judges.score(judges.feed.plain("train", [torch.arange(40)]), "test")
+    assert items.score(np.arange(items.count))["fairness_discrepancy"] < 0.01
+
+
 def test_zero_input_is_refused_with_the_reason():
     with pytest.raises(InputError, match="needs a model that outputs class logits, which generation does not have"):
         plan_of(GAN, arms={"zut": {"zero_input": {}}})

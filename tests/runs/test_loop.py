@@ -1,3 +1,5 @@
+import resource
+
 import pytest
 import torch
 
@@ -129,3 +131,15 @@ def test_a_worker_refuses_other_data_without_failing_the_trial(tmp_path):
     with pytest.raises(StudyBlockedError, match="not what the study started with"):
         carry_out(Worker(), tmp_path, fingerprint={"train images": "other"})
     assert RunFolder(tmp_path).read_result() is None
+
+
+@pytest.mark.parametrize("largest_file", [1_000, 150_000])
+def test_a_write_that_fails_stops_the_study_and_fails_no_trial(tmp_path, largest_file):
+    unbroken, limits = carry_out(Worker(), tmp_path / "unbroken"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, limits[1]))
+    try:
+        with pytest.raises(StudyBlockedError, match="too large"):
+            carry_out(Worker(), tmp_path / "full")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert carry_out(Worker(), tmp_path / "full") == unbroken

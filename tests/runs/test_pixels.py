@@ -79,3 +79,9 @@ def test_batches_follow_sampling_weights_or_else_repeat_no_row():
     assert len(torch.cat(shuffled_batches(100, 32, 3, 0, 0, None)).unique()) == 96
     drawn = torch.cat(shuffled_batches(3, 3, 1000, 0, 0, torch.tensor([0.0, 1, 3])))
     assert (drawn.bincount() / 3000).tolist() == pytest.approx([0, 0.25, 0.75], abs=0.03)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_pixels_of_an_unknown_scale_are_refused(tmp_path, dtype):
+    with pytest.raises(InputError, match="32-bit pixels"):
+        PhotoDecoder(1, (6, 10))(ImageRef.file(save_image(tmp_path / "a.tif", GREY.astype(dtype))))

@@ -71,6 +71,7 @@ def test_ranking_in_blocks_agrees_with_scikit_learn_query_by_query(seed, protoco
         labels = torch.from_numpy(query), torch.from_numpy(gallery)
         result = rank_gallery(torch.from_numpy(similarity).__getitem__, *labels, {"": protocol})[""]
         assert protocol.scorable_queries(*labels) == len(expected)
+    result = result.of(result.first_match > 0)
     assert result.average_precision.tolist() == pytest.approx([each for each, _ in expected])
     assert result.first_match.tolist() == [each for _, each in expected]
 

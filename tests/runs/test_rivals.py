@@ -77,6 +77,18 @@ def test_posthoc_adjustment_and_tau_normalisation():
     assert build_regularizer("tau_norm", {}).correct(head, None, None).weight.norm(dim=1).tolist() == close([1, 1, 1])
 
 
+def test_posthoc_adjustment_does_not_lift_a_class_that_was_never_trained():
+    corrected = build_regularizer("posthoc_adjust", {}).correct(
+        Head(None, torch.zeros(3)), None, context_of((900, 100, 0))
+    )
+    assert corrected.bias.argmin() == 2
+
+
+def test_effective_numbers_that_level_off_are_refused():
+    with pytest.raises(InputError, match=r"Use a beta near 0\.999999\."):
+        build_regularizer("class_weights", {"kind": "effective"}).check(context_of((10**7, 10**5)))
+
+
 def test_group_dro():
     method = build_regularizer("group_dro", {"step_size": 0.1})
     sampling = method.prepare(context_of(groups=torch.tensor([0, 0, 5])))
@@ -162,6 +174,7 @@ def test_every_method_stacks_with_zero_input_on_every_task_that_it_serves(tmp_pa
     [
         ({"ldam": {}, "tau_norm": {}}, "tau_norm: this stack cannot work: .* cosine head"),
         ({"posthoc_adjust": {}, "retrain_head": {}}, "retrain_head: this stack cannot work: .* would undo"),
+        ({"group_dro": {}, "resample": {}}, "would invert the imbalance"),
         ({"group_dro": {}}, "group_dro: this method needs a group for each training image"),
         ({"jtt": {"first_epochs": 3}}, "jtt: first_epochs cannot exceed train.epochs"),
     ],

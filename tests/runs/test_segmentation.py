@@ -7,14 +7,14 @@ from PIL import Image
 from sklearn.metrics import jaccard_score, recall_score
 
 from tests import trees
-from tests.helpers import finish, load_data, noise, save_image, start_run
+from tests.helpers import finish, load_data, noise, plan_of, save_image, start_run
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
 from trainables.data.segmentation.masks import MaskDecoder
 from trainables.data.segmentation.transforms import JointAugment, training_pair
 from trainables.errors import InputError
 from trainables.inputs import VOID
-from trainables.metrics.segmentation import class_scores, confusion, segmentation_metrics
+from trainables.metrics.segmentation import class_scores, pixel_counts, segmentation_metrics
 from trainables.models.semantic_fpn import bilinear
 from trainables.predict import load_model
 from trainables.regularizers import Batch, Stack, ZeroInput, uniformity_loss
@@ -31,7 +31,7 @@ def test_scores_are_summed_over_images_after_reducing_the_zero_label():
     labels = torch.from_numpy(MaskDecoder((1, 2, 3, 4, 5))(ImageRef(raw, "mask"))).flatten()
     predicted = torch.tensor([3, 0, 0, 1, 1, 1, 4, 2])
     assert labels.tolist() == [255, 0, 0, 0, 1, 1, 2, 255]
-    counts = (confusion(predicted[:3], labels[:3], 5) + confusion(predicted[3:], labels[3:], 5)).numpy()
+    counts = (pixel_counts(predicted[:3], labels[:3], 5) + pixel_counts(predicted[3:], labels[3:], 5)).numpy()
     np.testing.assert_allclose(class_scores(counts), [[2 / 3, 2 / 3, 0, np.nan, 0], [2 / 3, 1, 0, np.nan, np.nan]])
     assert segmentation_metrics(counts) == pytest.approx({"miou": 1 / 3, "macc": 5 / 9, "aacc": 2 / 3})
 
@@ -39,7 +39,7 @@ def test_scores_are_summed_over_images_after_reducing_the_zero_label():
 @given(st.lists(st.tuples(st.integers(0, 39), st.sampled_from([0, 1, 2, 39, VOID])), max_size=80))
 def test_scores_agree_with_scikit_learn(pairs):
     predicted, labels = torch.tensor([(0, 0), *pairs]).T
-    metrics = segmentation_metrics(confusion(predicted, labels.byte(), 40).numpy())
+    metrics = segmentation_metrics(pixel_counts(predicted, labels.byte(), 40).numpy())
     truth, answer = labels[labels != VOID], predicted[labels != VOID]
     assert metrics["miou"] == pytest.approx(jaccard_score(truth, answer, average="macro"))
     assert metrics["macc"] == pytest.approx(recall_score(truth, answer, labels=truth.unique(), average="macro"))
@@ -162,3 +162,8 @@ def test_the_export_predicts_what_was_scored_at_each_images_size(tmp_path, ade):
         < result.test["miou"]
         == pytest.approx(jaccard_score(truth[truth >= 0], predicted[truth >= 0], average="macro"))
     )
+
+
+def test_a_separate_pass_over_a_single_position_is_refused(ade):
+    with pytest.raises(InputError, match="larger than one position"):
+        plan_of(ade, model={"name": "test_resnet"}, arms={"a": {"zero_input": {"head_pass": "separate"}}})

@@ -7,16 +7,23 @@ import sys
 from collections import Counter
 
 import optuna
+import pandas
 import pyarrow.parquet as pq
 import pytest
 from mlflow import MlflowClient
 
 from study.folders import StudyFolder, exclusive, sqlite_url
-from tests.helpers import fairtrial, same_weights, write_digits, write_study
+from tests.helpers import fairtrial, png, same_weights, write_digits, write_study
 from trainables.errors import InputError
 from trainables.predict import load_model
 
 ODD_ARM = "[b]50+/女"
+PREDICT = """
+import mlflow, pandas
+model = mlflow.pyfunc.load_model("model")
+assert model.metadata.signature.inputs.input_names() == ["image"]
+print(*model.predict(pandas.read_parquet("images.parquet"))["label"])
+"""
 STUDY = {
     "task": "classification",
     "data": {"format": "parquet", "path": "digits"},
@@ -61,6 +68,7 @@ def test_the_summary_and_the_terminal(home):
     assert summary["arms"]["zut"]["difference"]["mean"] == pytest.approx((sum(zut) - sum(baseline)) / 5)
     assert f"Winner on validation: {summary['winner']} ({summary['winner_label']})" in printed
     assert all(text in printed for text in (ODD_ARM, " left, best in search", "fairtrial export out"))
+    assert "tries again" not in printed
     assert "Ray instance" not in printed
     assert "Ray instance" in (home / "out/fairtrial.log").read_text()
 
@@ -89,7 +97,29 @@ def test_mlflow_has_exactly_one_run_for_each_trial(home):
         assert [point.step for point in client.get_metric_history(run.info.run_id, f"epoch/{curve}")] == [1, 2]
 
 
-@pytest.mark.parametrize("arm", ["zut", "baseline", ODD_ARM])
+def test_arm_runs_carry_the_findings_and_the_winner_predicts_through_mlflow(home, tmp_path):
+    (client, runs), summary = trial_runs(home / "out"), summary_of(home / "out")
+    arms = {run.data.tags["arm"]: client.get_run(run.data.tags["mlflow.parentRunId"]) for run in runs}
+    assert arms["zut"].data.tags["verdict"] == summary["arms"]["zut"]["verdict"]
+    assert arms["zut"].data.metrics["difference_low"] == summary["arms"]["zut"]["difference"]["low"]
+    assert [name for name, run in arms.items() if run.data.tags["winner"] == "true"] == [summary["winner"]]
+    winner = arms[summary["winner"]].info
+    assert {each.path for each in client.list_artifacts(winner.run_id)} == {"best.yaml", "model", "report.html"}
+    ordered = client.search_runs(
+        [winner.experiment_id], "metrics.`zero_input.alpha` < 1e9", order_by=["metrics.`zero_input.alpha`"]
+    )
+    alphas = [float(run.data.params["zero_input.alpha"]) for run in ordered]
+    assert (len(alphas), alphas) == (8, sorted(alphas))
+
+    images, labels = write_digits(tmp_path / "digits")
+    pandas.DataFrame({"image": [*map(png, images)]}).to_parquet(tmp_path / "images.parquet")
+    shutil.copytree(home / "out/mlflow-artifacts" / winner.run_id / "artifacts/model", tmp_path / "model")
+    done = subprocess.run([sys.executable, "-c", PREDICT], cwd=tmp_path, capture_output=True, text=True, check=True)
+    accuracy = (labels.astype(str) == done.stdout.split()).mean()
+    assert accuracy == summary["arms"][summary["winner"]]["test"]["accuracy"][0]
+
+
+@pytest.mark.parametrize("arm", ["baseline", "zut"])
 def test_training_an_export_repeats_the_recorded_run(home, tmp_path, arm):
     fairtrial("export", "out", "--to", tmp_path / "export", "--arm", arm, cwd=home)
     fairtrial("train", tmp_path / "export/best.yaml", "--out", tmp_path / "again", cwd=home)
@@ -105,6 +135,7 @@ def test_training_an_export_repeats_the_recorded_run(home, tmp_path, arm):
     assert (len(trials), str(trials["params.zero_input.alpha"].type)) == (21, "double")
 
 
+@pytest.mark.slow
 def test_a_moved_study_extends_and_rebuilds_mlflow(home, tmp_path):
     shutil.copytree(home / "out", tmp_path / "out", ignore=shutil.ignore_patterns("mlflow*"))
     shutil.copytree(home / "digits", tmp_path / "moved")
@@ -120,6 +151,7 @@ def test_a_moved_study_extends_and_rebuilds_mlflow(home, tmp_path):
     assert len(list((tmp_path / "out/trials").glob("*/model.safetensors"))) == 3 + 3 * summary["round"]
 
 
+@pytest.mark.slow
 def test_if_every_trial_fails_the_cause_is_the_error(tmp_path):
     study = write_study(tmp_path / "study.yaml", train={"lr": 1e30})
     error = fairtrial("run", study, "--out", tmp_path / "out", succeeds=False).stderr

@@ -75,7 +75,7 @@ def project(tmp_path):
 
 def test_plugins_work_in_a_real_study_and_from_its_export(project, tmp_path):
     assert len((project / "confidence_penalty.py").read_text().splitlines()) < 30
-    fairtrial("run", "study.yaml", "--out", tmp_path / "out", cwd=project)
+    assert "tries again" not in fairtrial("run", "study.yaml", "--out", tmp_path / "out", cwd=project).stdout
     summary, (_, runs) = summary_of(tmp_path / "out"), trial_runs(tmp_path / "out")
     assert summary["trials"] == {"complete": 4, "pruned": 0, "failed": 0}
     assert 0.01 <= summary["arms"]["humble"]["params"][f"{METHOD}.weight"] <= 1
@@ -109,6 +109,12 @@ def test_a_wrong_plugin_is_named(project, override, message):
     with pytest.raises(InputError) as refusal:
         make_plan(load_study_file(project / "study.yaml", [override]))
     assert message in str(refusal.value)
+
+
+def test_a_plugin_is_never_mistaken_for_another_file_of_its_name(project):
+    shutil.copy(project / "readers.py", project / "tasks.py")
+    with pytest.raises(InputError, match="could be mistaken for"):
+        load_study_file(project / "study.yaml")
 
 
 def test_list_shows_each_method_with_its_settings_and_ranges():

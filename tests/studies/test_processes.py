@@ -1,13 +1,12 @@
-"""Servers, signals and system calls."""
+"""Clusters, signals and system calls."""
 
-import json
 import os
 import re
+import secrets
 import signal
-import socket
 import subprocess
+import sys
 import time
-import urllib.request
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -106,18 +105,30 @@ def test_interruptions_change_nothing(tmp_path):
         ]
 
 
-def test_the_ui_serves_the_study_on_loopback(tmp_path):
-    fairtrial("run", write_study(tmp_path / "study.yaml", confirm={"seeds": 0}), "--out", tmp_path / "out")
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        assert "cannot listen" in fairtrial("ui", tmp_path / "out", "--port", port, succeeds=False).stderr
+def test_a_study_ends_when_ray_has_room_for_fewer_trials_than_planned(tmp_path):
+    study = write_study(tmp_path / "study.yaml", arms=ARMS, search={"trials": 2}, confirm={"seeds": 1})
+    fairtrial("run", study, "--out", tmp_path / "out", environment={"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'})
+    assert summary_of(tmp_path / "out")["trials"]["complete"] == 3
 
-    def experiments():
-        address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/search?max_results=5"
-        with suppress(OSError), urllib.request.urlopen(address, timeout=30) as answer:
-            return json.load(answer)["experiments"]
 
-    with started("ui", tmp_path / "out", "--port", port) as server:
-        assert [experiment["name"] for experiment in wait_for(experiments)] == ["study"]
-        sockets = [each for process in [server, *server.children(recursive=True)] for each in process.net_connections()]
-        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+cluster.add_node(num_cpus=1)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+def test_a_study_runs_on_a_cluster_that_is_already_there(tmp_path):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    shared = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = os.environ | shared | {"HOME": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, cwd=tmp_path, **pipes) as cluster:
+        address, study = cluster.stdout.readline().strip(), write_study(tmp_path / "study.yaml", confirm={"seeds": 1})
+        printed = fairtrial("run", study, "--out", tmp_path / "out", "--address", address, environment=shared).stdout
+    assert "Running 1 trials at a time" in printed
+    assert summary_of(tmp_path / "out")["winner"] == "baseline"

@@ -37,6 +37,22 @@ def test_a_range_is_whole_by_its_setting_and_not_by_how_it_is_written():
     assert point["zero_input.alpha"] % 1 != 0
 
 
+def test_a_models_own_options_are_whole_only_if_written_so():
+    space = space_of({}, model={"options": {"p": {"low": 0, "high": 0.5}, "width": {"low": 8, "high": 32, "step": 8}}})
+    assert 0 < draw(space, 0)["model.options.p"] < 0.5
+    assert {type(point["model.options.width"]) for point in (*space.extremes(), draw(space, 0))} == {int}
+
+
+def test_a_case_that_the_choice_does_not_list_is_passed_over():
+    cased = {"by": "loss", "cases": {"std": 1}}
+    settings = {
+        "loss": {"choice": ["std"]},
+        "alpha": {"by": "loss", "cases": {"std": 1, "mean": 2}},
+        "warmup_epochs": cased,
+    }
+    assert len(space_of({"zero_input": settings}).grid()) == 1
+
+
 @given(st.integers(0, 999))
 def test_drawn_points_lie_on_the_grid_and_fill_the_template(seed):
     template = {"a": {"x": {"low": 0.1, "high": 0.7, "step": 0.1}, "y": {"choice": [[1, 2], None, {"k": 1}]}, "z": 5}}

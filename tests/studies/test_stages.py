@@ -8,9 +8,10 @@ import pytest
 from study.folders import StudyFolder, sqlite_url
 from study.record import Record
 from study.resume import adopt
+from study.retention import drop_unneeded_weights
 from study.stages import Stages
 from study.summary import summarise
-from tests.helpers import CPU, DIGITS, merged, plan_of, write_digits
+from tests.helpers import CPU, DIGITS, finish, merged, plan_of, start_run, write_digits
 from trainables.errors import InputError
 from trainables.job import Job, Worker
 
@@ -23,7 +24,7 @@ class Study:
         self.plan, self.folder = plan_of(base, **changes), StudyFolder.create(path)
         self.record = Record(self.folder)
         adopt(self.record, self.plan)
-        self.stages = Stages(self.plan, self.record, self.folder, lag=3)
+        self.stages = Stages(self.plan, self.record, self.folder, slots=3)
         self.trained = []
 
     def run(self, order=0, stop_after=None, loses_worker=lambda trial: False):
@@ -165,3 +166,37 @@ def test_a_changed_study_is_refused_by_name(tmp_path, changes, message):
     with pytest.raises(InputError) as refusal:
         Study(tmp_path, **changes)
     assert message in str(refusal.value)
+
+
+def test_weights_files_count_by_content_and_may_move(tmp_path):
+    for name in "ab":
+        finish(start_run(tmp_path / name, seed=ord(name)))
+    first, second = (str(tmp_path / name / "model.safetensors") for name in "ab")
+    study = Study(tmp_path / "both", DIGITS, model={"weights": {"choice": [first, second]}}, confirm={"seeds": 0}).run()
+    assert len(set(study.trained)) == 2
+
+    Study(tmp_path / "one", DIGITS, model={"weights": first}).stages.take()
+    moved = str((tmp_path / "a").rename(tmp_path / "c") / "model.safetensors")
+    resumed = Study(tmp_path / "one", DIGITS, model={"weights": moved})
+    assert resumed.stages.take().located_by(resumed.plan.file.model_dump())["model"] == {"weights": moved}
+
+
+def test_weights_that_one_arm_discarded_are_trained_again_for_another_to_export(tmp_path):
+    base = merged(DIGITS, {"arms": {"a": {"logit_adjust": {"tau": {"choice": [1, 50]}}}}, "confirm": {"seeds": 0}})
+    study = Study(tmp_path, base).run()
+    drop_unneeded_weights(study.record, study.folder, study.plan.goal, corrections_to_come=False)
+    assert len(list(tmp_path.glob("trials/*/model.safetensors"))) == 2
+    study = Study(tmp_path, base, arms={"b": {"logit_adjust": {"tau": 50}}}).run()
+    assert study.folder.run(study.record.searched("b")[0].key).weights.exists()
+
+
+def test_failed_confirm_runs_are_not_taken_for_missed_constraints(tmp_path):
+    study = Study(tmp_path, DIGITS, search={"constraints": {"accuracy": {"at_least": 0}}}, confirm={"seeds": 1})
+    summary = study.run(loses_worker=lambda trial: trial.stage == "confirm").summary
+    assert (summary["winner"], summary["infeasible"]) == (None, None)
+
+
+def test_on_a_large_cluster_the_search_still_waits_for_results_to_learn_from(tmp_path):
+    study = Study(tmp_path, search={"trials": 24})
+    stages = Stages(study.plan, study.record, study.folder, slots=64)
+    assert [trial.arm for trial in iter(stages.take, None)].count("zut") == 8

@@ -41,6 +41,11 @@ from trainables.errors import InputError
         ("search.sampler=grid", "search.sampler: the arm 'zut' has too many settings for a grid."),
         ("confirm.compare=[[both,adjustd]]", "confirm.compare: there is no arm 'adjustd'. Did you mean 'adjusted'?"),
         ("confirm.compare=[[baseline,both]]", "are compared already"),
+        ("train.precision={choice: [float32, bfloat16]}", "train.precision: this is chosen once for a study"),
+        ("search.constraints={accuracy: {at_least: 90}}", "rates run from 0 to 1. Use 0.9."),
+        ("search.constraints={accuracy: {at_least: 0.9, at_most: 0.1}}", "no score can meet this"),
+        ("data.group_column=sex", "data.group_column: the format digits does not read this."),
+        ("data.reference_per_class=100", "the rarest class can spare only 40 images"),
         ("train", "--set train: expected key=value"),
     ],
 )
@@ -79,6 +84,8 @@ def test_paths_are_relative_to_where_they_are_written(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert load_study_file(path).data["path"] == str(tmp_path.parent / "images")
+    cased = write_study(tmp_path / "cased.yaml", model={"weights": {"by": "name", "cases": {"resnet8": "a.pt"}}})
+    assert load_study_file(cased).model["weights"]["cases"] == {"resnet8": str(tmp_path / "a.pt")}
     assert load_study_file(path, ["data.path=a: b"]).data["path"] == str(ROOT / "a: b")
     assert load_study_file(path, ["data.path=~/a"]).data["path"] == str(tmp_path / "home/a")
 

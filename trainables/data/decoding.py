@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageOps
 
 from trainables.data.images import ImageRef
+from trainables.errors import InputError
 
 
 class Decoder(Protocol):
@@ -30,6 +31,8 @@ class PhotoDecoder:
 
     def __call__(self, ref: ImageRef) -> np.ndarray:
         with ref.open() as stored:
+            if stored.mode in ("F", "I") and stored.format != "PPM":
+                raise InputError(f"{ref.name} has 32-bit pixels, whose scale is unknown. Save it with 8 or 16 bits.")
             image = _plain(ImageOps.exif_transpose(stored), self.channels)
         if ref.tint:
             image = ImageChops.multiply(

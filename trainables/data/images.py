@@ -13,7 +13,27 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from trainables.errors import InputError
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
+IMAGE_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".ppm",
+    ".pgm",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".jfif",
+    ".jpe",
+    ".avif",
+    ".jp2",
+    ".pnm",
+    ".pbm",
+    ".tga",
+}
+# Pillow reads these only with further packages. As images, they give an error and are not passed over.
+IMAGE_SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm"}
 QUARTER_TURNS = (5, 6, 7, 8)
 
 

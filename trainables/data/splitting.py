@@ -80,9 +80,13 @@ class ClassPools:
                 places[members] = (np.arange(count) + (0.5 if count > 1 else 1)) / count
             self.pools[label] = pool[np.argsort(-places, kind="stable")]
 
+    def spare(self) -> np.ndarray:
+        """How many rows each class can give to one hold-out: a third, or one of two."""
+        return np.maximum(self.counts // 3, self.counts == 2)
+
     def hold_out(self, per_class: int) -> np.ndarray:
-        """Take `per_class` rows from each class, but at most a third of it (or one of two)."""
-        taken = [min(per_class, max(len(pool) // 3, int(len(pool) == 2))) for pool in self.pools]
+        """Take `per_class` rows from each class, or as many as it can spare."""
+        taken = np.minimum(per_class, self.spare())
         held = [pool[len(pool) - count :] for pool, count in zip(self.pools, taken, strict=True)]
         self.keep(self.counts - taken)
         return np.sort(np.concatenate(held))

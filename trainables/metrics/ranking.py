@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,16 +38,22 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Ranking:
-    """One entry for each query that has a match. The others count nowhere."""
+    """An entry for each query. One without a match has the rank 0, and counts nowhere."""
 
-    first_match: Tensor
-    average_precision: Tensor
+    first_match: np.ndarray
+    average_precision: np.ndarray
+
+    def of(self, rows: np.ndarray) -> "Ranking":
+        return Ranking(self.first_match[rows], self.average_precision[rows])
 
     def cmc(self, rank: int) -> float | None:
-        return (self.first_match <= rank).double().mean().item() if len(self.first_match) else None
+        return self._mean(self.first_match <= rank)
 
     def mean_average_precision(self) -> float | None:
-        return self.average_precision.mean().item() if len(self.first_match) else None
+        return self._mean(self.average_precision)
+
+    def _mean(self, by_query: np.ndarray) -> float | None:
+        return float(by_query[self.first_match > 0].mean()) if self.first_match.any() else None
 
 
 def rank_gallery(
@@ -66,7 +73,7 @@ def rank_gallery(
             nth = torch.arange(1, len(owner) + 1) - (found.cumsum(0) - found)[owner]
             firsts[name][rows][owner[nth == 1]] = rank[nth == 1]
             precisions[name][rows].index_add_(0, owner, nth.double() / rank / found[owner])
-    return {name: Ranking(first[first > 0], precisions[name][first > 0]) for name, first in firsts.items()}
+    return {name: Ranking(first.numpy(), precisions[name].numpy()) for name, first in firsts.items()}
 
 
 def _blocks(queries: int, gallery: int) -> list[slice]:

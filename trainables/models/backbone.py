@@ -17,6 +17,7 @@ class Backbone(nn.Module):
         if any(each.ndim != 4 for each in maps):
             raise InputError("model.name: a backbone must give feature maps of shape (rows, channels, height, width).")
         self.widths = [each.shape[1] for each in maps]
+        self.coarsest_area = maps[-1][0, 0].numel()
         self.heights = [each.shape[2] for each in maps]
 
     def forward(self, inputs: Tensor) -> list[Tensor]:

@@ -30,7 +30,7 @@ def expectations(settings: ModelSettings) -> Expectations:
     elif is_plugin(settings.name):
         statistics, size = None, None
     else:
-        published = _timm_config(settings.name)
+        published = timm_config(settings.name)
         statistics = (tuple(published.mean), tuple(published.std))
         size = tuple(published.input_size[1:]) if published.fixed_input_size else None
     return Expectations(None if settings.from_scratch else statistics, size)
@@ -71,7 +71,7 @@ def _network(settings: ModelSettings, channels: int, size: tuple[int, int], clas
         heads: Any = "head"
     else:
         model = _timm_network(settings, channels, size, num_classes=classes)
-        heads = _timm_config(settings.name).classifier or ()
+        heads = timm_config(settings.name).classifier or ()
     if settings.weights_to_load:
         load_weights(model, settings.weights_to_load, [heads] if isinstance(heads, str) else heads)
     return model
@@ -95,7 +95,7 @@ def _frozen(network: nn.Module, settings: ModelSettings) -> nn.Module:
 def _timm_network(settings: ModelSettings, channels: int, size: tuple[int, int], **request: Any) -> nn.Module:
     import timm
 
-    published = _timm_config(settings.name)
+    published = timm_config(settings.name)
     if settings.uses_timm_weights and not published.has_weights:
         raise InputError(f"model.pretrained: timm has no weights for {settings.name}.")
     request = {"pretrained": settings.uses_timm_weights, "in_chans": channels} | request
@@ -110,7 +110,10 @@ def _timm_network(settings: ModelSettings, channels: int, size: tuple[int, int],
         raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
 
 
-def _timm_config(name: str) -> Any:
+def timm_config(name: str) -> Any:
+    """What timm publishes about a model. None for fairtrial's own and for plug-ins."""
+    if name in OWN_MODELS or is_plugin(name):
+        return None
     import timm
 
     if not timm.is_model(name):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
 from trainables.fits import Fits
+from trainables.pictures import Picture
 from trainables.validation import Section, validate
 
 
@@ -120,6 +121,9 @@ class Regularizer(nn.Module):
 
     def diagnostics(self) -> dict[str, Any]:
         """Numbers, or lists of them, to keep with the run's result."""
+        return {}
+
+    def pictures(self, context: Context) -> dict[str, Picture]:
         return {}
 
 

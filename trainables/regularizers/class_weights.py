@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from trainables.config import Share
+from trainables.errors import InputError
 from trainables.inputs import VOID
 from trainables.regularizers.base import Batch, Context, Regularizer
 from trainables.validation import Section
@@ -26,6 +27,15 @@ class ClassWeights(Regularizer):
 
     def needs(self) -> set[str]:
         return {"class_counts"}
+
+    def check(self, context: Context) -> None:
+        assert context.class_counts is not None
+        smallest = int(context.class_counts[context.class_counts > 0].min())
+        # Effective numbers level off, so with counts of pixels all classes would get the same weight.
+        if self.settings.kind == "effective" and self.settings.beta**smallest < 0.1:
+            raise InputError(
+                f"at this beta even the rarest class counts as full. Use a beta near {1 - 0.1 / smallest:.12g}."
+            )
 
     def prepare(self, context: Context) -> None:
         assert context.class_counts is not None

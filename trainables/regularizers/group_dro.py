@@ -1,11 +1,13 @@
 """Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", ICLR 2020."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from trainables.regularizers.base import Batch, Context, Regularizer
-from trainables.regularizers.resample import inverse_frequencies
+from trainables.regularizers.resample import Resample, inverse_frequencies
 from trainables.validation import Section
 
 
@@ -22,6 +24,11 @@ class GroupDro(Regularizer):
 
     def needs(self) -> set[str]:
         return {"train_groups"}
+
+    def conflict(self, before: Sequence[Regularizer], after: Sequence[Regularizer]) -> str | None:
+        if self.settings.balance and any(isinstance(other, Resample) for other in (*before, *after)):
+            return "it balances the groups, and resampling on top would invert the imbalance. Set its balance to false"
+        return None
 
     def prepare(self, context: Context) -> Tensor | None:
         assert context.groups is not None

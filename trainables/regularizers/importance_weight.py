@@ -18,8 +18,11 @@ from trainables.metrics.density_ratio import (
     reliability,
 )
 from trainables.models.build import build_network
+from trainables.pictures import Picture
 from trainables.regularizers.base import Context, RowWeights
 from trainables.regularizers.density_ratio import DensityRatioSettings, held_out_logits, require_enough_images
+
+PICTURED = 8
 
 
 def tempered(ratios: Tensor, flatten: float, clip: float | None) -> Tensor:
@@ -61,3 +64,17 @@ class ImportanceWeight(RowWeights):
 
     def diagnostics(self) -> dict[str, Any]:
         return self.checks
+
+    def pictures(self, context: Context) -> dict[str, Picture]:
+        sources = context.sources
+        assert sources is not None
+        order = self.weights[: len(sources.biased)].argsort(descending=True, stable=True).tolist()
+        ends = {"highest": order[:PICTURED], "lowest": order[::-1][:PICTURED]}
+        return {
+            f"{end}-weights": Picture(
+                [[sources.preprocessing.decoder(ref) for ref in sources.biased.take(rows).refs]],
+                f"The biased images with the {end} weights.",
+                [f"{weight:.3g}" for weight in self.weights[rows].tolist()],
+            )
+            for end, rows in ends.items()
+        }

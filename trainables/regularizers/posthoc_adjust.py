@@ -19,4 +19,6 @@ class PosthocAdjust(Correction):
 
     def correct(self, head: Head, trained: Trained, context: Context) -> Head:
         assert context.class_counts is not None
-        return Head(head.weight, head.bias - self.settings.tau * log_shares(context.class_counts))
+        # A class that was never trained would otherwise be lifted above all others.
+        offsets = log_shares(context.class_counts) * (context.class_counts > 0)
+        return Head(head.weight, head.bias - self.settings.tau * offsets)

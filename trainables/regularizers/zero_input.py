@@ -62,7 +62,7 @@ class ZeroInput(Regularizer):
         self.channel_mean, self.seed = context.channel_mean, context.seed
 
     def probe(self, batch: Batch) -> Tensor:
-        return self._blank_like(batch.inputs)
+        return self.blank_like(batch.inputs)
 
     def penalty(self, logits: Tensor, probe_logits: Tensor, batch: Batch) -> Penalty:
         return Penalty("uniformity_loss", uniformity_loss(probe_logits, self.settings.loss), self._alpha(batch.epoch))
@@ -73,14 +73,14 @@ class ZeroInput(Regularizer):
         """For your own training loop: the logits of the normalised `images`, and alpha times the loss."""
         if epoch is None and self.settings.warmup_epochs:
             raise ValueError("With warmup_epochs, pass `epoch`: the epochs done so far, as a fraction.")
-        logits = model(torch.cat([self._blank_like(images), images]))
+        logits = model(torch.cat([self.blank_like(images), images]))
         return logits[1:], self._alpha(epoch or 0.0) * uniformity_loss(logits[:1], self.settings.loss)
 
     def _alpha(self, epoch: float) -> float:
         warmup = self.settings.warmup_epochs
         return self.settings.alpha * (min(1.0, epoch / warmup) if warmup else 1.0)
 
-    def _blank_like(self, inputs: Tensor) -> Tensor:
+    def blank_like(self, inputs: Tensor) -> Tensor:
         """One row in normalised space, where zero is the data's mean colour and not black."""
         blank = torch.zeros_like(inputs[:1])
         if self.settings.input == "one":

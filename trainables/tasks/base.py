@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +14,9 @@ from trainables.data.preprocessing import Preprocessing
 from trainables.environment import Environment
 from trainables.errors import NonFiniteError
 from trainables.metrics import Direction
+from trainables.metrics.bootstrap import Items
 from trainables.optimization import Updater
+from trainables.pictures import Picture
 from trainables.regularizers import Batch, Context, Stack
 from trainables.regularizers.correction import Features
 from trainables.results import Metrics
@@ -28,6 +29,8 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 class Scores:
     metrics: Metrics
     details: dict[str, Any] = field(default_factory=dict)
+    # For the report's bootstrap over the split's images or queries.
+    items: Items | None = None
 
 
 class Task(nn.Module, ABC):
@@ -120,8 +123,8 @@ class Task(nn.Module, ABC):
         """The selected epoch's scores, which may include some that are too slow for every epoch."""
         return self.evaluate(split)
 
-    def pictures(self) -> dict[str, np.ndarray]:
-        """8-bit images of the selected epoch's work, by name."""
+    def pictures(self) -> dict[str, Picture]:
+        """Of the selected epoch's work, by name. They never show test images, since search trials have them too."""
         return {}
 
     def context_with(self, **known: Any) -> Context:

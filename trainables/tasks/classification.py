@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,11 +14,14 @@ from trainables.data.classification.source import ClassificationDataSettings
 from trainables.environment import Environment
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
+from trainables.metrics.bootstrap import Items
 from trainables.metrics.classification import accuracy_metrics, class_accuracies, shot_groups
 from trainables.metrics.groups import GROUP_METRICS, group_accuracies, group_metrics
 from trainables.models.heads import head_inputs
+from trainables.pictures import Picture
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
+from trainables.results import Metrics
 from trainables.tasks.base import Scores
 from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
@@ -36,6 +40,10 @@ class Classifier(Predictor):
 
     def predict(self, images: Iterable[ImageLike]) -> list[str]:
         return [self.classes[best] for best in self.outputs(images, self.model).argmax(1).tolist()]
+
+    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        highest, best = self.probabilities(inputs).max(1)
+        return {"label": [self.classes[label] for label in best.tolist()], "probability": highest.tolist()}
 
 
 class Classification(LabellingTask):
@@ -101,17 +109,39 @@ class Classification(LabellingTask):
         return F.cross_entropy(logits, targets, reduction="none")
 
     def evaluate(self, split: str) -> Scores:
-        predicted, labels = self.logits(split).argmax(1).numpy(), self.data.splits[split].labels
-        metrics = accuracy_metrics(predicted, labels, self.class_counts)
-        metrics["blank_top_probability"] = self.blank_logits().softmax(0).max().item()
-        by_class = class_accuracies(predicted, labels, len(self.data.classes))
-        details = {"class_accuracy": by_name(self.data.classes, by_class)}
-        metrics |= dict.fromkeys(GROUP_METRICS)
-        if groups := self.data.groups:
-            metrics |= group_metrics(predicted, labels, groups.members[split], groups.attributes[split])
+        predicted, labels, groups = (
+            self.logits(split).argmax(1).numpy(),
+            self.data.splits[split].labels,
+            self.data.groups,
+        )
+
+        def score(rows: np.ndarray) -> Metrics:
+            metrics = accuracy_metrics(predicted[rows], labels[rows], self.class_counts) | dict.fromkeys(GROUP_METRICS)
+            if groups:
+                metrics |= group_metrics(
+                    predicted[rows], labels[rows], groups.members[split][rows], groups.attributes[split][rows]
+                )
+            return metrics
+
+        details = {
+            "class_accuracy": by_name(self.data.classes, class_accuracies(predicted, labels, len(self.data.classes)))
+        }
+        if groups:
             by_group = group_accuracies(predicted == labels, groups.members[split], len(groups.names))
             details["group_accuracy"] = by_name(groups.names, by_group)
-        return Scores(metrics, details)
+        blank = {"blank_top_probability": self.blank_logits().softmax(0).max().item()}
+        return Scores(score(np.arange(len(labels))) | blank, details, Items(len(labels), score))
+
+    def pictures(self) -> dict[str, Picture]:
+        validation, names = self.data.splits["validation"], self.data.classes
+        confidence, predicted = self.logits("validation").softmax(1).max(1)
+        rows = [
+            row for row in confidence.argsort(descending=True).tolist() if predicted[row] != validation.labels[row]
+        ][:8]
+        images = [self.preprocessing.decoder(ref) for ref in validation.images.take(rows).refs]
+        labels = [f"{names[validation.labels[row]]}\n→ {names[predicted[row]]}" for row in rows]
+        caption = "The most confident mistakes on validation: the true class, and the predicted one."
+        return {"mistakes": Picture([images], caption, labels)} if rows else {}
 
     def undefined_metrics(self, split: str) -> set[str]:
         present = self.data.counts(split) > 0

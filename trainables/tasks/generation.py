@@ -19,6 +19,7 @@ from trainables.metrics import Direction
 from trainables.models.biggan import biggan
 from trainables.models.gan import NOISE_SIZE, small_gan
 from trainables.optimization import Updater
+from trainables.pictures import Picture
 from trainables.plugins import lookup
 from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Sources, Stack
@@ -45,6 +46,10 @@ class ImageSampler(Predictor):
         """8-bit images of shape (count, height, width), with a last axis of 3 if they have colour."""
         batches = draw(self.model, self.card["labels"] - 1, count, stream(seed), self.device)
         return torch.cat([self.preprocessing.pixels(batch).cpu() for batch in batches]).squeeze(-1).numpy()
+
+    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        """An image for each seed."""
+        return {"image": [self.sample(1, seed)[0] for seed in inputs]}
 
 
 class Generation(ShuffledTask):
@@ -163,22 +168,23 @@ class Generation(ShuffledTask):
 
     def evaluate(self, split: str) -> Scores:
         metrics: Metrics = dict.fromkeys(self.metrics)
-        metrics |= self.judges.score(self._samples(split), split)
+        items = self.judges.score(self._samples(split), split)
+        metrics |= items.score(np.arange(items.count))
         if self.config.metric == "fid":
             metrics["fid"] = self.judges.fid(self._samples(split), split)
-        return Scores(metrics)
+        return Scores(metrics, items=items)
 
     def final_scores(self, split: str) -> Scores:
         """FID is slow, so unless the search goes by it, only the selected epoch gets one."""
-        metrics = self.evaluate(split).metrics
-        if self.config.train.scoring.fid and metrics["fid"] is None:
-            metrics["fid"] = self.judges.fid(self._samples(split), split)
-        return Scores(metrics, self.judges.own_errors(split))
+        scores = self.evaluate(split)
+        if self.config.train.scoring.fid and scores.metrics["fid"] is None:
+            scores.metrics["fid"] = self.judges.fid(self._samples(split), split)
+        return Scores(scores.metrics, self.judges.own_errors(split), scores.items)
 
-    def pictures(self) -> dict[str, np.ndarray]:
+    def pictures(self) -> dict[str, Picture]:
         samples = next(draw(self.model, self.labels - 1, 64, stream(self.config.seed, "grid"), self.hardware.device))
-        rows = self.preprocessing.pixels(samples).cpu().unflatten(0, (8, 8))
-        return {"samples": rows.transpose(1, 2).flatten(2, 3).flatten(0, 1).squeeze(-1).numpy()}
+        grid = self.preprocessing.pixels(samples).cpu().unflatten(0, (8, 8)).numpy()
+        return {"samples": Picture([list(row) for row in grid], "The averaged generator's first 64 samples.")}
 
     def _samples(self, split: str) -> Iterator[Tensor]:
         random = stream(self.config.seed, "samples", split)

@@ -20,10 +20,12 @@ from trainables.data.store import in_order
 from trainables.environment import Environment
 from trainables.errors import InputError
 from trainables.fits import fit_helper
+from trainables.metrics.bootstrap import Items
 from trainables.metrics.classification import class_accuracies
 from trainables.metrics.generation import discrepancy_metrics, frechet_distance, moments
 from trainables.models.autoencoder import Autoencoder
 from trainables.models.build import build_network
+from trainables.results import Metrics
 from trainables.validation import Section
 
 BATCH_SIZE = 64
@@ -50,7 +52,7 @@ class Judges:
             if data.attributes
             else {}
         )
-        held_out = {split: data.sets[split] for split in ("validation", "test")}
+        held_out = {split: data.sets[split] for split in ("reference", "validation", "test")}
         self.feed = Feed({"train": data.train, **held_out, **labelled}, preprocessing, Augment(), self.device)
         self._real: dict[tuple[nn.Module, str], Tensor] = {}
 
@@ -59,17 +61,27 @@ class Judges:
             self.feed.store(name)
         self._untrained_classifier(2)
 
-    def score(self, samples: Iterable[Tensor], split: str) -> dict[str, float]:
+    def score(self, samples: Iterable[Tensor], split: str) -> Items:
+        """The samples' scores against any of the split's real images."""
         judges = [self.autoencoder, *([self.classifier] if self.data.attributes else [])]
         codes, *logits = (
             torch.cat(own).cpu() for own in zip(*([judge(batch) for judge in judges] for batch in samples), strict=True)
         )
-        metrics = {
-            "frechet_autoencoder": frechet_distance(moments(codes), moments(self._on_real(self.autoencoder, split)))
-        }
-        for own in logits:
-            metrics |= discrepancy_metrics(own.softmax(1), self._on_real(self.classifier, split).softmax(1).mean(0))
-        return metrics
+        drawn, real_codes = moments(codes), self._on_real(self.autoencoder, split)
+        real_answers = self._on_real(self.classifier, split).softmax(1) if logits else None
+        # A plain reference is held out at random, so the few images of one split would give noisy shares to aim at.
+        others = ("reference", "validation")[: 1 + (split == "test")] if logits and not self.data.groups else ()
+        other_answers = [self._on_real(self.classifier, name).softmax(1) for name in others]
+
+        def against(rows: np.ndarray) -> Metrics:
+            metrics: Metrics = {"frechet_autoencoder": frechet_distance(drawn, moments(real_codes[rows]))}
+            if real_answers is not None:
+                metrics |= discrepancy_metrics(
+                    logits[0].softmax(1), torch.cat([real_answers[rows], *other_answers]).mean(0)
+                )
+            return metrics
+
+        return Items(len(real_codes), against)
 
     def own_errors(self, split: str) -> dict[str, float]:
         """How far the attribute classifier can be trusted."""
@@ -167,6 +179,7 @@ def inception_distance() -> Any:
     from torchmetrics.image.fid import FrechetInceptionDistance
 
     try:
-        return FrechetInceptionDistance(feature=2048)
+        # Its default resizes images otherwise than the reference implementation does.
+        return FrechetInceptionDistance(feature=2048, antialias=False)
     except OSError as error:
         raise InputError(f"train.scoring.fid: cannot download the Inception weights ({error}). Use false.") from None

@@ -51,6 +51,7 @@ class LabellingTask(ShuffledTask):
             "model": architecture(self.config.model),
             "cosine_head": self.cosine_head,
             "classes": self.data.classes,
+            "train_counts": self.data.counts("train").tolist(),
             "preprocessing": self.preprocessing.model_dump(),
         }
 

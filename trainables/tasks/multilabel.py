@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import compress
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,8 +16,11 @@ from trainables.data.multilabel.source import MultilabelDataSettings
 from trainables.environment import Environment
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name, defined_mean
+from trainables.metrics.bootstrap import Items
 from trainables.metrics.multilabel import average_precisions, threshold_metrics
+from trainables.pictures import Picture, spread
 from trainables.regularizers import Context
+from trainables.results import Metrics
 from trainables.tasks.base import Scores
 from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
@@ -36,6 +40,10 @@ class Tagger(Predictor):
     def predict(self, images: Iterable[ImageLike]) -> list[list[str]]:
         """For each image, the classes with a probability of 0.5 or more."""
         return [list(compress(self.classes, row)) for row in (self.outputs(images, self.model) >= 0).tolist()]
+
+    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        """A column of probabilities for each class."""
+        return dict(zip(self.classes, self.probabilities(inputs).T.tolist(), strict=True))
 
 
 class Multilabel(LabellingTask):
@@ -77,10 +85,23 @@ class Multilabel(LabellingTask):
 
     def evaluate(self, split: str) -> Scores:
         logits, truth = self.logits(split).numpy(), self.data.splits[split]
+
+        def score(rows: np.ndarray) -> Metrics:
+            drawn = logits[rows], truth.positive[rows], ~truth.difficult[rows]
+            return {"map": defined_mean(average_precisions(*drawn)), **threshold_metrics(*drawn)}
+
         by_class = average_precisions(logits, truth.positive, ~truth.difficult)
-        metrics = {
-            "map": defined_mean(by_class),
-            **threshold_metrics(logits, truth.positive, ~truth.difficult),
-            "blank_top_probability": self.blank_logits().sigmoid().max().item(),
-        }
-        return Scores(metrics, {"class_ap": by_name(self.data.classes, by_class)})
+        metrics = score(np.arange(len(logits))) | {"blank_top_probability": self.blank_logits().sigmoid().max().item()}
+        return Scores(metrics, {"class_ap": by_name(self.data.classes, by_class)}, Items(len(logits), score))
+
+    def pictures(self) -> dict[str, Picture]:
+        validation, names = self.data.splits["validation"], self.data.classes
+        rows, predicted = spread(len(validation.images), 6), self.logits("validation") >= 0
+        images = [self.preprocessing.decoder(ref) for ref in validation.images.take(rows).refs]
+        labels = [
+            "\n→ ".join(
+                ", ".join(compress(names, marks[row])) or "nothing" for marks in (validation.positive, predicted)
+            )
+            for row in rows
+        ]
+        return {"labels": Picture([images], "Validation images: the true classes, and the predicted ones.", labels)}

@@ -12,7 +12,7 @@ OFFERS = {
     "head_bias": "a model that predicts with a linear last layer with a bias",
     "linear_head": "an image classifier whose last layer is linear, with a bias",
     "cosine_head": "an image classifier whose linear last layer can be replaced",
-    "decode_head": "a decode head",
+    "decode_head": "a decode head whose maps are larger than one position",
     "reference": "a reference set (data.reference)",
     "source_groups": "the true groups of the biased and the reference images (data.bias)",
     "source_labels": "reference images among those that it trains on",

@@ -28,6 +28,10 @@ class Predictor:
     def classes(self) -> list[str]:
         return self.card["classes"]
 
+    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        """Columns with a row for each input, for MLflow's model interface. An array becomes a PNG."""
+        raise NotImplementedError
+
     def inputs(self, images: Iterable[ImageLike]) -> Tensor:
         """The images as the model saw held-out ones: decoded, resized and normalised."""
         return self._inputs(image_refs(images))

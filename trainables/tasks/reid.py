@@ -4,22 +4,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
-from trainables.data.reid.dataset import READERS, ReidData, load_reid
+from trainables.data.reid.dataset import READERS, People, ReidData, load_reid
 from trainables.data.reid.sampling import chunk_count, covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
 from trainables.environment import Environment
 from trainables.errors import InputError
 from trainables.metrics import Direction
+from trainables.metrics.bootstrap import Items
 from trainables.metrics.ranking import rank_gallery
 from trainables.models.build import architecture, build_backbone, expectations
 from trainables.models.embedder import Embedder, keep_resolution_in_last_stage
 from trainables.optimization import Updater
+from trainables.pictures import Picture, framed, spread
 from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Stack
 from trainables.results import Metrics
@@ -42,6 +45,9 @@ class Reidentifier(Predictor):
     def embed(self, images: Iterable[ImageLike]) -> Tensor:
         """A unit vector for each image. The product of two is their similarity."""
         return F.normalize(self.outputs(images, partial(raw_embeddings, self.model, self.card["mirror"])))
+
+    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        return {"embedding": self.embed(inputs).tolist()}
 
     def embed_tracklet(self, frames: Sequence[ImageLike]) -> Tensor:
         """One unit vector for the frames of a video."""
@@ -97,12 +103,13 @@ class Reid(Task):
     @staticmethod
     def predictor(card: dict[str, Any], device: str) -> Reidentifier:
         settings, preprocessing = ReidModelSettings(**card["model"]), Preprocessing(**card["preprocessing"])
-        return Reidentifier(_network(settings, preprocessing, card["identities"]), card, device)
+        return Reidentifier(_network(settings, preprocessing, len(card["classes"])), card, device)
 
     def card(self) -> dict[str, Any]:
         return {
             "model": architecture(self.config.model),
-            "identities": len(self.owns),
+            "classes": [f"identity {number}" for number in range(len(self.owns))],
+            "train_counts": self.identities.bincount().tolist(),
             "preprocessing": self.preprocessing.model_dump(),
             "mirror": self.mirror,
             "clip": self.clip,
@@ -173,18 +180,57 @@ class Reid(Task):
     def evaluate(self, split: str) -> Scores:
         query, gallery = self.data.held_out[split]
         device = self.hardware.device
-        known = self._embeddings(f"{split} gallery")
-        sought = known if query is gallery else self._embeddings(f"{split} query")
+        sought, known = self._query_and_gallery(split)
         rankings = rank_gallery(
             lambda rows: sought[rows] @ known.T, query.labels.to(device), gallery.labels.to(device), self.data.protocols
         )
-        metrics: Metrics = dict.fromkeys(self.metrics)
-        for suffix, ranking in rankings.items():
-            metrics |= {f"rank{rank}{suffix}": ranking.cmc(rank) for rank in RANKS}
-            metrics[f"map{suffix}"] = ranking.mean_average_precision()
-        metrics["blank_top_probability"] = self.model(self.preprocessing.blank(1, device)).softmax(1).max().item()
-        skipped = {f"rank1{suffix}": len(sought) - len(ranking.first_match) for suffix, ranking in rankings.items()}
-        return Scores(metrics, {"queries_without_a_match": skipped})
+
+        def score(rows: np.ndarray) -> Metrics:
+            metrics: Metrics = {name + suffix: None for suffix in PROTOCOLS for name in SCORES}
+            for suffix, ranking in rankings.items():
+                metrics |= {f"rank{rank}{suffix}": ranking.of(rows).cmc(rank) for rank in RANKS}
+                metrics[f"map{suffix}"] = ranking.of(rows).mean_average_precision()
+            return metrics
+
+        blank = {"blank_top_probability": self.model(self.preprocessing.blank(1, device)).softmax(1).max().item()}
+        skipped = {f"rank1{suffix}": int((ranking.first_match == 0).sum()) for suffix, ranking in rankings.items()}
+        items = Items(len(sought), score)
+        return Scores(score(np.arange(items.count)) | blank, {"queries_without_a_match": skipped}, items)
+
+    def pictures(self) -> dict[str, Picture]:
+        query, gallery = self.data.held_out["validation"]
+        suffix = "_clothes_changing" if self.data.scorable_queries("validation", "_clothes_changing") else ""
+        protocol, (sought, known) = self.data.protocols[suffix], self._query_and_gallery("validation")
+        scorable = [
+            row for row in spread(len(sought), 100) if protocol.masks(query.labels[[row]], gallery.labels)[1].any()
+        ]
+
+        def image(people: People, row: int) -> np.ndarray:
+            return self.preprocessing.decoder(people.frames.refs[people.spans[row][0]])
+
+        tiles = []
+        for row in (scorable[place] for place in spread(len(scorable), 5)):
+            [ranked], [matches] = protocol.masks(query.labels[[row]], gallery.labels)
+            order = (known @ sought[row]).cpu().argsort(descending=True, stable=True)
+            tiles.append(
+                [
+                    image(query, row),
+                    *(framed(image(gallery, each), bool(matches[each])) for each in order[ranked[order]][:7].tolist()),
+                ]
+            )
+        caption = (
+            f"Validation queries and their nearest images under rank1{suffix}. Blue frames match; orange ones do not."
+        )
+        return (
+            {"retrieval": Picture(tiles, caption, ["query", *map(str, range(1, max(map(len, tiles))))])}
+            if tiles
+            else {}
+        )
+
+    def _query_and_gallery(self, split: str) -> tuple[Tensor, Tensor]:
+        query, gallery = self.data.held_out[split]
+        known = self._embeddings(f"{split} gallery")
+        return known if query is gallery else self._embeddings(f"{split} query"), known
 
     def _embeddings(self, part: str) -> Tensor:
         spans, device = self.data.parts[part].spans, self.hardware.device

@@ -18,16 +18,18 @@ from trainables.data.sampling import shuffled_batches, steps_in_epoch
 from trainables.data.segmentation.dataset import READERS, Masked, load_segmentation
 from trainables.data.segmentation.layouts import SegmentationDataSettings
 from trainables.data.segmentation.transforms import JointAugment, fitted_size, training_pair
-from trainables.data.store import ImageStore, Pixels, in_order, open_store
+from trainables.data.store import ImageStore, Pixels, open_store
 from trainables.environment import Environment
 from trainables.inputs import VOID
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
-from trainables.metrics.segmentation import class_scores, confusion, segmentation_metrics
+from trainables.metrics.bootstrap import Items
+from trainables.metrics.segmentation import class_scores, pixel_counts, segmentation_metrics
 from trainables.models.backbone import trial_outputs
 from trainables.models.build import architecture, build_backbone, expectations
 from trainables.models.semantic_fpn import SemanticFPN, bilinear
 from trainables.optimization import Updater
+from trainables.pictures import Picture, class_colours, spread
 from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Stack
 from trainables.tasks.base import Scores, Task, finite
@@ -60,6 +62,9 @@ class Segmenter(Predictor):
         pixels = (torch.from_numpy(self.preprocessing.decoder(ref)) for ref in image_refs(images))
         within = self.card["fit_within"]
         return [segment(self.model, image, self.preprocessing, within, self.device).cpu().numpy() for image in pixels]
+
+    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        return {"mask": self.predict(inputs)}
 
 
 def segment(
@@ -116,6 +121,7 @@ class Segmentation(Task):
         return {
             "model": architecture(self.config.model),
             "classes": self.data.classes,
+            "train_counts": self.data.counts("train").tolist(),
             "mask_values": self.data.splits["train"].decoder.class_values,
             "preprocessing": self.preprocessing.model_dump(),
             "fit_within": self.config.data.fit_within,
@@ -127,6 +133,10 @@ class Segmentation(Task):
         # Whole images come in other sizes than the training crops.
         other_size = (side + SIZE_MULTIPLE for side in self.preprocessing.size)
         trial_outputs(self.model, torch.zeros(1, self.preprocessing.channels, *other_size))
+
+    def offers_here(self) -> set[str]:
+        # BatchNorm cannot take the probe alone from a map of one position.
+        return self.offers - ({"decode_head"} if self.model.backbone.coarsest_area == 1 else set())
 
     def context(self) -> Context:
         return self.context_with(class_counts=torch.from_numpy(self.data.counts("train")))
@@ -163,17 +173,33 @@ class Segmentation(Task):
         return parts
 
     def evaluate(self, split: str) -> Scores:
-        classes, device = self.data.classes, self.hardware.device
-        counts = torch.zeros(len(classes), len(classes), dtype=torch.long, device=device)
-        for images, masks in self._pairs(split, in_order(len(self.data.splits[split].images), 8)):
-            for image, mask in zip(images, masks, strict=True):
-                predicted = segment(self.model, image, self.preprocessing, self.config.data.fit_within, device)
-                counts += confusion(predicted, mask[..., 0].to(device), len(classes))
-        totals = counts.cpu().numpy()
-        blank = self.blank_logits().softmax(0).max().item()
-        iou, accuracy = class_scores(totals)
+        classes, rows = self.data.classes, torch.arange(len(self.data.splits[split].images))
+        by_image = np.stack(
+            [
+                pixel_counts(predicted, mask.to(predicted.device), len(classes)).cpu()
+                for _, mask, predicted in self._predictions(split, rows)
+            ]
+        )
+        iou, accuracy = class_scores(by_image.sum(0))
         details = {"class_iou": by_name(classes, iou), "class_accuracy": by_name(classes, accuracy)}
-        return Scores(segmentation_metrics(totals) | {"blank_top_probability": blank}, details)
+        items = Items(len(rows), lambda drawn: segmentation_metrics(by_image[drawn].sum(0)))
+        blank = {"blank_top_probability": self.blank_logits().softmax(0).max().item()}
+        return Scores(items.score(rows.numpy()) | blank, details, items)
+
+    def pictures(self) -> dict[str, Picture]:
+        rows, colours = torch.tensor(spread(len(self.data.splits["validation"].images), 4)), class_colours()
+        tiles = [
+            [image.numpy(), colours[mask.numpy()], colours[predicted.cpu().numpy()]]
+            for image, mask, predicted in self._predictions("validation", rows)
+        ]
+        return {"masks": Picture(tiles, "Validation images. Black is void.", ["image", "true mask", "predicted mask"])}
+
+    def _predictions(self, split: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Each image, its mask and the predicted one."""
+        within, device = self.config.data.fit_within, self.hardware.device
+        for images, masks in self._pairs(split, rows.split(8)):
+            for image, mask in zip(images, masks, strict=True):
+                yield image, mask[..., 0], segment(self.model, image, self.preprocessing, within, device)
 
     def head(self) -> torch.nn.Conv2d:
         return self.model.head.classifier

@@ -59,6 +59,7 @@ class ClassificationData(SplitData[Labelled]):
 
 def load_classification(settings: ClassificationDataSettings) -> ClassificationData:
     source = _with_chosen_classes(read_source(settings, READERS, Source), settings.classes)
+    _refuse_unread_settings(settings)
     notes = list(source.notes)
     splits, missing = assign_official(source.splits, notes)
     if len(source.classes) < 2:
@@ -85,6 +86,8 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
     if settings.reference:
         reference = read_unlabelled(settings.reference, "data.reference", settings.image_column)
     elif settings.reference_per_class:
+        if (most := int(pools.spare().min())) < settings.reference_per_class:
+            raise InputError(f"data.reference_per_class: the rarest class can spare only {most} images.")
         splits["reference"] = train.take(pools.hold_out(settings.reference_per_class))
     if settings.long_tail:
         pools.keep(_cut_counts(settings.long_tail, source.classes, available, pools.counts, notes))
@@ -106,6 +109,19 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
         splits, source.classes, by_class if settings.group_by_class is None else settings.group_by_class
     )
     return ClassificationData(source.classes, splits, notes, groups=groups, reference=reference)
+
+
+def _refuse_unread_settings(settings: ClassificationDataSettings) -> None:
+    columns = ("parquet", "table", "cifar10", "cifar100")
+    readers = {
+        "attributes": ("celeba",),
+        "group_attribute": ("celeba",),
+        "group_column": columns,
+        "label_column": columns,
+    }
+    for key, value in settings.model_dump(include=set(readers), exclude_defaults=True).items():
+        if value is not None and settings.format in READERS and settings.format not in readers[key]:
+            raise InputError(f"data.{key}: the format {settings.format} does not read this.")
 
 
 def _with_chosen_classes(source: Source, chosen: tuple[str, ...] | None) -> Source:

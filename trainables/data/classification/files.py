@@ -1,11 +1,12 @@
 """Image files, labelled by the folder that they are in or by a table."""
 
 import unicodedata
+from collections import Counter
 from dataclasses import replace
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
 from trainables.data.images import IMAGE_SUFFIXES, ImageRef, image_files, visible
-from trainables.data.splitting import SPLITS, split_folders
+from trainables.data.splitting import SPLITS, split_folders, split_named
 from trainables.data.tables import read_table, refuse_repeated_files
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
@@ -13,13 +14,20 @@ from trainables.validation import existing_folder, existing_path
 
 def read_folder(settings: ClassificationDataSettings) -> Source:
     root = existing_folder(settings.path, "data.path")
-    splits = split_folders(visible(root))
+    # A class may be called `train`, but only a split holds further folders.
+    nested = any(entry.is_dir() for folder in split_folders(visible(root)).values() for entry in visible(folder))
+    splits = (
+        split_folders(visible(root))
+        if nested or all(split_named(entry.name) for entry in visible(root) if entry.is_dir())
+        else {}
+    )
     notes = [
         f"{entry} is not named after a split, so it is not used."
         for entry in visible(root)
         if splits and entry.is_dir() and entry not in splits.values()
     ]
     samples = []
+    skipped: Counter[str] = Counter()
     for split, folder in (splits or {"train": root}).items():
         classes = [entry for entry in visible(folder) if entry.is_dir()]
         loose = [entry for entry in visible(folder) if entry.suffix.lower() in IMAGE_SUFFIXES and entry.is_file()]
@@ -31,11 +39,19 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
             raise InputError(f"data.path: {folder} needs a subfolder for each class, but {found}.")
         for class_folder in classes:
             paths = image_files(class_folder)
+            skipped.update(
+                entry.suffix or entry.name
+                for entry in visible(class_folder)
+                if entry.is_file() and entry.suffix.lower() not in IMAGE_SUFFIXES
+            )
             if not paths and split == "train":
                 raise InputError(f"data.path: the class folder {class_folder} holds no image.")
             # macOS stores accents as separate characters, so one name can have two spellings.
             name = unicodedata.normalize("NFC", class_folder.name)
             samples += [Sample(split, ImageRef.file(path), name) for path in paths]
+    notes += [
+        f"{count} files of the kind {kind} are no images, so they are not used." for kind, count in skipped.items()
+    ]
     return Source.of(samples, notes)
 
 

@@ -80,6 +80,8 @@ def split_files(root: Path) -> dict[str, list[Path]]:
     for path in sorted(root.rglob("*.parquet")):
         relative = path.relative_to(root)
         if not any(part.startswith(".") for part in relative.parts):
+            if len({split_named(word) for word in re.split(r"[^A-Za-z]+", path.stem)} - {None}) > 1:
+                raise InputError(f"data.path: the name of {path} fits more than one split.")
             named = (split_named(word) for word in reversed(re.split(r"[^A-Za-z]+", str(relative))))
             found[next(filter(None, named), None)].append(path)
     if not found:
@@ -89,6 +91,10 @@ def split_files(root: Path) -> dict[str, list[Path]]:
     for paths in found.values():
         if len({path.parent for path in paths}) > 1:
             raise InputError(f"data.path: {paths[0]} and {paths[-1]} are in different folders. Name one of them.")
+        kinds = {re.sub(r"-\d+-of-\d+(-[0-9a-f]+)?$|\d+", "", path.stem): path for path in paths}
+        if len(kinds) > 1:
+            first, second, *_ = kinds.values()
+            raise InputError(f"data.path: {first} and {second.name} are not shards of one split. Move one away.")
     return {split or "train": paths for split, paths in found.items()}
 
 

@@ -1,0 +1,82 @@
+"""A finished study's verdicts, best configs, report and winning model, on the arms' MLflow runs."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+import pandas
+from mlflow.entities import RunTag
+from mlflow.models import infer_signature
+
+import trainables
+from study.export import best_config, copy_model
+from study.mirror import Mirror, metric_points
+from study.retention import shown_trial
+from study.summary import Summary, label
+from study.terminal import describe_point
+from study.trial import Trial
+from trainables.files import digest
+from trainables.predict import load_model
+from trainables.serving import TableModel, png_bytes
+from trainables.tasks.generation import ImageSampler
+
+# What the `trainables` package, which is saved with the model, needs for prediction.
+REQUIREMENTS = ("filelock", "numpy", "pandas", "pillow", "pyarrow", "pydantic", "safetensors", "timm", "torch")
+
+
+def publish_findings(mirror: Mirror, summary: Summary) -> None:
+    client, record = mirror.client, mirror.record
+    for arm, run_id in mirror.arm_runs().items():
+        found = summary["arms"].get(arm)
+        trial = shown_trial(record, summary, arm) if found else None
+        state = digest([found, summary["winner"], trial and trial.key])
+        if client.get_run(run_id).data.tags.get("fairtrial.published") != state:
+            artifacts = mirror.folder.artifacts / run_id / "artifacts"
+            shutil.rmtree(artifacts / "model", ignore_errors=True)
+            (artifacts / "best.yaml").unlink(missing_ok=True)
+            _describe_arm(mirror, run_id, summary, arm)
+            if trial:
+                client.log_text(run_id, best_config(record, summary, trial), "best.yaml")
+            if trial and arm == summary["winner"]:
+                _log_model(mirror, run_id, summary, trial)
+            client.set_tag(run_id, "fairtrial.published", state)
+        if mirror.folder.report.exists():
+            client.log_artifact(run_id, str(mirror.folder.report))
+
+
+def _describe_arm(mirror: Mirror, run_id: str, summary: Summary, arm: str) -> None:
+    found = summary["arms"].get(arm, {})
+    tags = {
+        "verdict": found.get("verdict", "none"),
+        "winner": str(arm == summary["winner"]).lower(),
+        "best_setting": describe_point(found.get("params") or {})[:5000],
+        "claim": label(summary, arm) if found else "no longer in the study",
+    }
+    numbers = {f"difference_{key}": value for key, value in (found.get("difference") or {}).items()}
+    numbers |= {
+        f"mean_test_{name}": np.mean(own) for name, own in found.get("test", {}).items() if own and None not in own
+    }
+    # The step is the confirm round, so the latest round's numbers are the ones shown.
+    points = metric_points(numbers, "", max(trial.started for trial in mirror.record.trials), summary["round"] or 0)
+    mirror.client.log_batch(run_id, points, tags=[RunTag(key, value) for key, value in tags.items()])
+
+
+def _log_model(mirror: Mirror, run_id: str, summary: Summary, trial: Trial) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        exported, packaged = Path(scratch, "export"), Path(scratch, "model")
+        copy_model(mirror.folder, mirror.record, summary, trial, exported)
+        predictor = load_model(exported, code=mirror.folder.code)
+        blank = png_bytes(np.zeros((*predictor.preprocessing.size, 3)))
+        example = pandas.DataFrame({"seed": [0]} if isinstance(predictor, ImageSampler) else {"image": [blank]})
+        mlflow.pyfunc.save_model(
+            packaged,
+            loader_module=TableModel.__module__,
+            data_path=str(exported),
+            code_paths=list(trainables.__path__),
+            signature=infer_signature(example, TableModel(predictor).predict(example)),
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+        )
+        mirror.client.log_artifacts(run_id, str(packaged), "model")

@@ -1,0 +1,31 @@
+"""What a study notes about itself at each launch, for exports and the report."""
+
+import platform
+import shlex
+import sys
+from dataclasses import asdict
+from importlib.metadata import version
+
+from study.folders import StudyFolder
+from study.plan import Plan
+from study.record import Record
+from trainables import plugins
+from trainables.files import write_files
+
+PACKAGES = ("fairtrial", "torch", "timm", "numpy", "pillow", "ray", "optuna", "mlflow")
+
+
+def note_launch(record: Record, folder: StudyFolder, plan: Plan) -> None:
+    write_files(folder.code, plan.code)
+    # From here on the driver runs the copy too, whatever happens to the originals.
+    plugins.search_in([folder.code])
+    file = plan.file.model_dump(mode="json", exclude_defaults=True)
+    if file != record.notes.get("file"):
+        record.note("summary", None)
+    record.note("file", file)
+    record.note("code", list(plan.code))
+    record.note("data", asdict(plan.data.overview()))
+    record.note("command", shlex.join(["fairtrial", *sys.argv[1:]]))
+    versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    if versions not in (earlier := record.notes.get("versions", [])):
+        record.note("versions", [*earlier, versions])

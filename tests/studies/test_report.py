@@ -1,0 +1,163 @@
+import base64
+import csv
+import html
+import io
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from study.provenance import note_launch
+from study.report.evidence import Evidence
+from study.report.page import headline, write_report
+from study.report.tables import paper_tables
+from study.report.uncertainty import bootstrap_interval, seeds_to_settle
+from study.terminal import make_console, make_table, say
+from tests import trees
+from tests.helpers import finish, noise, save_image, start_run, write_digits
+from tests.studies.test_stages import Study
+from trainables.predict import load_model
+from trainables.results import RunFolder
+from trainables.testing import GENERATION
+
+ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"
+CLASSES = ["<i>猫</i>", r"$\frac$", "_x"]
+
+
+def page_of(study, finished=True):
+    note_launch(study.record, study.folder, study.plan)
+    study.record.note("summary", study.summary if finished else None)
+    write_report(Evidence(study.folder, study.record))
+    return study.folder.report.read_text(encoding="utf-8")
+
+
+def figure_texts(page):
+    drawings = (base64.b64decode(each) for each in re.findall(r"svg\+xml;base64,([^\"]+)", page))
+    return {text.strip() for each in drawings for text in ElementTree.fromstring(each).itertext()}
+
+
+@pytest.fixture(scope="module")
+def odd_study(tmp_path_factory):
+    root = tmp_path_factory.mktemp("odd")
+    lines = [f"{number}.png,{CLASSES[number % 3]},{'女男'[number % 2]}" for number in range(60)]
+    for number in range(60):
+        save_image(root / f"{number}.png", noise(number))
+    (root / "list.csv").write_text("\n".join(["path,label,group", *lines]), encoding="utf-8")
+    base = {
+        "name": "</title><script>alert(1)</script>",
+        "task": "classification",
+        "data": {"format": "table", "path": str(root / "list.csv")},
+        "train": {"epochs": 2, "batch_size": 8},
+        "arms": {ARM: {"zero_input": {}}, "diverges": {"zero_input": {"alpha": 1e300}}},
+        "search": {"trials": 6, "objectives": ["accuracy", "demographic_parity_gap"], "pick": "accuracy"},
+    }
+    return Study(root / "out", base).run()
+
+
+def test_the_page_has_every_section_and_users_text_stays_text(odd_study):
+    page = page_of(odd_study)
+    assert re.findall("<h2>(.*?)</h2>", page) == [
+        "The search's best, and what it was worth",
+        "What the interval covers",
+        "Inside the search",
+        "Pareto front",
+        "Who gains and who loses",
+        "What the models answer to a blank input",
+        "Pictures",
+        "Failed trials",
+        "To reproduce it",
+    ]
+    assert not any(markup in page for markup in ("<script", "<b>a_b", "<i>"))
+    assert all(text in page for text in (html.escape(ARM), "is not finite", "PED-ANOVA", "entropy loss"))
+    assert {*CLASSES, "女", "男", "baseline's seeds"} <= figure_texts(page)
+
+
+def test_tables_for_a_paper(odd_study):
+    summary = odd_study.summary
+    tables = {name: content.decode("utf-8-sig") for name, content in paper_tables(summary).items()}
+    _, row, failed = csv.DictReader(io.StringIO(tables["verdicts.csv"]))
+    assert (row["arm"], failed["score"]) == ("'" + ARM, "")
+    assert [float(row[key]) for key in ("difference", "low", "high")] == list(
+        summary["arms"][ARM]["difference"].values()
+    )
+    assert r"| =\<b\>a_b\</b\> \$x\$ 50% \| 女" in tables["verdicts.md"]
+    assert (
+        r"=\textless{}b\textgreater{}a\_b\textless{}/b\textgreater{} \$x\$ 50\% \textbar{} 女" in tables["verdicts.tex"]
+    )
+    assert not any("\x1b" in tables[name] for name in ("verdicts.md", "verdicts.tex"))
+
+
+def test_names_cannot_steer_the_terminal():
+    console, table = make_console(printed := io.StringIO()), make_table("arm")
+    table.add_row(f"[red]{ARM}")
+    console.print(table)
+    say(console, f"[red]{ARM}")
+    assert printed.getvalue().count("[red]" + ARM.replace("\x1b", r"\x1b")) == 2
+
+
+@pytest.mark.parametrize("ended", [1, 7])
+def test_mid_run_the_page_gives_no_verdict(tmp_path, ended):
+    page = page_of(Study(tmp_path).run(stop_after=ended), finished=False)
+    assert "has not finished" in page
+    assert "95% interval" not in page
+    assert not list(tmp_path.glob("verdicts.*"))
+
+
+def test_the_headline_says_what_was_found():
+    def said(**verdicts):
+        comparisons = [
+            {"arm": arm, "reference": "baseline", "difference": None, "verdict": word, "reason": None}
+            for arm, word in verdicts.items()
+        ]
+        arms = {arm: {"test": {"macro_f1": []}} for arm in ("baseline", *verdicts)}
+        return headline({"round": 1, "metric": "macro_f1", "arms": arms, "comparisons": comparisons}, finished=True)
+
+    assert (
+        said(a="better", b="worse", c="better")
+        == "On macro f1, “a” and “c” are better than the baseline; “b” is worse than the baseline."
+    )
+    assert (
+        said(a="inconclusive") == "On macro f1, no method shows a detectable gain; the result for “a” is inconclusive."
+    )
+
+
+def test_the_bootstrap_is_paired_and_agrees_with_scipys(tmp_path):
+    images, labels = write_digits(tmp_path / "data")
+    base = {"task": "classification", "data": {"format": "parquet", "path": tmp_path / "data"}}
+    runs = [RunFolder(tmp_path / str(epochs)) for epochs in (3, 2)]
+    for run in runs:
+        finish(start_run(run.path, base, train={"epochs": int(run.path.name), "batch_size": 32}))
+    first, second = (1.0 * (labels.astype(str) == load_model(run.path).predict(images)) for run in runs)
+    expected = stats.bootstrap([first - second], np.mean, method="percentile", rng=0).confidence_interval
+    assert bootstrap_interval(runs[:1], runs[1:], "accuracy") == pytest.approx(tuple(expected), abs=0.011)
+    assert bootstrap_interval(runs, runs, "accuracy") == (0, 0)
+    assert bootstrap_interval(runs, runs, "blank_top_probability") is None
+
+
+def test_the_seeds_to_settle_an_arm_give_the_stated_power():
+    differences = [0.02, -0.01, 0.01, 0.0, 0.005]
+    seeds = seeds_to_settle(differences, comparisons=2)
+    rounds = np.random.default_rng(0).normal(np.mean(differences), np.std(differences, ddof=1), (4000, seeds))
+    assert (stats.ttest_1samp(rounds, 0, axis=1).pvalue < 0.025).mean() == pytest.approx(0.8, abs=0.03)
+    assert seeds_to_settle([0.01, -0.01], 1) is None
+
+
+@pytest.mark.parametrize(
+    ("task", "layout", "caption"),
+    [
+        ("multilabel", "voc", "the true classes"),
+        ("segmentation", "ade20k", "predicted mask"),
+        ("reid", "ccvid", "their nearest images"),
+        ("generation", None, "highest weights"),
+    ],
+)
+def test_each_task_has_its_pictures_and_a_bootstrap(tmp_path, task, layout, caption):
+    base = GENERATION | {"arms": {"method": {"importance_weight": {"epochs": 1}}}}
+    if layout:
+        data = {"format": layout, "path": str(trees.BY_FORMAT[layout](tmp_path)), "size": 16}
+        base = {"task": task, "data": data, "arms": {"method": {"zero_input": {"alpha": 1}}}}
+    page = page_of(Study(tmp_path / "out", base, train={"epochs": 1}, confirm={"seeds": 2}).run())
+    assert caption in page
+    assert "not available" not in page

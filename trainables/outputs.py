@@ -1,0 +1,30 @@
+"""The files that a complete run leaves beside its result."""
+
+import torch
+from safetensors.numpy import save as encode_arrays
+from safetensors.torch import save as encode_tensors
+
+from trainables.files import write_bytes, write_json
+from trainables.pictures import save_pictures
+from trainables.regularizers import Context, Stack
+from trainables.results import RunFolder
+from trainables.tasks import Scores, Task
+
+MODEL_FORMAT = 1
+
+
+def save_model(task: Task, folder: RunFolder) -> None:
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in task.model.state_dict().items()}
+    write_bytes(folder.weights, encode_tensors(weights))
+    write_json(folder.card, {"format": MODEL_FORMAT, "task": task.config.task, **task.card()})
+
+
+@torch.no_grad()
+def save_evidence(task: Task, stack: Stack, context: Context, test: Scores | None, folder: RunFolder) -> None:
+    """What the report shows of this run, so that it needs no data."""
+    pictures = task.pictures()
+    for method in stack.methods:
+        pictures |= method.pictures(context)
+    save_pictures(pictures, folder.pictures)
+    if test and test.items:
+        write_bytes(folder.bootstrap, encode_arrays(test.items.resampled(task.config.data.seed)))

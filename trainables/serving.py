@@ -1,0 +1,41 @@
+"""An exported model behind MLflow's `pyfunc` interface, which names this module as its loader."""
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from trainables.predict import load_model
+from trainables.tasks import Predictor
+
+
+class TableModel:
+    """Takes a table with a column `image` of image files' bytes, or for a generator a column `seed`."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        import pandas
+
+        if "seed" in model_input:
+            inputs = model_input["seed"].tolist()
+        else:
+            inputs = [Image.open(io.BytesIO(content)) for content in model_input["image"]]
+        columns = self.predictor.answers(inputs)
+        return pandas.DataFrame({name: [_cell(value) for value in values] for name, values in columns.items()})
+
+
+def _cell(value: Any) -> Any:
+    return png_bytes(value) if isinstance(value, np.ndarray) else value
+
+
+def png_bytes(pixels: np.ndarray) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(encoded, "png")
+    return encoded.getvalue()
+
+
+def _load_pyfunc(folder: str) -> TableModel:
+    return TableModel(load_model(folder))
