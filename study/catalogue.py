@@ -12,7 +12,7 @@ from study.terminal import make_table, say
 from trainables.models.build import OWN_MODELS
 from trainables.regularizers import REGULARIZERS
 from trainables.tasks import TASKS
-from trainables.tasks.generation import GANS
+from trainables.tasks.generation.task import GANS
 
 
 def show_catalogue(console: Console) -> None:

@@ -1,25 +1,27 @@
 """Copying the record to MLflow, which is only a view: it can lag behind, or be deleted and rebuilt."""
 
-import json
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Param, RunTag, ViewType
 
-from study.arms import config_in_full, flatten
 from study.folders import StudyFolder, sqlite_url
 from study.mlflow_store import ID_TAG, relocate_artifacts
+from study.mlflow_values import (
+    all_settings,
+    as_text,
+    curve_points,
+    finding_points,
+    metric_points,
+    milliseconds,
+    safe_name,
+)
 from study.record import Record
 from study.terminal import noting_failure
 from study.trial import Trial
-from trainables.errors import InputError
-from trainables.files import digest
-from trainables.results import Epoch, Result
-from trainables.tasks import parse_config
 
 SECONDS_BETWEEN_SYNCS = 5
 LONGEST_PARAMETER = 6000
@@ -61,7 +63,7 @@ class Mirror:
         if trial.name not in self.epochs_sent:
             self._log_settings(run_id, trial)
         history = self.folder.run(trial.key).read_history() or self.folder.run(trial.training_key).read_history()
-        points = [point for epoch in history[self.epochs_sent.get(trial.name, 0) :] for point in _curve_points(epoch)]
+        points = [point for epoch in history[self.epochs_sent.get(trial.name, 0) :] for point in curve_points(epoch)]
         if points:
             self.client.log_batch(run_id, metrics=points)
         self.epochs_sent[trial.name] = len(history)
@@ -69,8 +71,8 @@ class Mirror:
             self._close(run_id, trial, trial.ended)
 
     def _log_settings(self, run_id: str, trial: Trial) -> None:
-        settings = _settings(trial)
-        params = [Param(safe_name(key), _text(value)[:LONGEST_PARAMETER]) for key, value in settings.items()]
+        settings = all_settings(trial)
+        params = [Param(safe_name(key), as_text(value)[:LONGEST_PARAMETER]) for key, value in settings.items()]
         # MLflow sorts parameters as text, so a method's numbers and the searched ones are metrics too.
         numbers = {
             key: value
@@ -89,27 +91,27 @@ class Mirror:
         run = self.folder.run(trial.key)
         if result := run.read_result():
             self.client.log_artifact(run_id, str(run.result))
-            points += _finding_points(result, ended)
+            points += finding_points(result, ended)
         if run.pictures.exists():
             self.client.log_artifacts(run_id, str(run.pictures))
         tags = {"outcome": trial.outcome, "epochs": len(trial.curve), "reason": trial.reason}
         self.client.log_batch(
             run_id, points, tags=[RunTag(key, str(value)[:LONGEST_PARAMETER]) for key, value in tags.items() if value]
         )
-        self.client.set_terminated(run_id, STATUSES[trial.outcome], _milliseconds(ended))
+        self.client.set_terminated(run_id, STATUSES[trial.outcome], milliseconds(ended))
         self.settled.add(trial.name)
 
     def _arm_run(self, trial: Trial) -> str:
         name = f"arm {trial.arm}"
         run_id = self._run(name, trial.arm, trial.started, {})
         if name not in self.settled:
-            self.client.set_terminated(run_id, end_time=_milliseconds(trial.started))
+            self.client.set_terminated(run_id, end_time=milliseconds(trial.started))
             self.settled.add(name)
         return run_id
 
     def _run(self, name: str, title: str, started: float, tags: dict[str, str]) -> str:
         if name not in self.run_ids:
-            run = self.client.create_run(self.experiment_id, _milliseconds(started), {ID_TAG: name, **tags}, title)
+            run = self.client.create_run(self.experiment_id, milliseconds(started), {ID_TAG: name, **tags}, title)
             self.run_ids[name] = run.info.run_id
         return self.run_ids[name]
 
@@ -164,56 +166,3 @@ def mirrored(record: Record, folder: StudyFolder, name: str, problems: list[str]
     finally:
         stop.set()
         thread.join()
-
-
-def _settings(trial: Trial) -> dict[str, Any]:
-    """Every setting of the run, defaults included. The data's paths are left out, since it may move."""
-    try:
-        config = parse_config(trial.config)
-    except InputError:
-        return trial.params
-    settings = flatten(config_in_full(config))
-    paths = {f"data.{key}" for key in config.data.path_keys()}
-    return {key: value for key, value in settings.items() if value is not None and key not in paths}
-
-
-def _curve_points(epoch: Epoch) -> list[Metric]:
-    return [
-        *metric_points(epoch.train, "epoch/", epoch.ended, epoch.number),
-        *metric_points(epoch.validation, "epoch/validation_", epoch.ended, epoch.number),
-    ]
-
-
-def _finding_points(result: Result, time: float) -> list[Metric]:
-    """What methods and judges report about themselves. A list becomes a curve over its positions."""
-    points = []
-    for owner, findings in (result.diagnostics | result.details).items():
-        # Scores by class stay in metrics.json, since there may be thousands.
-        by_group = {f"group_accuracy/{name}": own for name, own in findings.get("group_accuracy", {}).items()}
-        for name, found in (findings | by_group).items():
-            for step, value in enumerate(found if isinstance(found, list) else [found]):
-                if isinstance(value, int | float):
-                    points += metric_points({name: value}, f"{owner}/", time, step)
-    return points
-
-
-def metric_points(values: dict[str, Any], prefix: str, time: float, step: int) -> list[Metric]:
-    return [
-        Metric(safe_name(prefix + name), value, _milliseconds(time), step)
-        for name, value in values.items()
-        if value is not None
-    ]
-
-
-def safe_name(name: str) -> str:
-    """MLflow refuses names such as `50+`. A hash of the original keeps altered names apart."""
-    plain = "/".join(re.sub(r"[^\w.\- ]|^\.+$", "_", part) or "_" for part in name[:200].split("/"))
-    return name if plain == name else f"{plain}-{digest(name)[:6]}"
-
-
-def _milliseconds(time: float) -> int:
-    return int(time * 1000)
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)

@@ -13,7 +13,8 @@ from mlflow.models import infer_signature
 
 import trainables
 from study.export import best_config, copy_model
-from study.mirror import Mirror, metric_points
+from study.mirror import Mirror
+from study.mlflow_values import metric_points
 from study.retention import shown_trial
 from study.summary import Summary, label
 from study.terminal import describe_point
@@ -21,7 +22,7 @@ from study.trial import Trial
 from trainables.files import digest
 from trainables.predict import load_model
 from trainables.serving import TableModel, png_bytes
-from trainables.tasks.generation import ImageSampler
+from trainables.tasks.generation.predictor import ImageSampler
 
 # What the `trainables` package, which is saved with the model, needs for prediction.
 REQUIREMENTS = ("filelock", "numpy", "pandas", "pillow", "pyarrow", "pydantic", "safetensors", "timm", "torch")

@@ -15,8 +15,9 @@ class NonFiniteError(Exception):
 def suggestion(wrong: object, options: Iterable[object]) -> str:
     """The nearest right value, or all of them when none is near."""
     names = [str(option) for option in options]
-    nearest = difflib.get_close_matches(str(wrong), names, n=1)
+    by_lower_case = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(str(wrong).lower(), by_lower_case, n=1)
     if nearest:
-        return f"Did you mean '{nearest[0]}'?"
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return f"Choose from: {shown}." if names else "There is nothing to choose here."

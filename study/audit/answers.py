@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 from trainables.errors import InputError
 from trainables.regularizers import ZeroInput
 from trainables.tasks import Predictor
-from trainables.tasks.generation import ImageSampler
+from trainables.tasks.generation.predictor import ImageSampler
 from trainables.tasks.multilabel import Tagger
 
 BLANK_INPUTS = ("zero", "one", "mean", "random")

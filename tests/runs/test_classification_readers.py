@@ -71,6 +71,7 @@ def test_copies_of_training_images_are_counted(tree):
         lambda text: text.replace(",", "\t"),
         lambda text: text.replace("path,label,split", " Path , LABEL ,Split"),
         lambda text: "My images,,\n,,\n" + text.replace("\n", "\n,,\n"),
+        lambda text: text.replace(",é b,train", ",e\u0301 b,train"),
         lambda text: text.replace("/", "\\"),
     ],
 )

@@ -22,7 +22,7 @@ from trainables.regularizers.base import RowWeights
 from trainables.regularizers.density_ratio import calibration
 from trainables.regularizers.importance_weight import tempered
 from trainables.results import RunFolder
-from trainables.tasks.generation import discriminator_loss, generator_loss
+from trainables.tasks.generation.task import discriminator_loss, generator_loss
 
 MULTI = [count / 60_000 for count in (26_216, 24_878, 3_784, 5_122)]
 GAN = {

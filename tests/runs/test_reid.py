@@ -18,7 +18,7 @@ from trainables.errors import InputError
 from trainables.metrics import ranking
 from trainables.metrics.ranking import Protocol, rank_gallery
 from trainables.predict import load_model
-from trainables.tasks.reid_losses import clothes_adversarial_loss, triplet_loss
+from trainables.tasks.reid.losses import clothes_adversarial_loss, triplet_loss
 
 
 def test_cal_leaves_the_persons_other_outfits_out_of_the_denominator():

@@ -17,6 +17,7 @@ from trainables.errors import InputError
         ("train.epochs=0", "train.epochs: should be greater than 0, got 0."),
         ("train.lr=.nan", "train.lr: should be a finite number"),
         ("train.optimizer=sdg", "train.optimizer: 'sdg' is not allowed. Did you mean 'sgd'?"),
+        ("train.optimizer=SGD", "Did you mean 'sgd'?"),
         ("task=clasification", "task: unknown task 'clasification'. Did you mean 'classification'?"),
         ("data.format=digit", "data.format: unknown format 'digit'. Did you mean 'digits'?"),
         ("data={format: folder, path: exampels}", "has no 'exampels'. Did you mean 'examples'?"),

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from trainables.data.splitting import SPLITS, split_named
@@ -11,6 +13,11 @@ from trainables.errors import InputError, suggestion
 
 DELIMITERS = ",;\t"
 LINES_ABOVE_HEADER = 20
+
+
+def composed(name: str) -> str:
+    """macOS stores accents as separate characters, which would make two classes of one name."""
+    return unicodedata.normalize("NFC", name)
 
 
 def read_text(path: Path) -> str:
@@ -26,7 +33,12 @@ def read_text(path: Path) -> str:
 class Row:
     table: Path
     line: int
-    cells: dict[str, str]
+    # Paths are taken as written, and names from `cells`.
+    written: dict[str, str]
+
+    @cached_property
+    def cells(self) -> dict[str, str]:
+        return {column: composed(cell) for column, cell in self.written.items()}
 
     def problem(self, message: str) -> InputError:
         return InputError(f"{self.table}, line {self.line}: {message}")
@@ -38,7 +50,8 @@ class Row:
 
     def file(self, column: str) -> Path:
         """The cell as a path, relative to the table."""
-        path = self.table.parent / Path(self.text(column).replace("\\", "/")).expanduser()
+        self.text(column)
+        path = self.table.parent / Path(self.written[column].replace("\\", "/")).expanduser()
         if not path.exists():
             raise self.problem(f"{path} does not exist.")
         return path
@@ -90,7 +103,7 @@ def _find_header(path: Path, text: str, required: list[str]) -> tuple[str, int, 
     for number, line in enumerate(text.split("\n", LINES_ABOVE_HEADER)[:LINES_ABOVE_HEADER], start=1):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [cell.strip().lower() for cell in cells]
+            header = [composed(cell.strip().lower()) for cell in cells]
             if set(required) <= set(header):
                 if repeated := [name for name in header if name and header.count(name) > 1]:
                     raise InputError(f"{path}, line {number}: the column '{repeated[0]}' appears twice.")

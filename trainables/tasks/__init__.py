@@ -10,12 +10,12 @@ from trainables.plugins import lookup_class
 from trainables.regularizers import Correction, build_regularizer, regularizer_named
 from trainables.tasks.base import Scores, Task
 from trainables.tasks.classification import Classification
-from trainables.tasks.generation import Generation
+from trainables.tasks.generation.task import Generation
 from trainables.tasks.multilabel import Multilabel
 from trainables.tasks.offers import describe_lacking
 from trainables.tasks.predictor import Predictor
-from trainables.tasks.reid import Reid
-from trainables.tasks.segmentation import Segmentation
+from trainables.tasks.reid.task import Reid
+from trainables.tasks.segmentation.task import Segmentation
 from trainables.validation import validate
 
 __all__ = ["TASKS", "Predictor", "Scores", "Task", "TaskData", "parse_config", "task_named", "without_corrections"]

@@ -1,13 +1,12 @@
 """Image files, labelled by the folder that they are in or by a table."""
 
-import unicodedata
 from collections import Counter
 from dataclasses import replace
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
 from trainables.data.images import IMAGE_SUFFIXES, ImageRef, image_files, visible
 from trainables.data.splitting import SPLITS, split_folders, split_named
-from trainables.data.tables import read_table, refuse_repeated_files
+from trainables.data.tables import composed, read_table, refuse_repeated_files
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
 
@@ -46,8 +45,7 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
             )
             if not paths and split == "train":
                 raise InputError(f"data.path: the class folder {class_folder} holds no image.")
-            # macOS stores accents as separate characters, so one name can have two spellings.
-            name = unicodedata.normalize("NFC", class_folder.name)
+            name = composed(class_folder.name)
             samples += [Sample(split, ImageRef.file(path), name) for path in paths]
     notes += [
         f"{count} files of the kind {kind} are no images, so they are not used." for kind, count in skipped.items()

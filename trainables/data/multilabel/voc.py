@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from trainables.data.images import by_stem, image_files, visible
 from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
-from trainables.data.tables import read_text
+from trainables.data.tables import composed, read_text
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
 
@@ -68,7 +68,7 @@ def _annotation(path: Path, image: Path) -> Annotation:
     clear: set[str] = set()
     difficult: set[str] = set()
     for each in objects:
-        name, mark = each.findtext("name", "").strip(), each.findtext("difficult", "").strip().lower()
+        name, mark = composed(each.findtext("name", "").strip()), each.findtext("difficult", "").strip().lower()
         if not name:
             raise InputError(f"data.path: {path} has an object without a name.")
         (difficult if mark in ("1", "true") else clear).add(name)

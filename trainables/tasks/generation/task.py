@@ -24,32 +24,15 @@ from trainables.plugins import lookup
 from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Sources, Stack
 from trainables.results import Metrics
-from trainables.tasks.base import Scores, finite
-from trainables.tasks.generation_judges import Judges, inception_distance
-from trainables.tasks.generation_settings import GanSettings, GenerationConfig
-from trainables.tasks.predictor import Predictor
+from trainables.tasks.base import Scores
+from trainables.tasks.generation.judges import Judges, inception_distance
+from trainables.tasks.generation.predictor import ImageSampler, draw
+from trainables.tasks.generation.settings import GanSettings, GenerationConfig
 from trainables.tasks.shuffled import ShuffledTask
 
 GANS: dict[str, Callable[..., tuple[nn.Module, nn.Module]]] = {"small_gan": small_gan, "biggan": biggan}
 DISCREPANCIES = ("fairness_discrepancy", "hard_discrepancy", "hard_discrepancy_l1", "hard_discrepancy_kl")
-SAMPLING_BATCH = 100
 BATCHES_FOR_STATISTICS = 8
-
-
-def draw(generator: nn.Module, label: int, count: int, random: torch.Generator, device: str) -> Iterator[Tensor]:
-    for noise in torch.randn(count, NOISE_SIZE, generator=random).split(SAMPLING_BATCH):
-        yield finite(generator(noise.to(device), torch.full((len(noise),), label, device=device)))
-
-
-class ImageSampler(Predictor):
-    def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """8-bit images of shape (count, height, width), with a last axis of 3 if they have colour."""
-        batches = draw(self.model, self.card["labels"] - 1, count, stream(seed), self.device)
-        return torch.cat([self.preprocessing.pixels(batch).cpu() for batch in batches]).squeeze(-1).numpy()
-
-    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
-        """An image for each seed."""
-        return {"image": [self.sample(1, seed)[0] for seed in inputs]}
 
 
 class Generation(ShuffledTask):

@@ -2,22 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
 from torch import Tensor
 
-from trainables.config import BatchSize, ModelSettings, RunConfig, TrainSettings
-from trainables.data.augment import resize
 from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.sampling import shuffled_batches, steps_in_epoch
 from trainables.data.segmentation.dataset import READERS, Masked, load_segmentation
-from trainables.data.segmentation.layouts import SegmentationDataSettings
-from trainables.data.segmentation.transforms import JointAugment, fitted_size, training_pair
+from trainables.data.segmentation.transforms import training_pair
 from trainables.data.store import ImageStore, Pixels, open_store
 from trainables.environment import Environment
 from trainables.inputs import VOID
@@ -32,57 +28,9 @@ from trainables.optimization import Updater
 from trainables.pictures import Picture, class_colours, spread
 from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Stack
-from trainables.tasks.base import Scores, Task, finite
-from trainables.tasks.predictor import ImageLike, Predictor, image_refs
-
-SIZE_MULTIPLE = 32
-CLASSES_AT_ONCE = 16
-
-
-class SegmentationModelSettings(ModelSettings):
-    neck_width: PositiveInt = 256
-    head_width: PositiveInt = 128
-
-
-class SegmentationTrainSettings(TrainSettings):
-    batch_size: BatchSize = 8
-    augment: JointAugment = JointAugment()
-    loss_divisor: Literal["labelled_pixels", "all_pixels"] = "labelled_pixels"
-
-
-class SegmentationConfig(RunConfig):
-    data: SegmentationDataSettings
-    model: SegmentationModelSettings = SegmentationModelSettings()
-    train: SegmentationTrainSettings = SegmentationTrainSettings()
-
-
-class Segmenter(Predictor):
-    def predict(self, images: Iterable[ImageLike]) -> list[np.ndarray]:
-        """For each image, an array of its size that holds positions in `classes`."""
-        pixels = (torch.from_numpy(self.preprocessing.decoder(ref)) for ref in image_refs(images))
-        within = self.card["fit_within"]
-        return [segment(self.model, image, self.preprocessing, within, self.device).cpu().numpy() for image in pixels]
-
-    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
-        return {"mask": self.predict(inputs)}
-
-
-def segment(
-    model: torch.nn.Module, image: Tensor, preprocessing: Preprocessing, within: tuple[int, int] | None, device: str
-) -> Tensor:
-    """Predict on the whole image at one scale, and answer at the image's own size."""
-    height, width = fitted_size(image, within)
-    inputs = preprocessing.normalise(resize(image, (height, width))[None].to(device))
-    inputs = F.pad(inputs, (0, -width % SIZE_MULTIPLE, 0, -height % SIZE_MULTIPLE))
-    best = torch.full(image.shape[:2], -torch.inf, device=device)
-    answer = torch.zeros(image.shape[:2], dtype=torch.long, device=device)
-    # 150 classes at the size of a photograph would take gigabytes at once.
-    for number, logits in enumerate(finite(model(inputs)).split(CLASSES_AT_ONCE, 1)):
-        unpadded = bilinear(logits, inputs.shape[2:])[..., :height, :width]
-        highest, classes = bilinear(unpadded, image.shape[:2])[0].max(0)
-        answer = torch.where(highest > best, classes + number * CLASSES_AT_ONCE, answer)
-        best = torch.maximum(best, highest)
-    return answer
+from trainables.tasks.base import Scores, Task
+from trainables.tasks.segmentation.predictor import SIZE_MULTIPLE, Segmenter, segment
+from trainables.tasks.segmentation.settings import SegmentationConfig, SegmentationModelSettings
 
 
 class Segmentation(Task):

@@ -1,6 +1,6 @@
 """Finding the same person again, in other clothes too, from images or video."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar
 
@@ -27,35 +27,12 @@ from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Stack
 from trainables.results import Metrics
 from trainables.tasks.base import Scores, Task, finite
-from trainables.tasks.predictor import ImageLike, Predictor
-from trainables.tasks.reid_losses import ClothesClassifier, clothes_adversarial_loss, triplet_loss
-from trainables.tasks.reid_settings import ReidConfig, ReidModelSettings
+from trainables.tasks.reid.losses import ClothesClassifier, clothes_adversarial_loss, triplet_loss
+from trainables.tasks.reid.predictor import Reidentifier, raw_embeddings
+from trainables.tasks.reid.settings import ReidConfig, ReidModelSettings
 
 RANKS = (1, 5, 10)
 SCORES = (*(f"rank{rank}" for rank in RANKS), "map")
-
-
-def raw_embeddings(model: Embedder, mirror: bool, inputs: Tensor) -> Tensor:
-    return model.embed(inputs) + model.embed(inputs.flip(-1)) if mirror else model.embed(inputs)
-
-
-class Reidentifier(Predictor):
-    model: Embedder
-
-    def embed(self, images: Iterable[ImageLike]) -> Tensor:
-        """A unit vector for each image. The product of two is their similarity."""
-        return F.normalize(self.outputs(images, partial(raw_embeddings, self.model, self.card["mirror"])))
-
-    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
-        return {"embedding": self.embed(inputs).tolist()}
-
-    def embed_tracklet(self, frames: Sequence[ImageLike]) -> Tensor:
-        """One unit vector for the frames of a video."""
-        clips = covering_clips(range(len(frames)), *self.card["clip"])
-        inputs = (self.inputs([frames[position] for position in clip]).transpose(0, 1)[None] for clip in clips)
-        return F.normalize(
-            torch.cat([raw_embeddings(self.model, self.card["mirror"], clip) for clip in inputs]).sum(0), dim=0
-        ).cpu()
 
 
 class Reid(Task):

@@ -1,0 +1,31 @@
+"""Drawing samples, in scoring and from an export."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainables.models.gan import NOISE_SIZE
+from trainables.randomness import stream
+from trainables.tasks.base import finite
+from trainables.tasks.predictor import Predictor
+
+SAMPLING_BATCH = 100
+
+
+def draw(generator: nn.Module, label: int, count: int, random: torch.Generator, device: str) -> Iterator[Tensor]:
+    for noise in torch.randn(count, NOISE_SIZE, generator=random).split(SAMPLING_BATCH):
+        yield finite(generator(noise.to(device), torch.full((len(noise),), label, device=device)))
+
+
+class ImageSampler(Predictor):
+    def sample(self, count: int, seed: int = 0) -> np.ndarray:
+        """8-bit images of shape (count, height, width), with a last axis of 3 if they have colour."""
+        batches = draw(self.model, self.card["labels"] - 1, count, stream(seed), self.device)
+        return torch.cat([self.preprocessing.pixels(batch).cpu() for batch in batches]).squeeze(-1).numpy()
+
+    def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        """An image for each seed."""
+        return {"image": [self.sample(1, seed)[0] for seed in inputs]}
