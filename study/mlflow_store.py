@@ -21,3 +21,8 @@ def relocate_artifacts(folder: StudyFolder) -> None:
         values = {"root": folder.artifacts.as_uri(), "tag": ID_TAG}
         store.execute(f"UPDATE experiments SET artifact_location = :root WHERE {own}", values)
         store.execute(f"UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE {own}", values)
+
+
+def experiment_id(folder: StudyFolder) -> int:
+    with closing(sqlite3.connect(folder.mlflow, timeout=60)) as store:
+        return store.execute("SELECT experiment_id FROM experiment_tags WHERE key = ?", [ID_TAG]).fetchone()[0]

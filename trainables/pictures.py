@@ -43,7 +43,10 @@ def save_pictures(pictures: dict[str, Picture], folder: Path) -> None:
         with atomic(folder / f"{name}.png") as partial:
             picture.render().save(partial, "png")
     if pictures:
-        texts = {name: {"caption": picture.caption, "labels": picture.labels} for name, picture in pictures.items()}
+        texts = {
+            name: {"caption": picture.caption, "labels": picture.labels, "rows": len(picture.rows)}
+            for name, picture in pictures.items()
+        }
         write_json(folder / "captions.json", texts)
 
 

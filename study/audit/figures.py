@@ -38,7 +38,7 @@ def draw_by_frequency(axes: Axes, answers: Mapping[str, Answer], classes: Sequen
 
 def label_classes(axes: Axes, names: Sequence[str], what: str = "classes") -> None:
     if len(names) <= MOST_NAMED_CLASSES:
-        slanted = max(map(len, names)) > 3
+        slanted = max(map(len, names)) * len(names) > 60
         axes.set_xticks(
             range(len(names)), map(short, names), rotation=35 * slanted, ha="right" if slanted else "center"
         )

@@ -70,8 +70,8 @@ def test_the_ui_lists_nested_runs_draws_curves_and_finds_moved_artifacts(moved_s
         assert b"zero_input" in wait_for(config)
         page.set_default_timeout(90_000)
         experiment = f"http://127.0.0.1:{port}/#/experiments/{run.experiment_id}"
-        page.goto(f"{experiment}/runs")
-        page.get_by_role("row").filter(has_text="zut").locator("[id^=expander]").first.click()
+        page.goto(f"{experiment}/runs?workflowType=machine_learning")
+        page.get_by_role("row").filter(has_text="zut").locator("button").first.click()
         page.get_by_text("zut/search/1").first.wait_for()
         page.goto(f"{experiment}/runs/{run.run_id}/model-metrics")
         page.locator(".scatterlayer .js-line").first.wait_for(state="attached")
