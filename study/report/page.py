@@ -20,6 +20,16 @@ from study.terminal import describe_point
 from study.yaml_io import dump_yaml
 from trainables.files import read_json, write_files, write_text
 
+METRIC_WORDS = {
+    "map": "mAP",
+    "miou": "mIoU",
+    "macc": "mAcc",
+    "aacc": "aAcc",
+    "f1": "F1",
+    "fid": "FID",
+    "rank1": "rank-1",
+}
+
 
 def write_report(evidence: Evidence) -> None:
     templates = jinja2.Environment(
@@ -57,9 +67,7 @@ def headline(summary: Summary, finished: bool) -> str:
     ]
     if rows and not by_verdict["better"]:
         said.insert(0, "no method shows a detectable gain")
-    return (
-        f"On {summary['metric'].replace('_', ' ')}, {'; '.join(said)}." if said else "This study has only the baseline."
-    )
+    return f"On {_spoken(summary['metric'])}, {'; '.join(said)}." if said else "This study has only the baseline."
 
 
 def _content(evidence: Evidence) -> dict[str, Any]:
@@ -141,6 +149,10 @@ def _diagnostics(evidence: Evidence) -> list[tuple[str, str, dict[str, float]]]:
                 if numbers := {name: value for name, value in own.items() if isinstance(value, float)}:
                     found.append((arm, owner, numbers))
     return found
+
+
+def _spoken(metric: str) -> str:
+    return " ".join(METRIC_WORDS.get(word, word) for word in metric.split("_"))
 
 
 def _listed(names: list[str]) -> str:

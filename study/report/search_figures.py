@@ -8,8 +8,9 @@ from typing import Any
 import optuna
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
-from search_spaces.optuna_form import as_optuna_trial
+from search_spaces.ranges import Cases, Dimension, Range
 from study.plotting import COLOURS, GREY, short
 from study.report.evidence import Evidence
 from study.study_file import BASELINE
@@ -67,22 +68,29 @@ def importances(evidence: Evidence, arm: str) -> dict[str, float]:
     trials, space = evidence.searched(arm), evidence.design.arms[arm].space
     if len(trials) < FEWEST_TRIALS_FOR_IMPORTANCE or len(space.varying) < 2:
         return {}
+    columns = {
+        ".".join(path): _as_one_parameter(setting, [trial.params[".".join(path)] for trial in trials])
+        for path, setting in space.varying.items()
+    }
+    distributions = {name: distribution for name, (distribution, _) in columns.items()}
     study = optuna.create_study(direction="maximize")
     sign = evidence.design.task.metrics[evidence.design.search_metric].sign
-    for trial in trials:
-        drawn = as_optuna_trial(space, trial.params)
-        study.add_trial(
-            optuna.trial.create_trial(value=sign * trial.score, params=drawn.params, distributions=drawn.distributions)
-        )
+    for row, trial in enumerate(trials):
+        params = {name: values[row] for name, (_, values) in columns.items()}
+        study.add_trial(optuna.trial.create_trial(value=sign * trial.score, params=params, distributions=distributions))
     with warnings.catch_warnings(action="ignore"):
-        found = optuna.importance.get_param_importances(
+        return optuna.importance.get_param_importances(
             study, evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
         )
-    # A setting with cases has a parameter for each.
-    totals: dict[str, float] = defaultdict(float)
-    for name, share in found.items():
-        totals[name.partition("[")[0]] += share
-    return dict(sorted(totals.items(), key=lambda entry: -entry[1]))
+
+
+def _as_one_parameter(setting: Dimension | Cases, values: list[Any]) -> tuple[BaseDistribution, list[Any]]:
+    """A setting's cases are pooled. Apart, each has too few trials, and its effect passes for that of the case."""
+    dimensions = setting.cases.values() if isinstance(setting, Cases) else [setting]
+    ranges = [each for each in dimensions if isinstance(each, Range)]
+    if len(ranges) == len(dimensions):
+        return FloatDistribution(min(values), max(values), log=all(each.log for each in ranges)), values
+    return CategoricalDistribution(sorted(set(map(str, values)))), [*map(str, values)]
 
 
 def uniformity_curves(evidence: Evidence, arm: str) -> Figure | None:

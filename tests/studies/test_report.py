@@ -12,6 +12,7 @@ from scipy import stats
 from study.provenance import note_launch
 from study.report.evidence import Evidence
 from study.report.page import headline, write_report
+from study.report.search_figures import importances
 from study.report.tables import paper_tables
 from study.report.uncertainty import bootstrap_interval, seeds_to_settle
 from study.terminal import make_console, make_table, say
@@ -19,7 +20,7 @@ from tests import trees
 from tests.helpers import finish, noise, save_image, start_run, write_digits
 from tests.studies.test_stages import Study
 from trainables.predict import load_model
-from trainables.results import RunFolder
+from trainables.results import Result, RunFolder
 from trainables.testing import GENERATION
 
 ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"
@@ -116,11 +117,22 @@ def test_the_headline_says_what_was_found():
 
     assert (
         said(a="better", b="worse", c="better")
-        == "On macro f1, “a” and “c” are better than the baseline; “b” is worse than the baseline."
+        == "On macro F1, “a” and “c” are better than the baseline; “b” is worse than the baseline."
     )
     assert (
-        said(a="inconclusive") == "On macro f1, no method shows a detectable gain; the result for “a” is inconclusive."
+        said(a="inconclusive") == "On macro F1, no method shows a detectable gain; the result for “a” is inconclusive."
     )
+
+
+def test_a_setting_with_cases_gets_the_importance_of_all_its_cases(tmp_path):
+    study = Study(tmp_path, search={"trials": 30, "sampler": "random"}, confirm={"seeds": 0})
+    for trial in iter(study.stages.take, None):
+        score = 1 / (1 + trial.params.get("zero_input.alpha", 0))
+        study.folder.run(trial.key).write_result(Result("complete", validation={"balanced_accuracy": score}))
+        study.folder.run(trial.key).weights.touch()
+        study.stages.returned(trial)
+    note_launch(study.record, study.folder, study.plan)
+    assert importances(Evidence(study.folder, study.record), "zut")["zero_input.alpha"] > 0.5
 
 
 def test_the_bootstrap_is_paired_and_agrees_with_scipys(tmp_path):
