@@ -40,7 +40,6 @@ def run_study(plan: Plan, out: Path, address: str | None) -> Summary:
     with exclusive(folder.path), chatter_to(folder.log) as console:
         record = Record(folder)
         adopt(record, plan)
-        note_launch(record, folder, plan)
         show_data(console, plan, each_class=False)
         show_plan(console, plan)
         with mirrored(record, folder, plan.file.name, problems):
@@ -71,6 +70,7 @@ def _run_trials(plan: Plan, record: Record, folder: StudyFolder, address: str | 
             session.enter_context(ray_session(address))
         allocation = allocate(plan.file.resources, cluster_nodes() if address else [this_machine()])
         hardware = _settle_hardware(plan, record, allocation, remote=bool(address))
+        note_launch(record, folder, plan)
         stages = Stages(plan, record, folder, allocation.slots)
         progress = StudyProgress(stages, console)
 

@@ -32,7 +32,13 @@ def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
     plugins.search_in([folder.code])
     trial = _exported_trial(record, summary, arm or summary["winner"])
     tables, model = paper_tables(summary), RunFolder(to)
-    names = ["best.yaml", "trials.parquet", "summary.json", *tables, *record.notes["code"]]
+    names = [
+        "best.yaml",
+        "trials.parquet",
+        "summary.json",
+        *(path.name for path in folder.verdict_tables),
+        *record.notes["code"],
+    ]
     claim(to, "export", [model.weights, model.card, *(to / name for name in names)])
 
     copy_model(folder, record, summary, trial, to)
@@ -40,6 +46,8 @@ def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
     with atomic(to / "trials.parquet") as partial:
         pq.write_table(trials_table(record.trials), partial)
     write_json(to / "summary.json", summary)
+    for stale in folder.verdict_tables:
+        (to / stale.name).unlink(missing_ok=True)
     write_files(to, tables)
     return f"{trial.arm} ({label(summary, trial.arm)})"
 

@@ -1,7 +1,9 @@
 """A finished study's verdicts, best configs, report and winning model, on the arms' MLflow runs."""
 
+import math
 import shutil
 import tempfile
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -44,6 +46,7 @@ def publish_findings(mirror: Mirror, summary: Summary) -> None:
             if trial and arm == summary["winner"]:
                 _log_model(mirror, run_id, summary, trial)
             client.set_tag(run_id, "fairtrial.published", state)
+        (mirror.folder.artifacts / run_id / "artifacts" / mirror.folder.report.name).unlink(missing_ok=True)
         if mirror.folder.report.exists():
             client.log_artifact(run_id, str(mirror.folder.report))
 
@@ -60,8 +63,11 @@ def _describe_arm(mirror: Mirror, run_id: str, summary: Summary, arm: str) -> No
     numbers |= {
         f"mean_test_{name}": np.mean(own) for name, own in found.get("test", {}).items() if own and None not in own
     }
-    # The step is the confirm round, so the latest round's numbers are the ones shown.
-    points = metric_points(numbers, "", max(trial.started for trial in mirror.record.trials), summary["round"] or 0)
+    # MLflow shows a metric's latest value and cannot delete one, so NaN hides what no longer holds.
+    earlier = dict.fromkeys(mirror.client.get_run(run_id).data.metrics, math.nan)
+    points = metric_points(
+        earlier | {name: value for name, value in numbers.items() if value is not None}, "", time.time(), 0
+    )
     mirror.client.log_batch(run_id, points, tags=[RunTag(key, value) for key, value in tags.items()])
 
 

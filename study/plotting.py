@@ -49,4 +49,4 @@ def rendered(figure: Figure, kind: str) -> tuple[bytes, bool]:
 def short(name: str) -> str:
     """For a tick or a legend. Control characters would break an SVG."""
     name = "".join(character if character.isprintable() else " " for character in name)
-    return name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…"
+    return name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL // 2]}…{name[1 - LONGEST_LABEL // 2 :]}"

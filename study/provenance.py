@@ -25,7 +25,7 @@ def note_launch(record: Record, folder: StudyFolder, plan: Plan) -> None:
     record.note("file", file)
     record.note("code", list(plan.code))
     record.note("data", asdict(plan.data.overview()))
-    record.note("command", shlex.join(["fairtrial", *sys.argv[1:]]))
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
-    if versions not in (earlier := record.notes.get("versions", [])):
-        record.note("versions", [*earlier, versions])
+    for key, now in {"commands": shlex.join(["fairtrial", *sys.argv[1:]]), "versions": versions}.items():
+        if [now] != (earlier := record.notes.get(key, []))[-1:]:
+            record.note(key, [*earlier, now])

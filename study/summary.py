@@ -107,6 +107,7 @@ def _round_findings(design: Design, record: Record, confirm: Round) -> Summary:
         "round": confirm.number,
         "seeds": confirm.seeds,
         "metric": confirm.metric,
+        "better_is": design.task.metrics[confirm.metric].value,
         "winner": winning_arm(whole, design.goal),
         "arms": arms,
         "comparisons": comparisons,

@@ -13,6 +13,7 @@ from trainables.metrics import Direction
 
 ERROR_RATE = 0.05
 FEWEST_SEEDS = 5
+INCLUDES_ZERO = "the interval includes zero"
 # Scores such as 17/30 - 16/30 and 18/30 - 17/30 differ by rounding alone, which is no spread.
 ROUNDING = 1e-9
 
@@ -63,7 +64,7 @@ def _compare(arm: str, reference: str, scores: Mapping[str, Scores], direction: 
         return Comparison(arm, reference, difference, "inconclusive", reason)
     assert difference is not None and difference.low is not None and difference.high is not None
     if difference.low <= 0 <= difference.high:
-        return Comparison(arm, reference, difference, "inconclusive", "the interval includes zero")
+        return Comparison(arm, reference, difference, "inconclusive", INCLUDES_ZERO)
     return Comparison(arm, reference, difference, "better" if direction.sign * difference.mean > 0 else "worse")
 
 

@@ -27,10 +27,14 @@ class Answer:
     maps: np.ndarray | None
 
     @property
+    def shares(self) -> np.ndarray:
+        """Multi-label probabilities need not sum to 1, and these do."""
+        return self.probabilities / self.probabilities.sum()
+
+    @property
     def distance_from_uniform(self) -> float:
         """Total variation: the share of probability that would have to move. 0 is flat."""
-        shares = self.probabilities / self.probabilities.sum()
-        return float(np.abs(shares - 1 / len(shares)).sum() / 2)
+        return float(np.abs(self.shares - 1 / len(self.shares)).sum() / 2)
 
     def favourites(self, count: int) -> list[int]:
         return np.argsort(-self.probabilities, kind="stable")[:count].tolist()

@@ -14,8 +14,8 @@ from study.audit.figures import audit_figure
 from study.audit.subject import OutsideModel, position_priors
 from study.plotting import rendered, styled
 from study.study_file import BASELINE, load_study_file
-from study.terminal import make_table, say
-from trainables.config import DataSettings
+from study.terminal import describe_point, make_table, say
+from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
 from trainables.errors import InputError
 from trainables.files import write_files
@@ -29,11 +29,11 @@ def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to:
     to = to or _unused(Path("audit.png"))
     if to.suffix[1:] not in FIGURE_KINDS or to.exists():
         raise InputError(f"--to: name a new file that ends in {', '.join(FIGURE_KINDS)}, not {to}.")
-    data, settings = _data_of(study, overrides) if study else (None, None)
+    data, config = _data_of(study, overrides) if study else (None, None)
     exported = Path(model.name).expanduser().is_dir() or ("/" in model.name and ":" not in model.name)
     if exported and (model.weights or model.classes or model.size or model.options):
         raise InputError("An exported model brings its own weights, classes, size and options.")
-    predictor = load_model(model.name) if exported else model.load(data, settings)
+    predictor = load_model(model.name) if exported else model.load(data, config)
     answers, classes = blank_answers(predictor), predictor.classes
 
     counts = np.array(predictor.card["train_counts"]) if "train_counts" in predictor.card else None
@@ -47,6 +47,7 @@ def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to:
         else:
             say(console, "The data's classes are not the model's, so its class counts are not used.")
     rows = answers | {f"a {split} image": answer for split, (_, answer) in real.items()}
+    say(console, f"Input: {describe_point(predictor.preprocessing.model_dump(exclude={'fit'}))}")
     _show_table(console, rows, classes, counts)
 
     with styled():
@@ -59,12 +60,12 @@ def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to:
     say(console, f"{CAVEAT}\nWrote {to}.")
 
 
-def _data_of(study: Path, overrides: Sequence[str]) -> tuple[SplitData[Any], DataSettings]:
+def _data_of(study: Path, overrides: Sequence[str]) -> tuple[SplitData[Any], RunConfig]:
     config = build_arms(load_study_file(study, overrides))[BASELINE].extremes[0]
     data = task_named(config.task).load_data(config.data)
     if not isinstance(data, SplitData):
         raise InputError(f"--data: an audit takes the data of a task with classes, which {config.task} is not.")
-    return data, config.data
+    return data, config
 
 
 def _real(predictor: Predictor, data: SplitData[Any], split: str) -> tuple[np.ndarray, Answer]:

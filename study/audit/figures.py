@@ -21,28 +21,28 @@ def draw_favourites(axes: Axes, answer: Answer, classes: Sequence[str], title: s
     axes.barh(range(len(top)), answer.probabilities[top], color=COLOURS[0])
     axes.axvline(answer.probabilities.mean(), color=GREY, linestyle="--", linewidth=1)
     axes.set_yticks(range(len(top)), [short(classes[label]) for label in top])
-    axes.set(title=title, xlabel="probability (dashed: uniform)", ylim=(len(top) - 0.5, -0.5))
+    axes.set(title=title, xlabel="probability (dashed: if all were equal)", ylim=(len(top) - 0.5, -0.5))
 
 
 def draw_by_frequency(axes: Axes, answers: Mapping[str, Answer], classes: Sequence[str], counts: np.ndarray) -> None:
     order = np.argsort(-counts, kind="stable")
     shown = [axes.bar(range(len(order)), counts[order] / counts.sum(), color="#d9dde2")]
     lines = [
-        axes.plot(answer.probabilities[order], color=colour, marker="o", markersize=3, linewidth=1.2)[0]
+        axes.plot(answer.shares[order], color=colour, marker="o", markersize=3, linewidth=1.2)[0]
         for answer, colour in zip(answers.values(), COLOURS, strict=False)
     ]
     axes.legend([*shown, *lines], ["share of training", *map(short, answers)])
     label_classes(axes, [classes[label] for label in order])
-    axes.set_ylabel("probability")
+    axes.set_ylabel("share of probability")
 
 
-def label_classes(axes: Axes, names: Sequence[str], what: str = "classes") -> None:
+def label_classes(axes: Axes, names: Sequence[str], what: str = "classes", by_frequency: bool = True) -> None:
     if len(names) <= MOST_NAMED_CLASSES:
         slanted = max(map(len, names)) * len(names) > 60
         axes.set_xticks(
             range(len(names)), map(short, names), rotation=35 * slanted, ha="right" if slanted else "center"
         )
-    axes.set_xlabel(f"{what}, from the most to the least frequent in training")
+    axes.set_xlabel(f"{what}, from the most to the least frequent in training" if by_frequency else what)
 
 
 def audit_figure(

@@ -9,7 +9,7 @@ from PIL import Image
 
 from study.locations import find_plugins
 from trainables import plugins
-from trainables.config import DataSettings, ModelSettings
+from trainables.config import ModelSettings, RunConfig
 from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.segmentation.dataset import Masked
@@ -36,7 +36,7 @@ class OutsideModel:
     size: int | None
     options: dict[str, Any]
 
-    def load(self, data: SplitData[Any] | None, data_settings: DataSettings | None) -> Classifier:
+    def load(self, data: SplitData[Any] | None, config: RunConfig | None) -> Classifier:
         named = {"model": {"name": self.name}}
         if folders := find_plugins(named, [Path.cwd()]):
             plugins.search_in(folders)
@@ -46,7 +46,7 @@ class OutsideModel:
         if self.weights is None and published is None:
             raise InputError(f"--weights: {name} has no published weights, so name a file.")
         classes = self._class_names(published, data)
-        preprocessing = self._preprocessing(settings, published, data, data_settings)
+        preprocessing = self._preprocessing(settings, published, data, config)
         unloaded = settings.model_copy(update={"weights": None, "pretrained": self.weights is None})
         model = build_network(unloaded, preprocessing.channels, preprocessing.size, len(classes))
         if self.weights:
@@ -80,12 +80,17 @@ class OutsideModel:
         return names
 
     def _preprocessing(
-        self, settings: ModelSettings, published: Any, data: SplitData[Any] | None, data_settings: DataSettings | None
+        self, settings: ModelSettings, published: Any, data: SplitData[Any] | None, config: RunConfig | None
     ) -> Preprocessing:
         size = (self.size, self.size) if self.size else None
-        if self.weights and data and data_settings:
-            data_settings = data_settings.model_copy(update={"size": size or data_settings.size})
-            return choose_preprocessing(data_settings, data.splits["train"].images, expectations(settings))
+        if self.weights and data and config:
+            # The study file says how these weights were trained, pretrained or from scratch, if it names this model.
+            expected = expectations(
+                config.model if config.model.name.partition(".")[0] == settings.name.partition(".")[0] else settings
+            )
+            data_settings = config.data.model_copy(update={"size": size or config.data.size})
+            share = getattr(config.data, "crop_share", 1.0)
+            return choose_preprocessing(data_settings, data.splits["train"].images, expected, crop_share=share)
         mean, std = (published.mean, published.std) if published else (IMAGENET_MEAN, IMAGENET_STD)
         size = size or (published.input_size[1:] if published else (224, 224))
         share = min(1, published.crop_pct) if published else 1

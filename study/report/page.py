@@ -17,6 +17,7 @@ from study.report.uncertainty import MOST_SEEDS, bootstrap_interval, seeds_to_se
 from study.study_file import BASELINE
 from study.summary import Summary
 from study.terminal import describe_point
+from study.verdict import INCLUDES_ZERO, ROUNDING
 from study.yaml_io import dump_yaml
 from trainables.files import read_json, write_files, write_text
 
@@ -37,11 +38,12 @@ def write_report(evidence: Evidence) -> None:
     )
     templates.filters |= {"image": _embedded, "point": describe_point, "number": _number, "yaml": dump_yaml}
     templates.globals |= {"verdict_rows": verdict_rows, "headings": headings, "caption": caption}
-    with styled():
-        write_text(evidence.folder.report, templates.get_template("report.html.jinja").render(_content(evidence)))
-    for stale in evidence.folder.verdict_tables:
+    # Nothing of an earlier round may outlive a failure to draw this one.
+    for stale in (evidence.folder.report, *evidence.folder.verdict_tables):
         stale.unlink(missing_ok=True)
     write_files(evidence.folder.path, paper_tables(evidence.summary))
+    with styled():
+        write_text(evidence.folder.report, templates.get_template("report.html.jinja").render(_content(evidence)))
 
 
 def headline(summary: Summary, finished: bool) -> str:
@@ -52,21 +54,18 @@ def headline(summary: Summary, finished: bool) -> str:
             return "No trial met the constraints, so there is no verdict."
         return "No verdict: the confirm stage was skipped." if summary["winner"] else "No verdict: every trial failed."
     rows = [row for row in verdict_rows(summary) if row.against == BASELINE]
-    by_verdict = {
-        word: [row.arm for row in rows if row.verdict == word] for word in ("better", "worse", "inconclusive")
-    }
+    outcomes = {row.arm: "untested" if row.reason not in (None, INCLUDES_ZERO) else row.verdict for row in rows}
     clauses = {
         "better": "{arms} {verb} better than the baseline",
         "worse": "{arms} {verb} worse than the baseline",
-        "inconclusive": "the result for {arms} is inconclusive",
+        "inconclusive": "{arms} {shows} no detectable gain",
+        "untested": "there is no verdict for {arms}, for the reason below",
     }
-    said = [
-        clauses[word].format(arms=_listed(arms), verb="is" if len(arms) == 1 else "are")
-        for word, arms in by_verdict.items()
-        if arms
-    ]
-    if rows and not by_verdict["better"]:
-        said.insert(0, "no method shows a detectable gain")
+    said = []
+    for outcome, clause in clauses.items():
+        if arms := [arm for arm, own in outcomes.items() if own == outcome]:
+            verb, shows = ("is", "shows") if len(arms) == 1 else ("are", "show")
+            said.append(clause.format(arms=_listed(arms), verb=verb, shows=shows))
     return f"On {_spoken(summary['metric'])}, {'; '.join(said)}." if said else "This study has only the baseline."
 
 
@@ -93,7 +92,9 @@ def _content(evidence: Evidence) -> dict[str, Any]:
 
 def _luck(evidence: Evidence, arm: str) -> dict[str, Any]:
     found = evidence.summary["arms"][arm]
-    confirmed = evidence.trials_of(arm) if evidence.summary["round"] else []
+    confirmed = evidence.trials_of(arm)
+    # A mean without the failed seeds would flatter the arm.
+    confirmed = confirmed if len(confirmed) == len(evidence.summary["seeds"]) else []
     return found["search"] | {
         "arm": arm,
         "params": found["params"] or {},
@@ -107,7 +108,7 @@ def _uncertainty(evidence: Evidence, row: VerdictRow) -> dict[str, Any]:
     if row.difference is not None:
         first, second = ([evidence.folder.run(trial.key) for trial in trials] for trials in pair)
         interval = bootstrap_interval(first, second, summary["metric"])
-    if row.verdict == "inconclusive" and row.low is not None and row.low != row.high:
+    if row.verdict == "inconclusive" and row.low is not None and row.high is not None and row.high - row.low > ROUNDING:
         scores = (summary["arms"][arm]["test"][summary["metric"]] for arm in (row.arm, row.against))
         needed = seeds_to_settle([own - other for own, other in zip(*scores, strict=True)], len(summary["comparisons"]))
         seeds = f"about {needed}" if needed else f"over {MOST_SEEDS:,}"

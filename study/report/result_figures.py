@@ -37,8 +37,10 @@ def differences(evidence: Evidence) -> Figure | None:
         axes.annotate(row.verdict, (1.01, place), xycoords=("axes fraction", "data"), va="center", color=colour)
     names = [short(row.arm) + ("" if row.against == BASELINE else f" against {short(row.against)}") for row in rows]
     axes.set_yticks(range(len(rows)), names)
-    better = evidence.design.task.metrics[summary["metric"]].value
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"difference in test {summary['metric']} ({better} is better)")
+    axes.set(
+        ylim=(len(rows) - 0.5, -0.5),
+        xlabel=f"difference in test {summary['metric']} ({summary['better_is']} is better)",
+    )
     axes.grid(axis="x", color="#e8ebee")
     return figure
 
@@ -65,7 +67,7 @@ def changes(evidence: Evidence, arm: str) -> list[Figure]:
         axes.bar(range(len(names)), after - before, color=np.where(after >= before, COLOURS[0], COLOURS[1]).tolist())
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set(title=short(arm), ylabel=f"change in test {kind.partition('_')[2]}")
-        label_classes(axes, names, what)
+        label_classes(axes, names, what, by_frequency=prefix + names[0] in counts)
         figures.append(figure)
     return figures
 

@@ -1,22 +1,18 @@
 """Figures of what the search saw. All scores here are on validation."""
 
-import warnings
 from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
-import optuna
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
-from search_spaces.ranges import Cases, Dimension, Range
 from study.plotting import COLOURS, GREY, short
 from study.report.evidence import Evidence
+from study.report.importance import FEWEST_TRIALS, variance_explained
 from study.study_file import BASELINE
 
 LOSSES = ("std", "mean", "entropy")
-FEWEST_TRIALS_FOR_IMPORTANCE = 5
 
 
 def zero_input_trials(evidence: Evidence, arm: str) -> list[tuple[dict[str, Any], float]]:
@@ -36,8 +32,17 @@ def against_alpha(evidence: Evidence, arm: str) -> Figure | None:
         if own := [(settings["alpha"], score) for settings, score in trials if settings["loss"] == loss]:
             axes.scatter(*zip(*own, strict=True), color=colour, marker=marker, label=loss, zorder=3)
     if baseline := [trial.score for trial in evidence.trials_of(BASELINE)]:
-        axes.axhspan(min(baseline), max(baseline), color=GREY, alpha=0.2, linewidth=0, label="baseline's seeds")
-        axes.axhline(fmean(baseline), color=GREY, linewidth=1)
+        axes.axhspan(
+            min(baseline),
+            max(baseline),
+            color=GREY,
+            alpha=0.2,
+            linewidth=0,
+            label="baseline's seeds" if len(baseline) > 1 else None,
+        )
+        axes.axhline(
+            fmean(baseline), color=GREY, linewidth=1, label=None if len(baseline) > 1 else "baseline, one seed"
+        )
     if all(alphas):
         axes.set_xscale("log")
     else:
@@ -64,33 +69,12 @@ def input_by_loss(evidence: Evidence, arm: str) -> dict[str, dict[str, str]]:
 
 
 def importances(evidence: Evidence, arm: str) -> dict[str, float]:
-    """By PED-ANOVA: how far the best trials' settings differ from the rest."""
-    trials, space = evidence.searched(arm), evidence.design.arms[arm].space
-    if len(trials) < FEWEST_TRIALS_FOR_IMPORTANCE or len(space.varying) < 2:
+    trials = evidence.searched(arm)
+    if len(trials) < FEWEST_TRIALS:
         return {}
-    columns = {
-        ".".join(path): _as_one_parameter(setting, [trial.params[".".join(path)] for trial in trials])
-        for path, setting in space.varying.items()
-    }
-    distributions = {name: distribution for name, (distribution, _) in columns.items()}
-    study = optuna.create_study(direction="maximize")
-    sign = evidence.design.task.metrics[evidence.design.search_metric].sign
-    for row, trial in enumerate(trials):
-        params = {name: values[row] for name, (_, values) in columns.items()}
-        study.add_trial(optuna.trial.create_trial(value=sign * trial.score, params=params, distributions=distributions))
-    with warnings.catch_warnings(action="ignore"):
-        return optuna.importance.get_param_importances(
-            study, evaluator=optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
-        )
-
-
-def _as_one_parameter(setting: Dimension | Cases, values: list[Any]) -> tuple[BaseDistribution, list[Any]]:
-    """A setting's cases are pooled. Apart, each has too few trials, and its effect passes for that of the case."""
-    dimensions = setting.cases.values() if isinstance(setting, Cases) else [setting]
-    ranges = [each for each in dimensions if isinstance(each, Range)]
-    if len(ranges) == len(dimensions):
-        return FloatDistribution(min(values), max(values), log=all(each.log for each in ranges)), values
-    return CategoricalDistribution(sorted(set(map(str, values)))), [*map(str, values)]
+    scores = [trial.score for trial in trials]
+    shares = {name: variance_explained([trial.params[name] for trial in trials], scores) for name in trials[0].params}
+    return dict(sorted(shares.items(), key=lambda entry: -entry[1]))
 
 
 def uniformity_curves(evidence: Evidence, arm: str) -> Figure | None:
@@ -125,7 +109,7 @@ def pareto_front(evidence: Evidence) -> Figure | None:
     axes, marks = figure.subplots(), {}
     for number, arm in enumerate(evidence.design.arms):
         points = [[trial.validation[name] for trial in evidence.searched(arm)] for name in (across, up)]
-        marks[short(arm)] = axes.scatter(*points, color=(GREY, *COLOURS)[number % 7], marker="os^D"[number // 7 % 4])  # type: ignore[arg-type]
+        marks[arm] = axes.scatter(*points, color=(GREY, *COLOURS)[number % 7], marker="os^D"[number // 7 % 4])  # type: ignore[arg-type]
     if front := sorted(
         (each["validation"][across], each["validation"][up]) for each in evidence.summary["pareto_front"]
     ):
@@ -136,5 +120,5 @@ def pareto_front(evidence: Evidence) -> Figure | None:
             if bound is not None:
                 marks["constraint"] = line(bound, color=GREY, linestyle="--")  # type: ignore[assignment]
     axes.set(xlabel=f"validation {across}", ylabel=f"validation {up}")
-    figure.legend(list(marks.values()), list(marks), loc="outside right upper")
+    figure.legend(list(marks.values()), [*map(short, marks)], loc="outside right upper")
     return figure

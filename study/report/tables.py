@@ -9,6 +9,7 @@ from statistics import fmean
 from study.study_file import BASELINE
 from study.summary import Summary
 from study.terminal import plain
+from study.verdict import INCLUDES_ZERO
 
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -69,10 +70,13 @@ def headings(findings: Summary) -> list[str]:
 def caption(findings: Summary) -> str:
     count = len(findings["comparisons"])
     scope = f" for all {count} comparisons together" if count > 1 else ""
-    return (
-        f"Mean test {findings['metric']} over {len(findings['seeds'])} fresh seeds, in confirm round "
-        f"{findings['round']}. Paired t intervals, at 95%{scope}."
+    obstacles = dict.fromkeys(
+        each["reason"] for each in findings["comparisons"] if each["reason"] not in (None, INCLUDES_ZERO)
     )
+    return (
+        f"Mean test {findings['metric']} ({findings['better_is']} is better) over {len(findings['seeds'])} fresh "
+        f"seeds, in confirm round {findings['round']}. Paired t intervals, at 95%{scope}."
+    ) + "".join(f" Inconclusive where {reason}." for reason in obstacles)
 
 
 def paper_tables(findings: Summary) -> dict[str, bytes]:

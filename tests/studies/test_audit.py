@@ -58,6 +58,15 @@ def test_an_outside_model_keeps_its_head_and_chinese_names_stay_legible(tmp_path
         printed_by("test_resnet", None, tmp_path / "b.png", str(tmp_path / "w.safetensors"))
 
 
+def test_outside_weights_get_the_preprocessing_that_the_study_file_trains_with(tmp_path):
+    finish(start_run(tmp_path / "run", model={"name": "test_resnet"}))
+    study = write_study(tmp_path / "study.yaml", model={"name": "test_resnet"})
+    outside = printed_by("test_resnet", study, tmp_path / "a.svg", str(tmp_path / "run/model.safetensors"))
+    assert (
+        outside.partition("Wrote")[0] == printed_by(tmp_path / "run", study, tmp_path / "b.svg").partition("Wrote")[0]
+    )
+
+
 def test_position_priors(tmp_path):
     for number in range(8):
         save_image(tmp_path / f"images/{number}.png", noise(number, 8, 8))

@@ -49,7 +49,7 @@ def test_the_report_opens_with_no_error_and_no_request(moved_study, page):
     page.goto((moved_study / "report.html").as_uri())
     assert messages == []
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
-    assert "no method shows a detectable gain" in page.inner_text("h1")
+    assert "there is no verdict for “zut”" in page.inner_text("h1")
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) >= 6
     assert all(widths)

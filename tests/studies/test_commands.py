@@ -1,6 +1,7 @@
 """The commands as a user runs them, on real Ray, Optuna and MLflow."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -149,6 +150,14 @@ def test_a_moved_study_extends_and_rebuilds_mlflow(home, tmp_path):
     assert len(trial_runs(tmp_path / "out")[1]) == 7 + 15 * summary["round"]
     assert {path: path.stat().st_mtime_ns for path in before} == before
     assert len(list((tmp_path / "out/trials").glob("*/model.safetensors"))) == 3 + 3 * summary["round"]
+
+    fairtrial("export", tmp_path / "out", "--to", tmp_path / "export")
+    fairtrial(*command, "--set", "search.trials=4", "--set", "confirm.seeds=0")
+    fairtrial("export", tmp_path / "out", "--to", tmp_path / "export")
+    assert not list(tmp_path.glob("*/verdicts.*"))
+    client, runs = trial_runs(tmp_path / "out")
+    arm = client.get_run(next(run for run in runs if run.data.tags["arm"] == "zut").data.tags["mlflow.parentRunId"])
+    assert (arm.data.tags["verdict"], math.isnan(arm.data.metrics["difference_mean"])) == ("none", True)
 
 
 @pytest.mark.slow

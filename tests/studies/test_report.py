@@ -11,16 +11,17 @@ from scipy import stats
 
 from study.provenance import note_launch
 from study.report.evidence import Evidence
+from study.report.importance import variance_explained
 from study.report.page import headline, write_report
-from study.report.search_figures import importances
 from study.report.tables import paper_tables
 from study.report.uncertainty import bootstrap_interval, seeds_to_settle
 from study.terminal import make_console, make_table, say
+from study.verdict import INCLUDES_ZERO
 from tests import trees
 from tests.helpers import finish, noise, save_image, start_run, write_digits
 from tests.studies.test_stages import Study
 from trainables.predict import load_model
-from trainables.results import Result, RunFolder
+from trainables.results import RunFolder
 from trainables.testing import GENERATION
 
 ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"
@@ -52,7 +53,7 @@ def odd_study(tmp_path_factory):
         "data": {"format": "table", "path": str(root / "list.csv")},
         "train": {"epochs": 2, "batch_size": 8},
         "arms": {ARM: {"zero_input": {}}, "diverges": {"zero_input": {"alpha": 1e300}}},
-        "search": {"trials": 6, "objectives": ["accuracy", "demographic_parity_gap"], "pick": "accuracy"},
+        "search": {"trials": 8, "objectives": ["accuracy", "demographic_parity_gap"], "pick": "accuracy"},
     }
     return Study(root / "out", base).run()
 
@@ -71,7 +72,7 @@ def test_the_page_has_every_section_and_users_text_stays_text(odd_study):
         "To reproduce it",
     ]
     assert not any(markup in page for markup in ("<script", "<b>a_b", "<i>"))
-    assert all(text in page for text in (html.escape(ARM), "is not finite", "PED-ANOVA", "entropy loss"))
+    assert all(text in page for text in (html.escape(ARM), "is not finite", "explains alone", "entropy loss"))
     assert {*CLASSES, "女", "男", "baseline's seeds"} <= figure_texts(page)
 
 
@@ -107,9 +108,11 @@ def test_mid_run_the_page_gives_no_verdict(tmp_path, ended):
 
 
 def test_the_headline_says_what_was_found():
+    reasons = {"unclear": INCLUDES_ZERO, "few": "a verdict needs 5 seeds, and there are 4"}
+
     def said(**verdicts):
         comparisons = [
-            {"arm": arm, "reference": "baseline", "difference": None, "verdict": word, "reason": None}
+            {"arm": arm, "reference": "baseline", "difference": None, "verdict": word, "reason": reasons.get(arm)}
             for arm, word in verdicts.items()
         ]
         arms = {arm: {"test": {"macro_f1": []}} for arm in ("baseline", *verdicts)}
@@ -124,15 +127,31 @@ def test_the_headline_says_what_was_found():
     )
 
 
-def test_a_setting_with_cases_gets_the_importance_of_all_its_cases(tmp_path):
-    study = Study(tmp_path, search={"trials": 30, "sampler": "random"}, confirm={"seeds": 0})
-    for trial in iter(study.stages.take, None):
-        score = 1 / (1 + trial.params.get("zero_input.alpha", 0))
-        study.folder.run(trial.key).write_result(Result("complete", validation={"balanced_accuracy": score}))
-        study.folder.run(trial.key).weights.touch()
-        study.stages.returned(trial)
-    note_launch(study.record, study.folder, study.plan)
-    assert importances(Evidence(study.folder, study.record), "zut")["zero_input.alpha"] > 0.5
+def test_importance_goes_to_the_setting_that_matters_and_to_none_in_noise():
+    random, found = np.random.default_rng(0), []
+    for _ in range(50):
+        kinds, alphas, errors = random.integers(4, size=24), 10 ** random.uniform(-3, 1, 24), random.normal(0, 0.1, 24)
+        found.append(
+            [
+                [variance_explained(values.tolist(), scores) for values in (kinds, alphas)]
+                for scores in (errors + (kinds == 1), errors + np.log10(alphas), errors)
+            ]
+        )
+    matters = np.array([[True, False], [False, True], [False, False]])
+    assert np.mean(found, 0)[matters].min() > 0.8
+    assert np.mean(found, 0)[~matters].max() < 0.1
+    assert variance_explained(["a", "b"] * 4, [0.5] * 8) == 0
+
+
+def test_a_failed_seed_leaves_no_confirmed_score_and_the_tables_say_why(tmp_path):
+    study = Study(tmp_path).run(loses_worker=lambda trial: trial.name == "adjusted/confirm-1/1")
+    assert (
+        re.search(
+            r"<td>adjusted</td>.*?</td>\s*<td>[\d.]+</td><td>(.*?)</td>\s*</tr>", page_of(study).partition("<h2>")[2]
+        )[1]
+        == ""
+    )
+    assert "1 of the 2 confirm runs of adjusted did not complete" in (tmp_path / "verdicts.tex").read_text()
 
 
 def test_the_bootstrap_is_paired_and_agrees_with_scipys(tmp_path):
