@@ -69,7 +69,11 @@ def run(
     from study.driver import run_study
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run_study(plan, out, address)
+    try:
+        run_study(plan, out, address)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes the study.", err=True)
+        raise
 
 
 @app.command()

@@ -4,6 +4,7 @@ import copy
 import math
 import tempfile
 import time
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -48,7 +49,8 @@ class Run:
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] | None = None
         self.adopted_diagnostics: dict[str, dict[str, Any]] = {}
-        if folder.checkpoint.exists():
+        # A checkpoint that was cut off, say in copying, is passed over. Training afresh gives the same result.
+        if zipfile.is_zipfile(folder.checkpoint):
             self._restore()
 
     @property

@@ -55,6 +55,14 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, changes, hardware):
     assert not RunFolder(tmp_path / "resumed").checkpoint.exists()
 
 
+def test_a_cut_off_checkpoint_costs_time_and_not_the_run(tmp_path):
+    unbroken = finish(start_run(tmp_path / "unbroken"))
+    start_run(tmp_path / "cut").train_epoch()
+    checkpoint = RunFolder(tmp_path / "cut").checkpoint
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    assert finish(start_run(tmp_path / "cut")) == unbroken
+
+
 def test_arms_with_one_seed_share_weights_batches_and_augmentation(tmp_path):
     def start_of(**changes):
         task = start_run(tmp_path, train={"augment": {"shift": 1}}, **changes).task

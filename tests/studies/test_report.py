@@ -122,9 +122,8 @@ def test_the_headline_says_what_was_found():
         said(a="better", b="worse", c="better")
         == "On macro F1, “a” and “c” are better than the baseline; “b” is worse than the baseline."
     )
-    assert (
-        said(a="inconclusive") == "On macro F1, no method shows a detectable gain; the result for “a” is inconclusive."
-    )
+    assert said(unclear="inconclusive") == "On macro F1, “unclear” shows no detectable gain."
+    assert said(few="inconclusive") == "On macro F1, there is no verdict for “few”, for the reason below."
 
 
 def test_importance_goes_to_the_setting_that_matters_and_to_none_in_noise():
