@@ -56,9 +56,11 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
 
 def framed(pixels: np.ndarray, good: bool) -> np.ndarray:
     """With a blue frame for a right answer and an orange one for a wrong one."""
-    width = max(1, max(pixels.shape[:2]) // 24)
+    width = max(1, max(pixels.shape[:2]) // 10)
     colour = (0, 114, 178) if good else (230, 120, 0)
-    return np.array(ImageOps.expand(Image.fromarray(as_rgb(pixels)), width, colour))
+    return np.array(
+        ImageOps.expand(ImageOps.expand(Image.fromarray(as_rgb(pixels)), max(1, width // 3), "white"), width, colour)
+    )
 
 
 def class_colours() -> np.ndarray:

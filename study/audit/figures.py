@@ -21,7 +21,7 @@ def draw_favourites(axes: Axes, answer: Answer, classes: Sequence[str], title: s
     axes.barh(range(len(top)), answer.probabilities[top], color=COLOURS[0])
     axes.axvline(answer.probabilities.mean(), color=GREY, linestyle="--", linewidth=1)
     axes.set_yticks(range(len(top)), [short(classes[label]) for label in top])
-    axes.set(title=title, xlabel="probability (dashed: if all were equal)", ylim=(len(top) - 0.5, -0.5))
+    axes.set(title=title, xlabel="probability (dashed: flat)", ylim=(len(top) - 0.5, -0.5))
 
 
 def draw_by_frequency(axes: Axes, answers: Mapping[str, Answer], classes: Sequence[str], counts: np.ndarray) -> None:

@@ -39,9 +39,16 @@ def wait_for(condition, seconds=180):
     return value
 
 
+def heed_ctrl_c():
+    """A shell starts background jobs, such as these tests, with Ctrl-C ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def started(*arguments):
-    process = psutil.Popen([FAIRTRIAL, *map(str, arguments)], env=PLAIN_ENVIRONMENT, stdout=subprocess.DEVNULL)
+    process = psutil.Popen(
+        [FAIRTRIAL, *map(str, arguments)], env=PLAIN_ENVIRONMENT, stdout=subprocess.DEVNULL, preexec_fn=heed_ctrl_c
+    )
     try:
         yield process
     finally:
