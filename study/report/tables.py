@@ -76,7 +76,7 @@ def caption(findings: Summary) -> str:
     return (
         f"Mean test {findings['metric']} ({findings['better_is']} is better) over {len(findings['seeds'])} fresh "
         f"seeds, in confirm round {findings['round']}. Paired t intervals, at 95%{scope}."
-    ) + "".join(f" Inconclusive where {reason}." for reason in obstacles)
+    ) + "".join(f" Why inconclusive: {reason}." for reason in obstacles)
 
 
 def paper_tables(findings: Summary) -> dict[str, bytes]:

@@ -232,6 +232,8 @@ def test_with_plain_sets_fairness_is_measured_against_the_whole_reference(tmp_pa
     with torch.no_grad():
         items = judges.score(judges.feed.plain("train", [torch.arange(40)]), "test")
     assert items.score(np.arange(items.count))["fairness_discrepancy"] < 0.01
+    # The bootstrap redraws the samples too: 40 of them put the share of one group within about 0.08 of a half.
+    assert 0.05 < np.nanmean(items.resampled(0)["hard_discrepancy"]) < 0.15
 
 
 def test_zero_input_is_refused_with_the_reason():

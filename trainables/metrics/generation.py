@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+DISCREPANCIES = ("fairness_discrepancy", "hard_discrepancy", "hard_discrepancy_l1", "hard_discrepancy_kl")
+
 
 def discrepancy_metrics(probabilities: Tensor, reference_shares: Tensor) -> dict[str, float]:
     """From an attribute classifier's answers. Every group counts, also one that is never predicted.

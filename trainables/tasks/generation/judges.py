@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings
@@ -22,7 +22,7 @@ from trainables.errors import InputError
 from trainables.fits import fit_helper
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.classification import class_accuracies
-from trainables.metrics.generation import discrepancy_metrics, frechet_distance, moments
+from trainables.metrics.generation import DISCREPANCIES, discrepancy_metrics, frechet_distance, moments
 from trainables.models.autoencoder import Autoencoder
 from trainables.models.build import build_network
 from trainables.results import Metrics
@@ -34,7 +34,7 @@ LEARNING_RATE = 1e-3
 
 
 class Scoring(Section):
-    samples: PositiveInt = 2000
+    samples: Annotated[int, Field(ge=2)] = 2000
     attribute_classifier: str = "small_cnn"
     # Of the attribute classifier and the autoencoder.
     epochs: PositiveInt = 3
@@ -62,26 +62,29 @@ class Judges:
         self._untrained_classifier(2)
 
     def score(self, samples: Iterable[Tensor], split: str) -> Items:
-        """The samples' scores against any of the split's real images."""
+        """The items are the split's real images and then the samples, since a score depends on the draw of both."""
         judges = [self.autoencoder, *([self.classifier] if self.data.attributes else [])]
         codes, *logits = (
             torch.cat(own).cpu() for own in zip(*([judge(batch) for judge in judges] for batch in samples), strict=True)
         )
-        drawn, real_codes = moments(codes), self._on_real(self.autoencoder, split)
+        real_codes = self._on_real(self.autoencoder, split)
         real_answers = self._on_real(self.classifier, split).softmax(1) if logits else None
         # A plain reference is held out at random, so the few images of one split would give noisy shares to aim at.
         others = ("reference", "validation")[: 1 + (split == "test")] if logits and not self.data.groups else ()
         other_answers = [self._on_real(self.classifier, name).softmax(1) for name in others]
 
-        def against(rows: np.ndarray) -> Metrics:
-            metrics: Metrics = {"frechet_autoencoder": frechet_distance(drawn, moments(real_codes[rows]))}
+        def score(rows: np.ndarray) -> Metrics:
+            real, drawn = rows[rows < len(real_codes)], rows[rows >= len(real_codes)] - len(real_codes)
+            if min(len(real), len(drawn)) < 2:
+                return dict.fromkeys(("frechet_autoencoder", *DISCREPANCIES))
+            metrics: Metrics = dict.fromkeys(DISCREPANCIES)
+            metrics["frechet_autoencoder"] = frechet_distance(moments(codes[drawn]), moments(real_codes[real]))
             if real_answers is not None:
-                metrics |= discrepancy_metrics(
-                    logits[0].softmax(1), torch.cat([real_answers[rows], *other_answers]).mean(0)
-                )
+                target = torch.cat([real_answers[real], *other_answers]).mean(0)
+                metrics |= discrepancy_metrics(logits[0][drawn].softmax(1), target)
             return metrics
 
-        return Items(len(real_codes), against)
+        return Items(len(real_codes) + len(codes), score)
 
     def own_errors(self, split: str) -> dict[str, float]:
         """How far the attribute classifier can be trusted."""

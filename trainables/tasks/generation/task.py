@@ -16,6 +16,7 @@ from trainables.data.preprocessing import Preprocessing
 from trainables.environment import Environment
 from trainables.errors import InputError
 from trainables.metrics import Direction
+from trainables.metrics.generation import DISCREPANCIES
 from trainables.models.biggan import biggan
 from trainables.models.gan import NOISE_SIZE, small_gan
 from trainables.optimization import Updater
@@ -31,7 +32,6 @@ from trainables.tasks.generation.settings import GanSettings, GenerationConfig
 from trainables.tasks.shuffled import ShuffledTask
 
 GANS: dict[str, Callable[..., tuple[nn.Module, nn.Module]]] = {"small_gan": small_gan, "biggan": biggan}
-DISCREPANCIES = ("fairness_discrepancy", "hard_discrepancy", "hard_discrepancy_l1", "hard_discrepancy_kl")
 BATCHES_FOR_STATISTICS = 8
 
 
