@@ -160,7 +160,8 @@ def test_weights_favour_the_rare_group_without_reading_any_group_label(tmp_path)
 
 
 def test_a_classifier_that_can_only_memorise_leaves_the_weights_near_one(tmp_path):
-    for number in range(240):
+    # Enough that each calibration sees about 100 images. With a few dozen, its own noise hides the effect.
+    for number in range(720):
         save_image(tmp_path / ("reference" if number % 2 else "biased") / f"{number}.png", noise(number, 8, 8))
     data = {"format": "folder", "path": tmp_path / "biased", "reference": tmp_path / "reference", "bias": None}
     checks = start_run(tmp_path / "run", GAN, data=data, regularizers=WEIGHTED).stack.methods[0].diagnostics()
@@ -227,7 +228,7 @@ def test_with_plain_sets_fairness_is_measured_against_the_whole_reference(tmp_pa
         folder = ["biased", "reference", f"labelled/{number % 2}"][number // 40]
         save_image(tmp_path / folder / f"{number}.png", noise(number, 8, 8) // 8 + 200 * (number % 2))
     paths = {"path": tmp_path / "biased", "reference": tmp_path / "reference", "labelled": tmp_path / "labelled"}
-    judges = start_run(tmp_path / "run", GAN, data={"format": "folder", "bias": None, "seed": 1, **paths}).task.judges
+    judges = start_run(tmp_path / "run", GAN, data={"format": "folder", "bias": None, "seed": 2, **paths}).task.judges
     assert np.mean([int(ref.source.stem) % 2 for ref in judges.data.sets["test"].refs]) != 0.5
     with torch.no_grad():
         items = judges.score(judges.feed.plain("train", [torch.arange(40)]), "test")
