@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 from PIL import Image
-from safetensors.torch import load_file
 from sklearn.datasets import load_digits
 
 from study.plan import make_plan
@@ -56,17 +54,6 @@ def load_data(task, **settings):
 def start_run(folder, base=DIGITS, hardware=CPU, **changes):
     config = parse_config(merged(base, changes))
     return Run(config, task_named(config.task).load_data(config.data), hardware, RunFolder(folder), folder / "fits")
-
-
-def finish(run):
-    while not run.trained:
-        run.train_epoch()
-    return run.finish(score_test=True)
-
-
-def same_weights(first, second):
-    first, second = (load_file(RunFolder(folder).weights) for folder in (first, second))
-    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
 def fairtrial(*arguments, cwd=None, succeeds=True, prefix=(), environment=None):

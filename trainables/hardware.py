@@ -3,11 +3,14 @@
 import ctypes
 import platform
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
 from trainables.config import TrainSettings
 from trainables.errors import InputError
+
+ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         mixed = self.precision != "float32"
         return torch.autocast(self.device, getattr(torch, self.precision) if mixed else None, enabled=mixed)
+
+
+def placed(module: ModuleT, device: str) -> ModuleT:
+    """On `device`, in the memory layout that convolutions are fastest in."""
+    return module.to(device).to(memory_format=torch.channels_last)
 
 
 def choose_hardware(train: TrainSettings, cpus: float, use_gpu: bool) -> Hardware:

@@ -54,16 +54,16 @@ class RegularizerConformance:
             assert all(gradient.isfinite().all() for gradient in gradients), "a gradient is not finite"
 
     def test_a_resumed_run_equals_an_unbroken_one(self, tmp_path: Path) -> None:
-        unbroken = _finish(self._start(self.settings, tmp_path / "unbroken"))
+        unbroken = finish(self._start(self.settings, tmp_path / "unbroken"))
         self._start(self.settings, tmp_path / "resumed").train_epoch()
-        resumed = _finish(self._start(self.settings, tmp_path / "resumed"))
-        same = resumed == unbroken and _same_weights(tmp_path / "unbroken", tmp_path / "resumed")
+        resumed = finish(self._start(self.settings, tmp_path / "resumed"))
+        same = resumed == unbroken and same_weights(tmp_path / "unbroken", tmp_path / "resumed")
         assert same, "some of the method's state is neither a buffer, a parameter nor extra state"
 
     def _trains_the_baseline(self, settings: dict[str, Any], folder: Path) -> bool:
-        _finish(self._start(None, folder / "baseline"))
-        _finish(self._start(settings, folder / "method"))
-        return _same_weights(folder / "baseline", folder / "method")
+        finish(self._start(None, folder / "baseline"))
+        finish(self._start(settings, folder / "method"))
+        return same_weights(folder / "baseline", folder / "method")
 
     def _start(self, settings: dict[str, Any] | None, folder: Path) -> Run:
         if plugins.is_plugin(self.method):
@@ -82,12 +82,12 @@ class NeutralSettingConformance(RegularizerConformance):
         assert self._trains_the_baseline(self.neutral, tmp_path), "the neutral setting changed the model"
 
 
-def _finish(run: Run) -> Result:
+def finish(run: Run) -> Result:
     while not run.trained:
         run.train_epoch()
     return run.finish(score_test=True)
 
 
-def _same_weights(*folders: Path) -> bool:
+def same_weights(*folders: Path) -> bool:
     first, second = (load_file(RunFolder(folder).weights) for folder in folders)
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)

@@ -13,7 +13,7 @@ from trainables.config import ModelSettings, RunConfig
 from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.segmentation.dataset import Masked
-from trainables.data.tables import read_text
+from trainables.data.tables import read_lines
 from trainables.errors import InputError
 from trainables.inputs import IMAGENET_MEAN, IMAGENET_STD
 from trainables.models.backbone import require_logits
@@ -56,11 +56,7 @@ class OutsideModel:
 
     def _class_names(self, published: Any, data: SplitData[Any] | None) -> list[str]:
         if self.classes:
-            names = [
-                line.strip()
-                for line in read_text(existing_path(self.classes, "--classes")).splitlines()
-                if line.strip()
-            ]
+            names = read_lines(existing_path(self.classes, "--classes"))
         elif self.weights and data:
             names = data.classes
         elif published:

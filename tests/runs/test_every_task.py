@@ -4,7 +4,8 @@ from itertools import product
 import pytest
 
 from tests import trees
-from tests.helpers import finish, same_weights, start_run
+from tests.helpers import start_run
+from trainables.testing import finish, same_weights
 
 TASKS = {
     "voc": {"task": "multilabel", "train": {"batch_size": 4, "augment": {"resized_crop": 0.5}}},

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import trees
-from tests.helpers import CPU, finish, load_data, noise, plan_of, same_weights, save_image, start_run, write_parquet
+from tests.helpers import CPU, load_data, noise, plan_of, save_image, start_run, write_parquet
 from trainables.data.generation.bias import Bias, as_in_the_paper
 from trainables.errors import InputError
 from trainables.loop import Run
@@ -23,6 +23,7 @@ from trainables.regularizers.density_ratio import calibration
 from trainables.regularizers.importance_weight import tempered
 from trainables.results import RunFolder
 from trainables.tasks.generation.task import discriminator_loss, generator_loss
+from trainables.testing import finish, same_weights
 
 MULTI = [count / 60_000 for count in (26_216, 24_878, 3_784, 5_122)]
 GAN = {

@@ -3,7 +3,7 @@ import resource
 import pytest
 import torch
 
-from tests.helpers import CPU, DIGITS, finish, load_data, merged, same_weights, start_run, write_digits
+from tests.helpers import CPU, DIGITS, load_data, merged, start_run, write_digits
 from trainables.config import TrainSettings
 from trainables.errors import NonFiniteError
 from trainables.hardware import Hardware
@@ -11,6 +11,7 @@ from trainables.job import Job, StudyBlockedError, Worker
 from trainables.optimization import Updater, lr_factor
 from trainables.predict import load_model
 from trainables.results import RunFolder
+from trainables.testing import finish, same_weights
 
 STACKED = {"zero_input": {"alpha": 0.1, "input": "random", "warmup_epochs": 1}, "logit_adjust": {}}
 

@@ -2,11 +2,12 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.helpers import finish, start_run
+from tests.helpers import start_run
 from trainables.config import ModelSettings
 from trainables.errors import InputError
 from trainables.models.build import build_network
 from trainables.predict import load_model
+from trainables.testing import finish
 
 
 def build(name, classes=10, **settings):

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
 
 from tests import trees
-from tests.helpers import finish, load_data, noise, save_image, start_run
+from tests.helpers import load_data, noise, save_image, start_run
 from trainables.data.splitting import hold_out_covering
 from trainables.errors import InputError
 from trainables.metrics.multilabel import average_precisions, threshold_metrics
 from trainables.predict import load_model
+from trainables.testing import finish
 
 
 def test_ap_leaves_out_difficult_images_and_does_not_interpolate():

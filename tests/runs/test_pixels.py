@@ -5,13 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.helpers import finish, noise, png, same_weights, save_image, start_run
+from tests.helpers import noise, png, save_image, start_run
 from trainables.data.augment import crop_and_flip
 from trainables.data.decoding import PhotoDecoder
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.sampling import shuffled_batches
 from trainables.data.store import CachedImages, StreamedImages, open_store
 from trainables.errors import InputError
+from trainables.testing import finish, same_weights
 
 GREY = noise(0, 6, 10)[..., 0]
 

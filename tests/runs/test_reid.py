@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from tests import trees
-from tests.helpers import finish, load_data, start_run
+from tests.helpers import load_data, start_run
 from trainables.data.augment import Augment, erased, moved
 from trainables.data.reid.sampling import covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
@@ -19,6 +19,7 @@ from trainables.metrics import ranking
 from trainables.metrics.ranking import Protocol, rank_gallery
 from trainables.predict import load_model
 from trainables.tasks.reid.losses import clothes_adversarial_loss, triplet_loss
+from trainables.testing import finish
 
 
 def test_cal_leaves_the_persons_other_outfits_out_of_the_denominator():

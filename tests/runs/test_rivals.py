@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torchvision.ops import sigmoid_focal_loss
 
 from tests import trees
-from tests.helpers import CPU, finish, plan_of, same_weights, start_run
+from tests.helpers import CPU, plan_of, start_run
 from trainables.data.classification.source import Labelled
 from trainables.errors import InputError
 from trainables.inputs import VOID
@@ -16,7 +16,7 @@ from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS, Batch, Context, Head, Stack, build_regularizer
 from trainables.results import RunFolder
 from trainables.tasks import TASKS, parse_config
-from trainables.testing import CLASSIFICATION
+from trainables.testing import CLASSIFICATION, finish, same_weights
 
 
 def close(expected):

@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.metrics import jaccard_score, recall_score
 
 from tests import trees
-from tests.helpers import finish, load_data, noise, plan_of, save_image, start_run
+from tests.helpers import load_data, noise, plan_of, save_image, start_run
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
 from trainables.data.segmentation.masks import MaskDecoder
@@ -18,6 +18,7 @@ from trainables.metrics.segmentation import class_scores, pixel_counts, segmenta
 from trainables.models.semantic_fpn import bilinear
 from trainables.predict import load_model
 from trainables.regularizers import Batch, Stack, ZeroInput, uniformity_loss
+from trainables.testing import finish
 
 
 def test_the_probes_map_is_averaged_over_space_before_the_loss():

@@ -11,11 +11,11 @@ from study.audit.command import audit
 from study.audit.subject import OutsideModel, position_priors
 from study.terminal import make_console
 from tests import trees
-from tests.helpers import finish, load_data, noise, save_image, start_run, write_study
+from tests.helpers import load_data, noise, save_image, start_run, write_study
 from trainables.config import ModelSettings
 from trainables.errors import InputError
 from trainables.models.build import build_network
-from trainables.testing import GENERATION
+from trainables.testing import GENERATION, finish
 
 
 def printed_by(name, study=None, to=None, weights=None, classes=None, size=None):

@@ -14,9 +14,10 @@ import pytest
 from mlflow import MlflowClient
 
 from study.folders import StudyFolder, exclusive, sqlite_url
-from tests.helpers import fairtrial, png, same_weights, write_digits, write_study
+from tests.helpers import fairtrial, png, write_digits, write_study
 from trainables.errors import InputError
 from trainables.predict import load_model
+from trainables.testing import same_weights
 
 ODD_ARM = "[b]50+/女"
 PREDICT = """

@@ -18,11 +18,11 @@ from study.report.uncertainty import bootstrap_interval, seeds_to_settle
 from study.terminal import make_console, make_table, say
 from study.verdict import INCLUDES_ZERO
 from tests import trees
-from tests.helpers import finish, noise, save_image, start_run, write_digits
+from tests.helpers import noise, save_image, start_run, write_digits
 from tests.studies.test_stages import Study
 from trainables.predict import load_model
 from trainables.results import RunFolder
-from trainables.testing import GENERATION
+from trainables.testing import GENERATION, finish
 
 ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"
 CLASSES = ["<i>猫</i>", r"$\frac$", "_x"]

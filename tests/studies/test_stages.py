@@ -11,9 +11,10 @@ from study.resume import adopt
 from study.retention import drop_unneeded_weights
 from study.stages import Stages
 from study.summary import summarise
-from tests.helpers import CPU, DIGITS, finish, merged, plan_of, start_run, write_digits
+from tests.helpers import CPU, DIGITS, merged, plan_of, start_run, write_digits
 from trainables.errors import InputError
 from trainables.job import Job, Worker
+from trainables.testing import finish
 
 ARMS = {"zut": {"zero_input": {}}, "adjusted": {"logit_adjust": {"tau": 1}}}
 SMALL = merged(DIGITS, {"arms": ARMS, "search": {"trials": 2}, "confirm": {"seeds": 2}})

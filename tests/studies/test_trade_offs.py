@@ -10,11 +10,12 @@ from study.folders import sqlite_url
 from study.goal import Goal
 from study.study_file import Search
 from study.terminal import make_console
-from tests.helpers import DIGITS, finish, merged, plan_of, start_run
+from tests.helpers import DIGITS, merged, plan_of, start_run
 from tests.studies.test_stages import Study
 from trainables.errors import InputError
 from trainables.loop import Run
 from trainables.metrics import Direction
+from trainables.testing import finish
 from trainables.validation import validate
 
 DIRECTIONS = {"a": Direction.HIGHER, "b": Direction.LOWER, "c": Direction.HIGHER}

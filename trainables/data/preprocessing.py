@@ -12,6 +12,7 @@ from trainables.data.decoding import PhotoDecoder
 from trainables.data.images import ImageList
 from trainables.errors import InputError
 from trainables.inputs import Expectations, Statistics
+from trainables.pictures import spread
 from trainables.validation import Section
 
 LARGEST_NATIVE_SIDE = 256
@@ -83,7 +84,7 @@ _measured: dict[tuple[str, PhotoDecoder], Statistics] = {}
 
 def _measure(images: ImageList, decoder: PhotoDecoder) -> Statistics:
     if (images.digest, decoder) not in _measured:
-        rows = np.linspace(0, len(images) - 1, min(len(images), IMAGES_FOR_STATISTICS)).astype(int)
+        rows = spread(len(images), IMAGES_FOR_STATISTICS)
         sample = (decoder(ref) / 255 for ref in images.take(rows).refs)
         mean, square = np.mean([(image.mean((0, 1)), (image**2).mean((0, 1))) for image in sample], axis=0)
         std = np.sqrt(np.maximum(square - mean**2, 1e-4))

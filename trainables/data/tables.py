@@ -29,6 +29,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
+def read_lines(path: Path) -> list[str]:
+    """A list with one entry on each line. Blank lines are passed over."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
 @dataclass(frozen=True)
 class Row:
     table: Path

@@ -17,6 +17,7 @@ from trainables.data.augment import Augment
 from trainables.data.feed import Feed
 from trainables.errors import InputError
 from trainables.fits import fit_helper
+from trainables.hardware import placed
 from trainables.metrics.density_ratio import balanced_loss
 from trainables.models.build import build_network
 from trainables.regularizers.base import Context, Sources
@@ -83,7 +84,7 @@ class _SetClassifier:
         network = build_network(
             ModelSettings(name=settings.classifier), feed.preprocessing.channels, feed.preprocessing.size, 1
         )
-        self.model = network.to(feed.device).to(memory_format=torch.channels_last)
+        self.model = placed(network, feed.device)
         self.slope, self.offset = 1.0, 0.0
 
     def fit(self, rows: dict[str, Tensor]) -> None:

@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from trainables.config import RunConfig
@@ -21,8 +20,6 @@ from trainables.regularizers import Batch, Context, Stack
 from trainables.regularizers.correction import Features
 from trainables.results import Metrics
 from trainables.tasks.predictor import Predictor
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -143,10 +140,6 @@ class Task(nn.Module, ABC):
     def batch(self, inputs: Tensor, targets: Tensor, rows: Tensor, epoch: float) -> Batch:
         device = self.hardware.device
         return Batch(inputs, targets.to(device, non_blocking=True), rows.to(device, non_blocking=True), epoch)
-
-    def place(self, module: ModuleT) -> ModuleT:
-        """Move `module` to the run's device, in the memory layout that convolutions are fastest in."""
-        return module.to(self.hardware.device).to(memory_format=torch.channels_last)
 
 
 def finite(outputs: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.store import in_order
 from trainables.environment import Environment
+from trainables.hardware import placed
 from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations
 from trainables.models.heads import head_name, use_cosine_head
@@ -37,7 +38,7 @@ class LabellingTask(ShuffledTask):
         self.cosine_head = self.head_name if "cosine_head" in environment.needs else None
         if self.cosine_head:
             use_cosine_head(model, self.cosine_head)
-        self.model = self.place(model)
+        self.model = placed(model, self.hardware.device)
 
     @abstractmethod
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:

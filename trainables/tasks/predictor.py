@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
+from trainables.hardware import placed
 
 # A file, a Pillow image, or 8-bit pixels of shape (height, width) or (height, width, 3).
 ImageLike = str | Path | Image.Image | np.ndarray
@@ -20,7 +21,7 @@ BATCH_SIZE = 64
 
 class Predictor:
     def __init__(self, model: nn.Module, card: dict[str, Any], device: str) -> None:
-        self.model = model.to(device).to(memory_format=torch.channels_last).eval().requires_grad_(False)
+        self.model = placed(model, device).eval().requires_grad_(False)
         self.card, self.device = card, device
         self.preprocessing = Preprocessing(**card["preprocessing"])
 

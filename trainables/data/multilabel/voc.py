@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from trainables.data.images import by_stem, image_files, visible
 from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
-from trainables.data.tables import composed, read_text
+from trainables.data.tables import composed, read_lines
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
 
@@ -50,8 +50,7 @@ def _split_lists(root: Path, train_list: str) -> dict[str, list[str]]:
     existing_path(folder / f"{files['train']}.txt", "data.path")
     lists = {}
     for split, name in files.items():
-        text = read_text(folder / f"{name}.txt") if (folder / f"{name}.txt").exists() else ""
-        if names := [line.strip() for line in text.splitlines() if line.strip()]:
+        if (folder / f"{name}.txt").exists() and (names := read_lines(folder / f"{name}.txt")):
             lists[split] = names
     return lists
 

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from trainables.config import HoldOutSettings
 from trainables.data.images import by_stem, image_files, visible
 from trainables.data.splitting import split_folders
-from trainables.data.tables import read_table, read_text
+from trainables.data.tables import read_lines, read_table
 from trainables.errors import InputError
 from trainables.validation import existing_folder
 
@@ -39,7 +39,7 @@ def read_folders(settings: SegmentationDataSettings) -> Layout:
     root = existing_folder(settings.path, "data.path")
     listed = list(settings.classes or ())
     if not listed and (root / "classes.txt").exists():
-        listed = [line.strip() for line in read_text(root / "classes.txt").splitlines() if line.strip()]
+        listed = read_lines(root / "classes.txt")
     if repeated := [name for name in listed if listed.count(name) > 1]:
         raise InputError(f"data.classes: the class '{repeated[0]}' is listed twice.")
     names = {value: name for value, name in enumerate(listed) if value != settings.void}

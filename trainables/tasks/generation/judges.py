@@ -20,6 +20,7 @@ from trainables.data.store import in_order
 from trainables.environment import Environment
 from trainables.errors import InputError
 from trainables.fits import fit_helper
+from trainables.hardware import placed
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.classification import class_accuracies
 from trainables.metrics.generation import DISCREPANCIES, discrepancy_metrics, frechet_distance, moments
@@ -146,15 +147,12 @@ class Judges:
     def _fitted(
         self, name: str, inputs: Any, build: Callable[[], nn.Module], train: Callable[[Any], None]
     ) -> nn.Module:
-        def placed() -> nn.Module:
-            return build().to(self.device).to(memory_format=torch.channels_last)
-
         def fit() -> dict[str, Any]:
-            train(model := placed())
+            train(model := placed(build(), self.device))
             return model.state_dict()
 
         state = self.fits.get(name, [inputs, self.settings.epochs, self.seed, self.preprocessing.model_dump()], fit)
-        model = placed().eval()
+        model = placed(build(), self.device).eval()
         model.load_state_dict(state)
         return model
 

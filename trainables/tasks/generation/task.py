@@ -15,6 +15,7 @@ from trainables.data.generation.dataset import GenerationData, load_generation
 from trainables.data.preprocessing import Preprocessing
 from trainables.environment import Environment
 from trainables.errors import InputError
+from trainables.hardware import placed
 from trainables.metrics import Direction
 from trainables.metrics.generation import DISCREPANCIES
 from trainables.models.biggan import biggan
@@ -68,7 +69,7 @@ class Generation(ShuffledTask):
         self.targets = (torch.arange(len(data.train)) >= len(data.sets["biased"])) * (self.labels - 1)
         self.generator, self.discriminator = _networks(config.model, self.preprocessing, self.labels)
         self.model = copy.deepcopy(self.generator).requires_grad_(False)
-        self.place(self)
+        placed(self, self.hardware.device)
 
     @staticmethod
     def default_metric(data_format: Any) -> str:

@@ -16,6 +16,7 @@ from trainables.data.reid.sampling import chunk_count, covering_clips, identity_
 from trainables.data.reid.source import PROTOCOLS
 from trainables.environment import Environment
 from trainables.errors import InputError
+from trainables.hardware import placed
 from trainables.metrics import Direction
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.ranking import rank_gallery
@@ -71,7 +72,7 @@ class Reid(Task):
         self.register_buffer("outfit_of_row", outfits, persistent=False)
         self.model = _network(config.model, self.preprocessing, len(owns))
         self.clothes = None if config.train.cal_start is None else ClothesClassifier(self.model.width, owns.shape[1])
-        self.place(self)
+        placed(self, self.hardware.device)
 
     @staticmethod
     def default_metric(data_format: Any) -> str:

@@ -16,6 +16,7 @@ from trainables.data.segmentation.dataset import READERS, Masked, load_segmentat
 from trainables.data.segmentation.transforms import training_pair
 from trainables.data.store import ImageStore, Pixels, open_store
 from trainables.environment import Environment
+from trainables.hardware import placed
 from trainables.inputs import VOID
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
@@ -53,7 +54,7 @@ class Segmentation(Task):
         self.preprocessing = choose_preprocessing(
             config.data, data.splits["train"].images, expectations(config.model), fit="original"
         )
-        self.model = self.place(_network(config.model, self.preprocessing, data.classes))
+        self.model = placed(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
         self.stores = cache(self._open_stores)
 
     @staticmethod
