@@ -10,6 +10,7 @@ from search_spaces.space import Path, Point, Space, varying_paths
 from study.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
 from trainables.errors import InputError
+from trainables.hardware import CHOSEN_ONCE
 from trainables.regularizers import build_regularizer, regularizer_named
 from trainables.tasks import parse_config, task_named, without_corrections
 
@@ -30,7 +31,7 @@ class Arm:
         self.space = Space(template, self._key_of)
         if whole := [path for path in self.space.varying if len(path) == 1]:
             raise InputError(f"{self._key_of(whole[0])}: put the range or choice on a setting inside this section.")
-        for path in self.space.varying.keys() & {("train", "precision"), ("train", "threads")}:
+        for path in self.space.varying.keys() & {("train", setting) for setting in CHOSEN_ONCE}:
             raise InputError(f"{self._key_of(path)}: this is chosen once for a study, so it cannot vary.")
         self.extremes = [self.config(point) for point in self.space.extremes()]
         self.space.mark_whole(

@@ -1,7 +1,9 @@
 """The command line. Each command imports what it needs, so that help is instant."""
 
+import shlex
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +11,7 @@ import typer
 
 from study.isolation import isolate
 from trainables.errors import InputError, NonFiniteError
+from trainables.storage import locate
 
 if TYPE_CHECKING:
     from study.plan import Plan
@@ -22,11 +25,30 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A study file, or the name of a preset.")]
-Study = Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+Study = Annotated[str, typer.Argument(metavar="DIR", help="The study's folder, or its s3:// address.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The study's folder, or an s3:// address.")]
+RecordUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="PostgreSQL for the record, or 'local'. The study remembers it.")
+]
+MlflowUrl = Annotated[str | None, typer.Option(metavar="URL", help="An MLflow server, or 'local'. Also remembered.")]
+Dashboard = Annotated[
+    str | None, typer.Option(metavar="URL", help="Ray's dashboard. By default the one that the study was submitted to.")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as train.epochs=5.")
 ]
+
+
+def _say(text: str, **options: bool) -> None:
+    from study.terminal import plain
+
+    typer.echo(plain(text), **options)  # type: ignore[arg-type]
+
+
+def _local(written: str, option: str) -> Path:
+    if not isinstance(place := locate(written), Path):
+        raise InputError(f"{option}: name a folder on this machine.")
+    return place
 
 
 def _checked_plan(
@@ -35,13 +57,13 @@ def _checked_plan(
     from study.plan import make_plan
     from study.resources import allocate, this_machine
     from study.study_file import load_study_file
-    from trainables.hardware import choose_hardware
+    from trainables.acceleration import choose_hardware
 
     study_file = load_study_file(file, overrides or ())
     allocation = allocate(study_file.resources, [this_machine()]) if on_this_machine else None
     plan = make_plan(study_file, fetch_weights)
     if allocation:
-        choose_hardware(plan.base_config.train, allocation.cpus, allocation.gpus > 0)
+        choose_hardware(plan.base_config, 0, allocation.cpus, allocation.gpus > 0)
     return plan
 
 
@@ -62,24 +84,97 @@ def run(
     out: Out,
     overrides: Overrides = None,
     address: Annotated[str | None, typer.Option(help="A Ray cluster to join. By default, Ray starts here.")] = None,
+    record: RecordUrl = None,
+    mlflow: MlflowUrl = None,
 ) -> None:
     """Run a study. The same command resumes it, and a larger search.trials extends it."""
     isolate(local=address is None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    from study.backends import chosen_servers
+
+    place, servers = locate(out), chosen_servers(record, mlflow)
     plan = _checked_plan(file, overrides, on_this_machine=address is None)
     from study.driver import run_study
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        run_study(plan, out, address)
+        run_study(plan, place, address, servers)
     except KeyboardInterrupt:
         typer.echo("Interrupted. The same command resumes the study.", err=True)
         raise
 
 
 @app.command()
-def train(
+def submit(
     file: File,
     out: Out,
+    address: Dashboard = None,
+    overrides: Overrides = None,
+    record: RecordUrl = None,
+    mlflow: MlflowUrl = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Show the job's output until it ends.")] = False,
+) -> None:
+    """Run a study on a Ray cluster, as a job. Submitting it again resumes it."""
+    from study.backends import chosen_servers
+    from study.jobs import StudyJobs, server_arguments
+    from study.plan import make_design
+    from study.shipping import STUDY_FILE, pack
+    from study.study_file import load_study_file
+
+    place, servers = locate(out), server_arguments(record, mlflow)
+    chosen_servers(record, mlflow)
+    jobs, study_file = StudyJobs(place, address), load_study_file(file, overrides or ())
+    make_design(study_file)
+    job = jobs.submit(partial(pack, study_file), ["run", STUDY_FILE, f"--out={place}", "--address=auto", *servers])
+    _say(f"Submitted {job}. Follow it with `fairtrial status`, `logs` or `stop`, and {shlex.quote(str(place))}.")
+    if follow:
+        logs(out, address, follow)
+
+
+@app.command()
+def status(study: Study, address: Dashboard = None) -> None:
+    """Show how far a study has come, and the state of its job if it was submitted."""
+    from study.folders import StudyFolder, claimed
+    from study.jobs import StudyJobs, remembered_address
+    from study.status import show_status
+    from study.terminal import make_console
+
+    place = locate(study)
+    if present := claimed(place, "study"):
+        show_status(make_console(), StudyFolder(place))
+    if address or remembered_address(place):
+        job = StudyJobs(place, address).latest()
+        advice = " `fairtrial logs` shows why." * (job.status == "FAILED")
+        _say(f"The job {job.submission_id} is {job.status.value}.{advice}")
+    elif not present:
+        StudyFolder.existing(place)
+
+
+@app.command()
+def logs(
+    study: Study,
+    address: Dashboard = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until the job ends, and fail if it did.")] = False,
+) -> None:
+    """Show the output of a submitted study."""
+    from study.jobs import StudyJobs
+
+    ending = StudyJobs(locate(study), address).show_logs(partial(_say, nl=False), follow)
+    if follow and ending != "SUCCEEDED":
+        raise InputError(f"The job is {ending.value}.")
+
+
+@app.command()
+def stop(study: Study, address: Dashboard = None) -> None:
+    """Stop a submitted study. Submitting it again resumes it."""
+    from study.jobs import StudyJobs
+
+    _say(f"The job is {StudyJobs(locate(study), address).stop().value}.")
+
+
+@app.command()
+def train(
+    file: File,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write to.")],
     overrides: Overrides = None,
     arm: Annotated[str | None, typer.Option(help="By default the file's only arm, or else the baseline.")] = None,
 ) -> None:
@@ -87,22 +182,21 @@ def train(
     from study.single_run import train_once
     from study.terminal import make_console
 
-    train_once(_checked_plan(file, overrides), out.expanduser(), arm, make_console())
+    train_once(_checked_plan(file, overrides), _local(out, "--out"), arm, make_console())
 
 
 @app.command()
 def export(
     study: Study,
-    to: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write to.")],
+    to: Annotated[str, typer.Option(metavar="FOLDER", help="The folder to write to.")],
     arm: Annotated[str | None, typer.Option(help="By default the winner.")] = None,
 ) -> None:
     """Write the best config, its model and a table of all trials."""
     from study.export import export_study
     from study.folders import StudyFolder
-    from study.terminal import plain
 
-    exported = export_study(StudyFolder.existing(study), to.expanduser(), arm)
-    typer.echo(plain(f"Exported {exported} to {to}. `fairtrial train` on its best.yaml repeats the run."))
+    exported = export_study(StudyFolder.existing(locate(study)), _local(to, "--to"), arm)
+    _say(f"Exported {exported} to {to}. `fairtrial train` on its best.yaml repeats the run.")
 
 
 @app.command()
@@ -111,7 +205,7 @@ def ui(study: Study, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000
     from study.folders import StudyFolder
     from study.ui import serve
 
-    serve(StudyFolder.existing(study), port)
+    serve(StudyFolder.existing(locate(study)), port)
 
 
 @app.command()
@@ -121,13 +215,15 @@ def report(study: Study) -> None:
     from study.record import Record
     from study.report.evidence import Evidence
     from study.report.page import write_report
+    from trainables.transfer import on_this_machine
 
-    folder = StudyFolder.existing(study)
-    record = Record(folder)
+    folder = StudyFolder.existing(locate(study))
+    record = Record.read(folder)
     if not record.trials:
         raise InputError(f"The study in {folder.path} has not started a trial yet.")
     write_report(Evidence(folder, record))
-    typer.echo(f"Wrote {folder.report}.")
+    copy = on_this_machine(folder.report, "the report")
+    _say(f"Wrote {folder.report}." + f" To read it here, open {copy}." * (copy != folder.report))
 
 
 @app.command()
@@ -166,8 +262,6 @@ def main() -> None:
     isolate(local=False)
     try:
         app()
-    except (InputError, NonFiniteError) as error:
-        from study.terminal import plain
-
-        typer.echo(plain(f"Error: {error}"), err=True)
+    except (InputError, NonFiniteError, OSError) as error:
+        _say(f"Error: {error}", err=True)
         sys.exit(1)

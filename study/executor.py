@@ -2,13 +2,15 @@
 
 import logging
 import os
-import shutil
-from collections.abc import Callable
-from pathlib import Path
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from optuna.exceptions import StorageInternalError
 from ray import tune
 from ray.tune.search import Searcher
+from sqlalchemy.exc import DBAPIError
 
 from study.resources import Allocation
 from study.stages import Stages
@@ -24,39 +26,65 @@ TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
 }
 
+STORAGE_FAULTS = (OSError, DBAPIError, StorageInternalError)
+
+
+def stopped_by(fault: BaseException) -> InputError:
+    while fault.__cause__ and not isinstance(fault, OSError):
+        fault = fault.__cause__
+    cause = " ".join(str(fault).split()).rstrip(".")
+    return InputError(f"The study had to stop: {cause}. Put that right, and the same command resumes it.")
+
 
 class RecordSearcher(Searcher):
     """Hands Tune the trials that the stages propose, and tells the stages how each went."""
 
-    def __init__(self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[], None]) -> None:
+    def __init__(self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[bool], None]) -> None:
         super().__init__()
         self.stages, self.make_job, self.on_news = stages, make_job, on_news
         self.dispatched: dict[str, Trial] = {}
         self.started: set[str] = set()
-        self.blocked: str | None = None
+        self.blocked: BaseException | None = None
 
     def suggest(self, trial_id: str) -> Any:
-        if trial := self.stages.take():
-            self.dispatched[trial_id] = trial
-            return {"job": self.make_job(trial)}
-        return Searcher.FINISHED if self.stages.finished else None
+        with self._stopping_on_faults():
+            if not self.blocked and (trial := self.stages.take()):
+                self.dispatched[trial_id] = trial
+                return {"job": self.make_job(trial)}
+            if not self.blocked and not self.stages.finished:
+                return None
+        return Searcher.FINISHED
 
     def on_report(self, trial_id: str, report: dict[str, Any]) -> bool:
         """Returns whether to free the trial's actor.
 
         Tune destroys an actor that it has no next trial for, so an ended trial holds its own until there is one.
         """
-        self.blocked = self.blocked or report["blocked"]
-        if report["ended"]:
+        with self._stopping_on_faults():
+            if report["blocked"]:
+                raise OSError(report["blocked"])
+            if not report["ended"]:
+                self.on_news(False)
+                return False
             self.on_trial_complete(trial_id)
-        self.on_news()
-        # A trial that Ray has no room for yet needs the actor too.
-        queued = self.dispatched.keys() - self.started
-        return report["ended"] and (bool(queued) or self.stages.has_work() or self.stages.finished)
+            # A trial that Ray has no room for yet needs the actor too.
+            queued = self.dispatched.keys() - self.started
+            return bool(self.blocked or queued) or self.stages.has_work() or self.stages.finished
+        return True
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
-            self.stages.returned(trial)
+        with self._stopping_on_faults():
+            if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
+                self.stages.returned(trial)
+                self.on_news(True)
+
+    @contextmanager
+    def _stopping_on_faults(self) -> Iterator[None]:
+        """Tune would take the driver's fault for the trial's, or bury it in an error of its own."""
+        try:
+            yield
+        except Exception as fault:
+            self.blocked = self.blocked or fault
 
     def save(self, checkpoint_path: str) -> None:
         """The record holds everything."""
@@ -88,11 +116,11 @@ class _Stopper(tune.Stopper):
         return {}
 
 
-def execute(searcher: RecordSearcher, allocation: Allocation, scratch: Path) -> None:
+def execute(searcher: RecordSearcher, allocation: Allocation) -> None:
     os.environ.update(TUNE_SETTINGS)
     # It would warn, for each trial, that the loggers turned off above wrote nothing.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    try:
+    with tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True) as scratch:
         tune.run(
             TrialTrainable,
             name="trials",
@@ -103,13 +131,11 @@ def execute(searcher: RecordSearcher, allocation: Allocation, scratch: Path) -> 
             resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
             max_concurrent_trials=allocation.slots,
             reuse_actors=True,
-            storage_path=str(scratch),
+            storage_path=scratch,
             trial_dirname_creator=lambda trial: trial.trial_id,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             raise_on_failed_trial=False,
             verbose=0,
         )
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     if searcher.blocked:
-        raise InputError(f"The study had to stop: {searcher.blocked}. Put that right, and the same command resumes it.")
+        raise searcher.blocked

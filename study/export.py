@@ -1,7 +1,6 @@
 """`fairtrial export`: an arm's best config and model, and the table of all trials."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,26 @@ from study.folders import StudyFolder, claim
 from study.record import Record
 from study.report.tables import paper_tables
 from study.retention import shown_trial
+from study.stored_code import use_stored_code
+from study.study_file import FILE_FORMAT
 from study.summary import Summary, label
 from study.terminal import plain
 from study.trial import Trial
 from study.yaml_io import dump_yaml
-from trainables import plugins
 from trainables.errors import InputError, suggestion
 from trainables.files import atomic, read_json, write_files, write_json, write_text
+from trainables.hardware import CHOSEN_ONCE, Hardware
 from trainables.results import RunFolder
 from trainables.tasks import parse_config
+from trainables.transfer import copy_file
 
 
 def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
     """Returns what was exported, with what may be claimed for it."""
-    record = Record(folder)
+    record = Record.read(folder)
     if not (summary := record.notes.get("summary")):
         raise InputError(f"The study in {folder.path} has not finished. The same `fairtrial run` command resumes it.")
-    plugins.search_in([folder.code])
+    use_stored_code(folder)
     trial = _exported_trial(record, summary, arm or summary["winner"])
     tables, model = paper_tables(summary), RunFolder(to)
     names = [
@@ -67,8 +69,7 @@ def copy_model(folder: StudyFolder, record: Record, summary: Summary, trial: Tri
     if not source.weights.exists():
         raise InputError(f"{source.weights} is missing, so the model of '{trial.arm}' cannot be exported.")
     write_files(to, {name: (folder.code / name).read_bytes() for name in record.notes["code"]})
-    with atomic(target.weights) as partial:
-        shutil.copyfile(source.weights, partial)
+    copy_file(source.weights, target.weights)
     origin = {"arm": trial.arm, "label": label(summary, trial.arm), "trial": trial.name}
     write_json(
         target.card, read_json(source.card) | {"origin": origin | {"validation": trial.validation, "test": trial.test}}
@@ -80,12 +81,13 @@ def best_config(record: Record, summary: Summary, trial: Trial) -> str:
     file, hardware = record.notes["file"], record.notes["hardware"]
     config, full = trial.located_by(file), config_in_full(parse_config(trial.config))
     content = {
+        "format_version": FILE_FORMAT,
         "name": file["name"],
         "task": config["task"],
         "seed": config["seed"],
         "data": config["data"],
         "model": config["model"],
-        "train": config["train"] | {"precision": hardware["precision"], "threads": hardware["threads"]},
+        "train": config["train"] | {setting: getattr(Hardware(**hardware), setting) for setting in CHOSEN_ONCE},
         # In full, because a method with no settings would be searched.
         "arms": {trial.arm: {method: full[method] for method in config["regularizers"]}},
         "search": {"metric": config["metric"]},

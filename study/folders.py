@@ -1,94 +1,92 @@
 """Output folders. fairtrial overwrites only what it wrote itself."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from trainables.errors import InputError
-from trainables.files import read_json, write_json
+from trainables.files import read_json_if_present, write_json
+from trainables.locks import Lease, LockTakenError, held
 from trainables.results import RunFolder
+from trainables.storage import Location
 
 FORMAT = 1
 
 
-def claim(folder: Path, kind: str, entries: Iterable[Path]) -> None:
+def claim(folder: Location, kind: str, entries: Iterable[Location]) -> None:
     """Mark `entries` of `folder` as part of a `kind` of output, unless one exists and is someone else's."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder.")
-    owned = set(read_json(_marker(folder, kind))["entries"] if is_claimed(folder, kind) else ())
-    names = {entry.relative_to(folder).as_posix() for entry in entries}
-    if taken := [name for name in sorted(names - owned) if (folder / name).exists()]:
-        raise InputError(f"{folder / taken[0]} exists and is not part of a fairtrial {kind}. Name another folder.")
     try:
-        write_json(_marker(folder, kind), {"format": FORMAT, "entries": sorted(owned | names)})
+        if folder.is_file():
+            raise InputError(f"{folder} is a file. Name a folder.")
+        owned = set(claimed(folder, kind) or ())
+        names = {Path(str(entry)).relative_to(str(folder)).as_posix() for entry in entries}
+        if taken := [name for name in sorted(names - owned) if (folder / name).exists()]:
+            raise InputError(f"{folder / taken[0]} exists and is not part of a fairtrial {kind}. Name another folder.")
+        if names - owned:
+            write_json(_marker(folder, kind), {"format": FORMAT, "entries": sorted(owned | names)})
     except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+        raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from None
 
 
-def is_claimed(folder: Path, kind: str) -> bool:
-    marker = _marker(folder, kind)
-    if marker.exists() and (version := read_json(marker)["format"]) > FORMAT:
+def claimed(folder: Location, kind: str) -> list[str] | None:
+    marker = read_json_if_present(_marker(folder, kind)) if folder.is_dir() else None
+    if marker and (version := marker["format"]) > FORMAT:
         raise InputError(f"{folder} has format {version}, and this fairtrial reads up to {FORMAT}. Upgrade fairtrial.")
-    return marker.exists()
+    return marker and marker["entries"]
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """The operating system releases the lock however its holder ends."""
-    lock = FileLock(folder / ".fairtrial.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another fairtrial is already running in {folder}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def exclusive(folder: Location) -> Iterator[Lease]:
+    with ExitStack() as holding:
+        try:
+            lease = holding.enter_context(held(folder / ".fairtrial-lock", wait=False))
+        except LockTakenError as error:
+            raise InputError(str(error)) from None
+        yield lease
 
 
-def _marker(folder: Path, kind: str) -> Path:
+def _marker(folder: Location, kind: str) -> Location:
     return folder / f".fairtrial-{kind}.json"
 
 
 class StudyFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
-        self.record = self.path / "optuna.db"
-        self.mlflow = self.path / "mlflow.db"
-        self.artifacts = self.path / "mlflow-artifacts"
-        self.trials = self.path / "trials"
-        self.code = self.path / "code"
-        self.fits = self.path / "fits"
-        self.summary = self.path / "summary.json"
-        self.report = self.path / "report.html"
-        self.verdict_tables = [self.path / f"verdicts.{suffix}" for suffix in ("md", "tex", "csv")]
-        self.log = self.path / "fairtrial.log"
-        self.tune = self.path / ".tune"
+    def __init__(self, path: Location) -> None:
+        self.path = path
+        self.backends = path / "backends.json"
+        self.journal = path / "journal"
+        self.trials = path / "trials"
+        self.code = path / "code"
+        self.fits = path / "fits"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self.verdict_tables = [path / f"verdicts.{suffix}" for suffix in ("md", "tex", "csv")]
+        self.greetings = path / ".greetings"
 
     @classmethod
-    def create(cls, path: Path) -> "StudyFolder":
+    def create(cls, path: Location) -> "StudyFolder":
         folder = cls(path)
-        claim(
-            folder.path,
-            "study",
-            [
-                *(entry for entry in vars(folder).values() if isinstance(entry, Path) and entry != folder.path),
-                *folder.verdict_tables,
-            ],
-        )
+        own = (entry for entry in vars(folder).values() if isinstance(entry, Location) and entry != path)
+        claim(path, "study", [*own, *folder.verdict_tables, *(path / name for name in Workspace.NAMES)])
         return folder
 
     @classmethod
-    def existing(cls, path: Path) -> "StudyFolder":
-        folder = cls(path)
-        if not is_claimed(folder.path, "study") or not folder.record.exists():
-            raise InputError(f"{folder.path} holds no study. Name the folder that `fairtrial run` had as --out.")
-        return folder
+    def existing(cls, path: Location) -> "StudyFolder":
+        if not claimed(path, "study"):
+            raise InputError(f"{path} holds no study. Name the folder that `fairtrial run` had as --out.")
+        return cls(path)
 
     def run(self, key: str) -> RunFolder:
         return RunFolder(self.trials / key)
+
+
+class Workspace:
+    """A study's files that need a local disk. They lie in its folder, or are published to it."""
+
+    NAMES = ("optuna.db", "mlflow.db", "mlflow-artifacts", "fairtrial.log")
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record, self.mlflow, self.artifacts, self.log = (path / name for name in self.NAMES)
 
 
 def sqlite_url(path: Path) -> str:

@@ -1,5 +1,6 @@
 """The files that a study file names: data, weights and plug-ins."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from trainables.errors import InputError
 from trainables.models.weights import HUB_PREFIX
 from trainables.plugins import is_plugin
+from trainables.storage import locate
 
 PATH_SETTINGS = (("data", "path"), ("data", "reference"), ("data", "labelled"), ("model", "weights"))
 PLUGIN_SETTINGS = (("data", "format"), ("model", "name"))
@@ -16,7 +18,7 @@ def resolve_paths(content: dict[str, Any], folder: Path) -> None:
     def resolved(written: Any) -> Any:
         if not isinstance(written, str | int) or str(written).startswith(HUB_PREFIX):
             return written
-        return str(_from(folder, str(written)))
+        return str(locate(str(written)) if "://" in str(written) else _from(folder, str(written)))
 
     _rewrite(content, PATH_SETTINGS, resolved)
 
@@ -52,6 +54,16 @@ def find_plugins(content: dict[str, Any], folders: list[Path]) -> list[Path]:
             if other.is_file() and other.resolve() != path:
                 raise InputError(f"The plug-in {path} could be mistaken for {other}. Rename one.")
     return searched
+
+
+def settings_in(content: dict[str, Any], settings: tuple[tuple[str, str], ...]) -> list[tuple[str, Any]]:
+    """Every value that the `settings` may take, each with its key."""
+    found = []
+    for setting in settings:
+        values: list[Any] = []
+        _rewrite(copy.deepcopy(content), (setting,), values.append)
+        found += [(".".join(setting), value) for value in values]
+    return found
 
 
 def _from(folder: Path, written: str) -> Path:

@@ -1,16 +1,18 @@
 """Copying the record to MLflow, which is only a view: it can lag behind, or be deleted and rebuilt."""
 
-import threading
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Param, RunTag, ViewType
 
-from study.folders import StudyFolder, sqlite_url
-from study.mlflow_store import ID_TAG, relocate_artifacts
+from study.backends import Backends
+from study.folders import StudyFolder, Workspace, sqlite_url
+from study.mlflow_store import ID_TAG, create_store, relocate_artifacts
 from study.mlflow_values import (
+    LAST_CURVE,
     all_settings,
     as_text,
     curve_points,
@@ -20,29 +22,34 @@ from study.mlflow_values import (
     safe_name,
 )
 from study.record import Record
-from study.terminal import noting_failure
 from study.trial import Trial
+from trainables.storage import files_under
+from trainables.transfer import copy_files
 
-SECONDS_BETWEEN_SYNCS = 5
 LONGEST_PARAMETER = 6000
 STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 
 
 class Mirror:
-    def __init__(self, record: Record, folder: StudyFolder, name: str) -> None:
+    def __init__(
+        self, record: Record, folder: StudyFolder, workspace: Workspace, backends: Backends, name: str
+    ) -> None:
         self.record, self.folder = record, folder
-        relocate_artifacts(folder)
-        self.client = MlflowClient(sqlite_url(folder.mlflow))
-        self.experiment_id = self._experiment(name)
+        if backends.mlflow:
+            self.client = MlflowClient(backends.mlflow)
+            self.experiment_id = self._experiment(backends.id_at(folder), name, None)
+        else:
+            if not workspace.mlflow.exists():
+                create_store(workspace.mlflow)
+            relocate_artifacts(workspace.mlflow, workspace.artifacts)
+            self.client = MlflowClient(sqlite_url(workspace.mlflow))
+            self._hide_default_experiment()
+            self.experiment_id = self._experiment("study", name, workspace.artifacts.as_uri())
         self.run_ids: dict[str, str] = {}
         # Runs that need no more writes: the closed ones, and those that the user has deleted.
         self.settled: set[str] = set()
         self.epochs_sent: dict[str, int] = {}
-        for run in self._stored_runs():
-            if name := run.data.tags.get(ID_TAG, ""):
-                self.run_ids[name] = run.info.run_id
-                if run.info.status != "RUNNING" or run.info.lifecycle_stage != "active":
-                    self.settled.add(name)
+        self._read_store()
 
     def sync(self) -> None:
         """Repeating any of this adds nothing, since MLflow ignores a point that it has with the same timestamp."""
@@ -59,14 +66,18 @@ class Mirror:
         tags = {"stage": trial.stage, "arm": trial.arm, "mlflow.parentRunId": self._arm_run(trial)}
         if trial.round is not None:
             tags["round"] = str(trial.round)
+        resumed = trial.name in self.run_ids
         run_id = self._run(trial.name, trial.name, trial.started, tags)
         if trial.name not in self.epochs_sent:
             self._log_settings(run_id, trial)
+            # An epoch that was trained again has a new timestamp, so MLflow would show it twice.
+            sent = self.client.get_metric_history(run_id, LAST_CURVE) if resumed else []
+            self.epochs_sent[trial.name] = max((point.step for point in sent), default=0)
         history = self.folder.run(trial.key).read_history() or self.folder.run(trial.training_key).read_history()
-        points = [point for epoch in history[self.epochs_sent.get(trial.name, 0) :] for point in curve_points(epoch)]
+        points = [point for epoch in history[self.epochs_sent[trial.name] :] for point in curve_points(epoch)]
         if points:
             self.client.log_batch(run_id, metrics=points)
-        self.epochs_sent[trial.name] = len(history)
+        self.epochs_sent[trial.name] = max(self.epochs_sent[trial.name], len(history))
         if trial.ended is not None:
             self._close(run_id, trial, trial.ended)
 
@@ -90,10 +101,11 @@ class Mirror:
         ]
         run = self.folder.run(trial.key)
         if result := run.read_result():
-            self.client.log_artifact(run_id, str(run.result))
             points += finding_points(result, ended)
-        if run.pictures.exists():
-            self.client.log_artifacts(run_id, str(run.pictures))
+            with tempfile.TemporaryDirectory() as scratch:
+                copy_files(run.path, Path(scratch), [run.result.name])
+                copy_files(run.pictures, Path(scratch), files_under(run.pictures))
+                self.client.log_artifacts(run_id, scratch)
         tags = {"outcome": trial.outcome, "epochs": len(trial.curve), "reason": trial.reason}
         self.client.log_batch(
             run_id, points, tags=[RunTag(key, str(value)[:LONGEST_PARAMETER]) for key, value in tags.items() if value]
@@ -115,19 +127,36 @@ class Mirror:
             self.run_ids[name] = run.info.run_id
         return self.run_ids[name]
 
-    def _experiment(self, name: str) -> str:
-        for experiment in self.client.search_experiments(ViewType.ALL, filter_string=f"tags.`{ID_TAG}` = 'study'"):
+    def _experiment(self, study: str, name: str, artifacts: str | None) -> str:
+        for experiment in self.client.search_experiments(ViewType.ALL, filter_string=f"tags.`{ID_TAG}` = '{study}'"):
             if experiment.lifecycle_stage != "active":
                 self.client.restore_experiment(experiment.experiment_id)
             return experiment.experiment_id
-        # The store is this study's own, so its empty default experiment only gets in the way.
-        default = self.client.get_experiment("0")
-        if default.lifecycle_stage == "active":
+        if self.client.get_experiment_by_name(name):
+            name = f"{name} {study}"
+        return self.client.create_experiment(
+            name, artifacts, {ID_TAG: study, "mlflow.experimentKind": "custom_model_development"}
+        )
+
+    def _hide_default_experiment(self) -> None:
+        """In a study's own store it only gets in the way."""
+        if self.client.get_experiment("0").lifecycle_stage == "active":
             self.client.rename_experiment("0", "unused default experiment")
             self.client.delete_experiment("0")
-        return self.client.create_experiment(
-            name, self.folder.artifacts.as_uri(), {ID_TAG: "study", "mlflow.experimentKind": "custom_model_development"}
-        )
+
+    def _read_store(self) -> None:
+        # Active runs come first, and of those the closed ones.
+        for run in sorted(
+            self._stored_runs(), key=lambda run: (run.info.lifecycle_stage, run.info.status == "RUNNING")
+        ):
+            name, active = run.data.tags.get(ID_TAG), run.info.lifecycle_stage == "active"
+            if name in self.run_ids and active:
+                # The server made it late, for a call that had been given up.
+                self.client.delete_run(run.info.run_id)
+            elif name and name not in self.run_ids:
+                self.run_ids[name] = run.info.run_id
+                if run.info.status != "RUNNING" or not active:
+                    self.settled.add(name)
 
     def _stored_runs(self) -> Iterator[Any]:
         token = None
@@ -136,33 +165,3 @@ class Mirror:
             yield from page
             if not (token := page.token):
                 return
-
-
-@contextmanager
-def mirrored(record: Record, folder: StudyFolder, name: str, problems: list[str]) -> Iterator[None]:
-    """Mirror in the background, so that MLflow can neither slow a study nor end it."""
-    stop = threading.Event()
-
-    def keep_up() -> None:
-        mirror = None
-        while True:
-            last = stop.is_set()
-            failures: list[str] = []
-            with noting_failure("MLflow is incomplete", failures):
-                mirror = mirror or Mirror(record, folder, name)
-                mirror.sync()
-            if failures:
-                # A write may have gone through unseen, so the next attempt reads the store again.
-                mirror = None
-            if last:
-                problems.extend(failures)
-                return
-            stop.wait(SECONDS_BETWEEN_SYNCS)
-
-    thread = threading.Thread(target=keep_up, name="mlflow-mirror", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()

@@ -1,7 +1,6 @@
 """A finished study's verdicts, best configs, report and winning model, on the arms' MLflow runs."""
 
 import math
-import shutil
 import tempfile
 import time
 from importlib.metadata import version
@@ -12,18 +11,22 @@ import numpy as np
 import pandas
 from mlflow.entities import RunTag
 from mlflow.models import infer_signature
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 import trainables
 from study.export import best_config, copy_model
 from study.mirror import Mirror
 from study.mlflow_values import metric_points
 from study.retention import shown_trial
+from study.stored_code import use_stored_code
 from study.summary import Summary, label
 from study.terminal import describe_point
 from study.trial import Trial
 from trainables.files import digest
+from trainables.pictures import png_bytes
 from trainables.predict import load_model
-from trainables.serving import TableModel, png_bytes
+from trainables.serving import TableModel
+from trainables.storage import read_if_present
 from trainables.tasks.generation.predictor import ImageSampler
 
 # What the `trainables` package, which is saved with the model, needs for prediction.
@@ -36,19 +39,22 @@ def publish_findings(mirror: Mirror, summary: Summary) -> None:
         found = summary["arms"].get(arm)
         trial = shown_trial(record, summary, arm) if found else None
         state = digest([found, summary["winner"], trial and trial.key])
-        if client.get_run(run_id).data.tags.get("fairtrial.published") != state:
-            artifacts = mirror.folder.artifacts / run_id / "artifacts"
-            shutil.rmtree(artifacts / "model", ignore_errors=True)
-            (artifacts / "best.yaml").unlink(missing_ok=True)
+        run, report = client.get_run(run_id), read_if_present(mirror.folder.report)
+        artifacts = get_artifact_repository(run.info.artifact_uri, client.tracking_uri)
+        present = {each.path for each in artifacts.list_artifacts()}
+        if run.data.tags.get("fairtrial.published") != state:
+            for outdated in present & {"model", "best.yaml"}:
+                artifacts.delete_artifacts(outdated)
             _describe_arm(mirror, run_id, summary, arm)
             if trial:
                 client.log_text(run_id, best_config(record, summary, trial), "best.yaml")
             if trial and arm == summary["winner"]:
                 _log_model(mirror, run_id, summary, trial)
             client.set_tag(run_id, "fairtrial.published", state)
-        (mirror.folder.artifacts / run_id / "artifacts" / mirror.folder.report.name).unlink(missing_ok=True)
-        if mirror.folder.report.exists():
-            client.log_artifact(run_id, str(mirror.folder.report))
+        if report:
+            client.log_text(run_id, report.decode(), mirror.folder.report.name)
+        elif mirror.folder.report.name in present:
+            artifacts.delete_artifacts(mirror.folder.report.name)
 
 
 def _describe_arm(mirror: Mirror, run_id: str, summary: Summary, arm: str) -> None:
@@ -75,7 +81,7 @@ def _log_model(mirror: Mirror, run_id: str, summary: Summary, trial: Trial) -> N
     with tempfile.TemporaryDirectory() as scratch:
         exported, packaged = Path(scratch, "export"), Path(scratch, "model")
         copy_model(mirror.folder, mirror.record, summary, trial, exported)
-        predictor = load_model(exported, code=mirror.folder.code)
+        predictor = load_model(exported, code=use_stored_code(mirror.folder))
         blank = png_bytes(np.zeros((*predictor.preprocessing.size, 3)))
         example = pandas.DataFrame({"seed": [0]} if isinstance(predictor, ImageSampler) else {"image": [blank]})
         mlflow.pyfunc.save_model(

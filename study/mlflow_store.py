@@ -1,28 +1,41 @@
-"""Keeping a study's MLflow store in step with where its folder is."""
+"""A study's own MLflow store, as an SQLite file."""
 
+import shutil
 import sqlite3
 from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
 
-from study.folders import StudyFolder
+from study.folders import sqlite_url
+from trainables.files import atomic, cache_folder
+from trainables.storage import Location
 
 # Identifies the study's experiment and runs, whatever a user renames them to.
 ID_TAG = "fairtrial.id"
 
 
-def relocate_artifacts(folder: StudyFolder) -> None:
+def create_store(store: Path) -> None:
+    """MLflow builds a store by seconds of migrations, which a kill would leave half done. So an empty one is kept."""
+    empty = cache_folder() / "mlflow" / f"{version('mlflow')}.db"
+    if not empty.exists():
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        with atomic(empty) as partial:
+            SqlAlchemyStore(sqlite_url(partial), str(empty.parent)).engine.dispose()
+    with atomic(store) as partial:
+        shutil.copyfile(empty, partial)
+
+
+def relocate_artifacts(store: Path, artifacts: Location) -> None:
     """MLflow stores absolute addresses and has no call to change them, so a moved study would lose its artifacts."""
-    if not folder.mlflow.exists():
-        return
-    with closing(sqlite3.connect(folder.mlflow, timeout=60)) as store, store:
-        # A store that was cut off while it was being made has nothing to move.
-        if not store.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiment_tags'").fetchone():
-            return
+    with closing(sqlite3.connect(store, timeout=60)) as opened, opened:
         own = "experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = :tag)"
-        values = {"root": folder.artifacts.as_uri(), "tag": ID_TAG}
-        store.execute(f"UPDATE experiments SET artifact_location = :root WHERE {own}", values)
-        store.execute(f"UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE {own}", values)
+        values = {"root": artifacts.as_uri() if isinstance(artifacts, Path) else str(artifacts), "tag": ID_TAG}
+        opened.execute(f"UPDATE experiments SET artifact_location = :root WHERE {own}", values)
+        opened.execute(f"UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE {own}", values)
 
 
-def experiment_id(folder: StudyFolder) -> int:
-    with closing(sqlite3.connect(folder.mlflow, timeout=60)) as store:
-        return store.execute("SELECT experiment_id FROM experiment_tags WHERE key = ?", [ID_TAG]).fetchone()[0]
+def experiment_id(store: Path) -> int | None:
+    with closing(sqlite3.connect(store, timeout=60)) as opened:
+        found = opened.execute("SELECT experiment_id FROM experiment_tags WHERE key = ?", [ID_TAG]).fetchone()
+    return found and found[0]

@@ -13,6 +13,9 @@ from trainables.files import digest
 from trainables.results import Epoch, Result
 from trainables.tasks import parse_config
 
+# Sent last for each epoch, so it shows how far a run's curves have come.
+LAST_CURVE = "epoch/seconds"
+
 
 def all_settings(trial: Trial) -> dict[str, Any]:
     """Every setting of the run, defaults included. The data's paths are left out, since it may move."""
@@ -29,6 +32,7 @@ def curve_points(epoch: Epoch) -> list[Metric]:
     return [
         *metric_points(epoch.train, "epoch/", epoch.ended, epoch.number),
         *metric_points(epoch.validation, "epoch/validation_", epoch.ended, epoch.number),
+        *metric_points({LAST_CURVE: epoch.seconds}, "", epoch.ended, epoch.number),
     ]
 
 

@@ -9,6 +9,7 @@ import torch
 from study.arms import Arm, build_arms, flatten
 from study.design import Design
 from study.goal import Goal
+from study.locations import PATH_SETTINGS, settings_in
 from study.study_file import BASELINE, StudyFile
 from trainables import plugins
 from trainables.config import RunConfig
@@ -18,9 +19,10 @@ from trainables.files import cache_folder, digest, file_digest
 from trainables.fits import Fits
 from trainables.hardware import Hardware
 from trainables.models.build import expectations
-from trainables.models.weights import needs_download, weights_file
+from trainables.models.weights import HUB_PREFIX, needs_download, weights_file
 from trainables.regularizers import build_regularizer
-from trainables.tasks import TASKS, Task, TaskData, task_named
+from trainables.storage import Location, locate
+from trainables.tasks import TASKS, Task, TaskData, load_data, task_named
 from trainables.tasks.offers import describe_lacking
 
 DEFAULT_FIT_SHARE = 0.5
@@ -44,11 +46,27 @@ class Plan(Design):
         }
 
     @cached_property
+    def steps(self) -> int:
+        """Roughly how many one run takes."""
+        train = self.base_config.train
+        return train.epochs * (train.steps_per_epoch or self.data.overview().sizes.get("train", 0) // train.batch_size)
+
+    @property
+    def inputs(self) -> dict[str, Location]:
+        """The files and folders that every trial reads, by the setting that names them."""
+        named = [(key, path) for key, path in settings_in(dict(self.file), PATH_SETTINGS) if path]
+        return {key: locate(path) for key, path in named if not str(path).startswith(HUB_PREFIX)}
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str]:
+        return self.data.fingerprint()
+
+    @cached_property
     def contents(self) -> dict[str, str]:
         """Hashes of the data and of the starting weights."""
         weights = sorted({name for config in self.arms[BASELINE].extremes if (name := config.model.weights_to_load)})
         hashes = {"model weights": digest([file_digest(weights_file(name)) for name in weights])} if weights else {}
-        return self.data.fingerprint() | hashes
+        return self.fingerprint | hashes
 
     @cached_property
     def code(self) -> dict[str, bytes]:
@@ -72,6 +90,14 @@ class Plan(Design):
 
 def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
+    design = make_design(file)
+    plan = Plan(design.file, design.arms, load_data(design.base_config))
+    _check_models(plan, fetch_weights)
+    return plan
+
+
+def make_design(file: StudyFile) -> Design:
+    """All the checks that need no data."""
     task = task_named(file.task)
     for key, metric in {"search.metric": file.search.metric, "confirm.metric": file.confirm.metric}.items():
         if metric is not None and metric not in task.metrics:
@@ -93,9 +119,7 @@ def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
                 f"search.sampler: the arm '{arm.name}' has too many settings for a grid. "
                 "Give each range a `step`, or use `choice`."
             )
-    plan = Plan(file, arms, task.load_data(arms[BASELINE].extremes[0].data))
-    _check_models(plan, fetch_weights)
-    return plan
+    return Design(file, arms)
 
 
 def _check_comparisons(file: StudyFile, arms: dict[str, Arm]) -> None:

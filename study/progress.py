@@ -1,5 +1,6 @@
 """Live progress: a bar on a terminal, and a line for each trial in a log."""
 
+import time
 from datetime import timedelta
 from statistics import fmean
 
@@ -9,12 +10,18 @@ from rich.progress import BarColumn, Progress, TextColumn
 from study.selection import best_trial
 from study.stages import Stages
 from study.terminal import describe_point, say
+from study.trial import Trial
+
+SECONDS_BETWEEN_UPDATES = 2
 
 
 class StudyProgress:
     def __init__(self, stages: Stages, console: Console) -> None:
         self.stages, self.console = stages, console
-        self.announced = {trial.name for trial in stages.record.trials if not trial.running}
+        self.unannounced = [trial for trial in stages.record.trials if trial.running]
+        self.seen, self.next_update = len(stages.record.trials), 0.0
+        self.best: Trial | None = None
+        self._consider(stages.record.trials)
         self.bar = Progress(
             BarColumn(20),
             TextColumn("{task.description}", markup=False),
@@ -27,14 +34,21 @@ class StudyProgress:
         )
         self.row = self.bar.add_task("starting Ray", total=None)
 
-    def update(self) -> None:
+    def update(self, trial_ended: bool) -> None:
+        # The estimate reads each running trial's folder, which may be far away.
+        if not trial_ended and (not self.console.is_terminal or time.monotonic() < self.next_update):
+            return
+        self.next_update = time.monotonic() + SECONDS_BETWEEN_UPDATES
+        self.unannounced += self.stages.record.trials[self.seen :]
+        self.seen = len(self.stages.record.trials)
+        news = [trial for trial in self.unannounced if not trial.running]
+        self.unannounced = [trial for trial in self.unannounced if trial.running]
+        self._consider(news)
         done, total = self._counts()
-        status = f"{done}/{total} trials, {self._time_left(total - done)}, {self._best()}"
+        best = f"best in search {self.best.score:.4f} ({self.best.arm})" if self.best else "no best yet"
+        status = f"{done}/{total} trials, {self._time_left(total - done)}, {best}"
         self.bar.update(self.row, completed=done, total=total, description=status)
-        for trial in self.stages.record.trials:
-            if trial.running or trial.name in self.announced:
-                continue
-            self.announced.add(trial.name)
+        for trial in news:
             if trial.outcome == "failed":
                 say(self.console, f"{trial.name} failed ({describe_point(trial.params)}): {trial.reason}", "yellow")
             elif not self.console.is_terminal:
@@ -64,8 +78,6 @@ class StudyProgress:
         seconds = max(0, trials_left * fmean(durations) - spent) / max(1, min(self.stages.slots, trials_left))
         return f"{timedelta(seconds=round(seconds))} left"
 
-    def _best(self) -> str:
-        plan = self.stages.plan
-        searched = (trial for name in plan.arms for trial in self.stages.record.searched(name))
-        best = best_trial(searched, plan.goal)
-        return f"best in search {best.score:.4f} ({best.arm})" if best else "no best yet"
+    def _consider(self, trials: list[Trial]) -> None:
+        searched = (trial for trial in trials if trial.round is None and trial.arm in self.stages.plan.arms)
+        self.best = best_trial([*filter(None, [self.best]), *searched], self.stages.plan.goal)

@@ -6,26 +6,28 @@ import sys
 from dataclasses import asdict
 from importlib.metadata import version
 
+from study.backends import split_password
 from study.folders import StudyFolder
+from study.live_record import LiveRecord
 from study.plan import Plan
-from study.record import Record
-from trainables import plugins
+from study.stored_code import use_stored_code
 from trainables.files import write_files
 
 PACKAGES = ("fairtrial", "torch", "timm", "numpy", "pillow", "ray", "optuna", "mlflow")
 
 
-def note_launch(record: Record, folder: StudyFolder, plan: Plan) -> None:
+def note_launch(record: LiveRecord, folder: StudyFolder, plan: Plan) -> None:
     write_files(folder.code, plan.code)
     # From here on the driver runs the copy too, whatever happens to the originals.
-    plugins.search_in([folder.code])
+    use_stored_code(folder)
     file = plan.file.model_dump(mode="json", exclude_defaults=True)
     if file != record.notes.get("file"):
         record.note("summary", None)
     record.note("file", file)
     record.note("code", list(plan.code))
     record.note("data", asdict(plan.data.overview()))
+    command = shlex.join(["fairtrial", *(split_password(argument)[0] for argument in sys.argv[1:])])
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
-    for key, now in {"commands": shlex.join(["fairtrial", *sys.argv[1:]]), "versions": versions}.items():
+    for key, now in {"commands": command, "versions": versions}.items():
         if [now] != (earlier := record.notes.get(key, []))[-1:]:
             record.note(key, [*earlier, now])

@@ -10,11 +10,9 @@ from pathlib import Path
 
 import ray
 
-from study.resources import Allocation, Node, this_machine
-from trainables.config import TrainSettings
+from study.resources import this_machine
 from trainables.errors import InputError
 from trainables.files import cache_folder
-from trainables.hardware import Hardware, choose_hardware
 
 
 @contextlib.contextmanager
@@ -66,18 +64,9 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 
 def _join(address: str) -> None:
+    if "://" in address:
+        raise InputError("--address: `run` takes the head's host:port, or `auto`. For a URL, use `fairtrial submit`.")
     try:
         ray.init(address=address)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"--address: cannot join a Ray cluster at {address}: {str(error).splitlines()[0]}") from None
-
-
-def cluster_nodes() -> list[Node]:
-    resources = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return [Node(each.get("CPU", 0), each.get("GPU", 0)) for each in resources]
-
-
-def hardware_of_a_worker(train: TrainSettings, allocation: Allocation) -> Hardware:
-    """The driver may be on a machine without the GPUs that trials get."""
-    ask = ray.remote(choose_hardware).options(num_cpus=allocation.cpus, num_gpus=allocation.gpus)
-    return ray.get(ask.remote(train, allocation.cpus, allocation.gpus > 0))

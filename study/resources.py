@@ -28,6 +28,10 @@ class Allocation:
     gpus: float
     slots: int
 
+    def slots_on(self, node: Node) -> int:
+        by_gpu = math.floor(1 / self.gpus) * int(node.gpus) if self.gpus else math.inf
+        return int(min(math.floor(node.cpus / self.cpus), by_gpu))
+
 
 def this_machine() -> Node:
     cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
@@ -48,12 +52,11 @@ def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
         )
     if gpus > 1:
         raise InputError(f"resources.gpus: a trial can use at most one GPU, got {gpus:g}. Use 1, or a fraction.")
-    slots = sum(
-        min(math.floor(node.cpus / cpus), math.floor(1 / gpus) * int(node.gpus) if gpus else math.inf) for node in nodes
-    )
+    slots = sum(map(Allocation(cpus, gpus, 0).slots_on, nodes))
     if not slots:
         usable = max(node.cpus for node in nodes if node.gpus >= gpus) if gpus else most_cpus
         raise InputError(
-            f"resources.cpus: each trial asks for {cpus:g}, but no machine has that many. Use {usable:g} or less."
+            f"resources.cpus: each trial asks for {cpus:g}, but no machine has more than {usable:g}."
+            + (f" Use {usable:g} or less." if usable else " Add workers, or wait for them with resources.wait_minutes.")
         )
-    return Allocation(cpus, gpus, int(slots))
+    return Allocation(cpus, gpus, min(slots, request.at_once or slots))

@@ -1,12 +1,12 @@
 """Whether a study file may continue the study that a folder holds."""
 
 from study.changes import changed_code, changed_contents, changed_settings
+from study.live_record import LiveRecord
 from study.plan import Plan
-from study.record import Record
 from trainables.errors import InputError
 
 
-def adopt(record: Record, plan: Plan) -> None:
+def adopt(record: LiveRecord, plan: Plan) -> None:
     """Refuse a plan whose trials could not be compared with the recorded ones. Arms may come and go."""
     identity = plan.identity()
     if record.trials:

@@ -7,12 +7,16 @@ on seeds that the study has not used.
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import count, islice
+from typing import TYPE_CHECKING
 
 from search_spaces.space import Point
 from study.plan import Plan
 from study.record import Record
 from study.trial import Trial
 from trainables.randomness import derive_seed
+
+if TYPE_CHECKING:
+    from study.live_record import LiveRecord
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ def recorded_rounds(record: Record) -> list[Round]:
     return [Round(**stored) for stored in record.notes.get("rounds", [])]
 
 
-def current_round(record: Record, plan: Plan, best: Mapping[str, Trial | None]) -> Round:
+def current_round(record: "LiveRecord", plan: Plan, best: Mapping[str, Trial | None]) -> Round:
     """The last round if it asks the same question, or else a new one."""
     rounds = recorded_rounds(record)
     used = {plan.file.seed, *(seed for earlier in rounds for seed in earlier.seeds)}

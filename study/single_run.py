@@ -13,10 +13,11 @@ from study.resources import allocate, this_machine
 from study.study_file import BASELINE
 from study.terminal import describe_point, make_table, say
 from trainables import plugins
+from trainables.acceleration import choose_hardware
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
 from trainables.files import read_json, write_files, write_json
-from trainables.hardware import Hardware, choose_hardware
+from trainables.hardware import Hardware
 from trainables.loop import Run
 from trainables.results import Result, RunFolder
 
@@ -28,7 +29,7 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
         say(console, f"{'.'.join(path)} is a range, so it takes its default: {arm.value_in(config, path)}.")
     machine = this_machine()
     use_gpu = allocate(plan.file.resources, [machine]).gpus > 0
-    hardware = choose_hardware(config.train, plan.file.resources.cpus or machine.cpus, use_gpu)
+    hardware = choose_hardware(config, plan.steps, plan.file.resources.cpus or machine.cpus, use_gpu)
 
     folder, started, fits = RunFolder(out), out / "run.json", out / "fits"
     # A plug-in model needs its code beside it. Code that already lies there stays as it is.
@@ -38,13 +39,13 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
     claim(
         out,
         "run",
-        [started, fits, *(out / name for name in code), *(entry for entry in vars(folder).values() if entry != out)],
+        [started, fits, *(out / name for name in code), *folder.outputs],
     )
     with exclusive(out):
         _require_same_run(started, folder, plan, config, hardware)
         write_files(out, code)
         show_data(console, plan, each_class=False)
-        say(console, f"Training {arm.name} on {hardware.device}: {hardware.precision}, {hardware.threads} threads.")
+        say(console, f"Training {arm.name} with {describe_point(vars(hardware))}.")
         result = folder.read_result() or _train(Run(config, plan.data, hardware, folder, fits), console)
     table = make_table(f"epoch {result.epoch}", "validation", "test")
     for metric in result.validation:
@@ -73,7 +74,7 @@ def _chosen_arm(plan: Plan, name: str | None, console: Console) -> Arm:
 
 def _require_same_run(started: Path, folder: RunFolder, plan: Plan, config: RunConfig, hardware: Hardware) -> None:
     settings = flatten(config.identity()) | {"methods": list(config.regularizers)} | vars(hardware)
-    if folder.checkpoint.exists() or folder.result.exists():
+    if any(path.exists() for path in (*folder.checkpoints, folder.result)):
         before = read_json(started)
         changes = changed_contents(before["contents"], plan.contents) + changed_settings(before["settings"], settings)
         changes += changed_code(before["code"], plan.code_digests)

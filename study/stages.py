@@ -9,9 +9,9 @@ from search_spaces.optuna_form import as_optuna_trial
 from search_spaces.space import Point
 from study.arms import Arm
 from study.folders import StudyFolder
+from study.live_record import LiveRecord
 from study.plan import Plan
 from study.pruning import FEWEST_PEERS, pruning_bars
-from study.record import Record
 from study.rounds import Round, current_round
 from study.sampling import Sampler
 from study.selection import best_trial, trials_to_confirm
@@ -25,7 +25,7 @@ ATTEMPTS = 3
 
 
 class Stages:
-    def __init__(self, plan: Plan, record: Record, folder: StudyFolder, slots: int) -> None:
+    def __init__(self, plan: Plan, record: LiveRecord, folder: StudyFolder, slots: int) -> None:
         """`slots` is the number of trials that run at once."""
         self.plan, self.record, self.folder, self.slots = plan, record, folder, slots
         # How many of an arm's trials may run without each other's results. With too many, its search would be random.
@@ -36,7 +36,8 @@ class Stages:
         # By training key, since a model is trained by one worker at a time.
         self.active: dict[str, Trial] = {}
         self.waiting = deque(trial for trial in record.trials if trial.running)
-        self.lost_workers: Counter[str] = Counter()
+        # By run and the epochs that it had, so that only deaths without progress add up. Nodes get pre-empted.
+        self.lost_workers: Counter[tuple[str, int]] = Counter()
 
     @property
     def finished(self) -> bool:
@@ -68,9 +69,13 @@ class Stages:
         del self.active[trial.training_key]
         if self._collect(trial):
             return
-        self.lost_workers[trial.key] += 1
-        if self.lost_workers[trial.key] == ATTEMPTS:
-            reason = f"Its worker died {ATTEMPTS} times. It may need more memory than the machine has."
+        place = (trial.key, len(self.folder.run(trial.training_key).read_history()))
+        self.lost_workers[place] += 1
+        if self.lost_workers[place] == ATTEMPTS:
+            reason = (
+                f"Its worker died {ATTEMPTS} times in one epoch, most likely for lack of memory. "
+                "Lower train.batch_size, data.size or resources.at_once."
+            )
             self.folder.run(trial.key).write_result(Result("failed", reason))
         self.waiting.appendleft(trial)
 

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from search_spaces.presets import overlay, preset_file, preset_names
-from study.locations import PATH_SETTINGS, find_plugins, resolve_paths
+from study.locations import PATH_SETTINGS, PLUGIN_SETTINGS, find_plugins, resolve_paths, settings_in
 from study.yaml_io import parse_yaml, read_yaml
 from trainables import plugins
 from trainables.config import Seed
@@ -25,6 +25,7 @@ from trainables.errors import InputError, suggestion
 from trainables.validation import Section, existing_path, validate
 
 BASELINE = "baseline"
+FILE_FORMAT = 1
 
 
 class Bounds(Section):
@@ -82,10 +83,15 @@ class Confirm(Section):
 
 
 class Resources(Section):
-    """For each trial. What is left out is chosen from the machine."""
+    """What is left out is chosen from the machines."""
 
+    # For each trial.
     cpus: PositiveFloat | None = None
     gpus: NonNegativeFloat | None = None
+    # The most trials at a time.
+    at_once: PositiveInt | None = None
+    # For a cluster to start a node that fits a trial.
+    wait_minutes: NonNegativeFloat | None = None
 
 
 class StudyFile(Section):
@@ -101,6 +107,14 @@ class StudyFile(Section):
     confirm: Confirm = Confirm()
     resources: Resources = Resources()
     seed: Seed = 0
+    format_version: PositiveInt = FILE_FORMAT
+
+    def plugin_names(self) -> list[tuple[str, str]]:
+        """Each with the key that it stands at."""
+        named = [("task", self.task), *((f"arms.{arm}", name) for arm, own in self.arms.items() for name in own)]
+        return [
+            (key, name) for key, name in named + settings_in(dict(self), PLUGIN_SETTINGS) if plugins.is_plugin(name)
+        ]
 
 
 def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
@@ -112,6 +126,11 @@ def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
         content = read_yaml(existing_path(path.absolute(), "study file"))
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold keys and values, starting with `task` and `data`.")
+    # Before anything else, since a newer file's keys would be called unknown.
+    if isinstance(version := content.get("format_version"), int | float) and version > FILE_FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this fairtrial reads up to {FILE_FORMAT}. Upgrade fairtrial."
+        )
     resolve_paths(content, path.absolute().parent)
     content = _on_preset(content)
     for override in overrides:

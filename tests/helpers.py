@@ -15,10 +15,11 @@ from study.plan import make_plan
 from study.study_file import StudyFile
 from study.yaml_io import dump_yaml
 from tests.conftest import PLAIN_ENVIRONMENT
+from trainables import tasks
 from trainables.hardware import Hardware
 from trainables.loop import Run
 from trainables.results import RunFolder
-from trainables.tasks import parse_config, task_named
+from trainables.tasks import parse_config
 
 ROOT = Path(__file__).parent.parent
 FAIRTRIAL = str(Path(sys.executable).with_name("fairtrial"))
@@ -48,12 +49,12 @@ def write_study(path, base=DIGITS, **changes):
 
 
 def load_data(task, **settings):
-    return task_named(task).load_data(parse_config({"task": task, "data": settings}).data)
+    return tasks.load_data(parse_config({"task": task, "data": settings}))
 
 
 def start_run(folder, base=DIGITS, hardware=CPU, **changes):
     config = parse_config(merged(base, changes))
-    return Run(config, task_named(config.task).load_data(config.data), hardware, RunFolder(folder), folder / "fits")
+    return Run(config, tasks.load_data(config), hardware, RunFolder(folder), folder / "fits")
 
 
 def fairtrial(*arguments, cwd=None, succeeds=True, prefix=(), environment=None):

@@ -1,5 +1,6 @@
 """The settings of one run that every task shares."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -89,6 +90,7 @@ class TrainSettings(Section):
     select: Literal["last", "best"] = "last"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     threads: PositiveInt | None = None
+    kernels: Literal["auto", "eager", "native", "compiled"] = "auto"
 
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:
@@ -119,5 +121,11 @@ class RunConfig(Section):
         """
         values = self.model_dump(mode="json", exclude_defaults=True, exclude={"data": self.data.path_keys()})
         if (weights := self.model.weights_to_load) and Path(weights).is_file():
-            values["model"]["weights"] = file_digest(Path(weights))
+            stored = Path(weights).stat()
+            values["model"]["weights"] = _digest_of_version(Path(weights), stored.st_size, stored.st_ctime_ns)
         return values
+
+
+@cache
+def _digest_of_version(path: Path, size: int, changed: int) -> str:
+    return file_digest(path)

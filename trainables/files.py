@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from trainables.storage import Location, ObjectPath, read_if_present
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -25,21 +27,24 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(content)
+def write_bytes(path: Location, content: bytes) -> None:
+    if isinstance(path, ObjectPath):
+        path.write_bytes(content)
+    else:
+        with atomic(path) as partial:
+            partial.write_bytes(content)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Location, text: str) -> None:
     write_bytes(path, text.encode())
 
 
-def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+def write_files(folder: Location, contents: Mapping[str, bytes]) -> None:
     for name, content in contents.items():
         write_bytes(folder / name, content)
 
 
-def write_state(path: Path, state: Any) -> None:
+def write_state(path: Location, state: Any) -> None:
     """By way of memory, since on a full disk `torch.save` raises an error that looks like a fault of the run."""
     import torch
 
@@ -48,12 +53,22 @@ def write_state(path: Path, state: Any) -> None:
     write_bytes(path, content.getvalue())
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Location, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_state(content: bytes) -> Any:
+    import torch
+
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+
+
+def read_json(path: Location) -> Any:
     return json.loads(path.read_bytes())
+
+
+def read_json_if_present(path: Location) -> Any:
+    return json.loads(read_if_present(path) or "null")
 
 
 def digest(content: Any) -> str:

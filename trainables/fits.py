@@ -2,35 +2,37 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 from torch import Tensor, nn
 
 from trainables.errors import NonFiniteError
-from trainables.files import digest, write_state
+from trainables.files import digest, read_state, write_state
+from trainables.locks import held
 from trainables.randomness import derive_seed
+from trainables.storage import Location, read_if_present
 
 
 class Fits:
     """Each fit is made once for a study, by the first run that needs it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
 
     def get(self, name: str, inputs: Any, fit: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """`inputs` must cover all that decides the fit. They seed it too."""
-        path = self.folder / f"{name}-{digest(inputs)}.pt"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
+        stem = f"{name}-{digest(inputs)}"
+        path = self.folder / f"{stem}.pt"
+        if (stored := read_if_present(path)) is not None:
+            return read_state(stored)
+        with held(self.folder / f".{stem}.lock", wait=True):
+            if read_if_present(path) is None:
                 # A run must draw the same numbers afterwards whether it made the fit or found it.
                 with torch.random.fork_rng(), torch.enable_grad():
-                    torch.manual_seed(derive_seed(path.stem))
+                    torch.manual_seed(derive_seed(stem))
                     write_state(path, fit())
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return read_state(path.read_bytes())
 
 
 def fit_helper(

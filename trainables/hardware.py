@@ -1,4 +1,4 @@
-"""The device, precision and threads of a run."""
+"""The device, precision, threads and kernels of a run."""
 
 import ctypes
 import platform
@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import torch
 
-from trainables.config import TrainSettings
-from trainables.errors import InputError
-
 ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
+
+# The settings of `train` that change how numbers are rounded, so that all of a study's trials must share them.
+CHOSEN_ONCE = ("precision", "threads", "kernels")
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Hardware:
     device: str
     precision: str
     threads: int
+    kernels: str = "eager"
 
     def activate(self) -> None:
         """Reset the process-wide state that an earlier run in this process may have changed."""
@@ -39,24 +40,6 @@ class Hardware:
 def placed(module: ModuleT, device: str) -> ModuleT:
     """On `device`, in the memory layout that convolutions are fastest in."""
     return module.to(device).to(memory_format=torch.channels_last)
-
-
-def choose_hardware(train: TrainSettings, cpus: float, use_gpu: bool) -> Hardware:
-    """Settle what `train` leaves open, for the machine that this runs on."""
-    device = "cuda" if use_gpu else "cpu"
-    precision: str = train.precision
-    if precision == "auto":
-        precision = _fastest_precision(device)
-    elif precision == "float16" and device == "cpu":
-        raise InputError("train.precision: float16 needs a GPU. On a CPU, use 'bfloat16' or 'float32'.")
-    return Hardware(device, precision, train.threads or max(1, int(cpus)))
-
-
-def _fastest_precision(device: str) -> str:
-    if device == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    capabilities = torch.cpu.get_capabilities()
-    return "bfloat16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "float32"
 
 
 def _keep_freed_memory() -> None:

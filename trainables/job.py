@@ -1,9 +1,12 @@
 """One trial of a study, as a worker carries it out."""
 
+import gc
+import socket
 import traceback
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
+
+import torch
 
 from trainables import plugins
 from trainables.config import RunConfig
@@ -12,23 +15,31 @@ from trainables.files import write_text
 from trainables.hardware import Hardware
 from trainables.loop import Run
 from trainables.results import Result, RunFolder
-from trainables.tasks import TaskData, parse_config, task_named, without_corrections
+from trainables.storage import Location
+from trainables.tasks import TaskData, load_data, parse_config, without_corrections
+from trainables.transfer import on_this_machine
+
+# The rest is for each process's own CUDA context.
+USABLE_GPU_MEMORY = 0.9
 
 
 @dataclass(frozen=True)
 class Job:
     config: dict[str, Any]
     hardware: Hardware
-    folder: Path
+    folder: Location
     # Where the model is trained. Jobs that differ only in their corrections share it; for others it is `folder`.
-    training_folder: Path
-    fits: Path
+    training_folder: Location
+    fits: Location
     # The study's copy of the user's plug-ins.
-    code: Path
+    code: Location
     fingerprint: dict[str, str]
     score_test: bool
     # By epoch: the validation score that the run must have reached by then to go on.
     prune_below: dict[str, float]
+    # Names this dispatch of the job, which the driver has assigned its folders to.
+    attempt: str | None = None
+    gpu_share: float = 1.0
 
 
 class StudyBlockedError(Exception):
@@ -41,30 +52,34 @@ class Worker:
     def __init__(self) -> None:
         self._data: TaskData | None = None
         self._run: Run | None = None
+        # After a fault on the GPU, every later call in the process would fail too.
+        self.spoiled = False
 
     def start(self, job: Job) -> None:
         self._job, self._run = job, None
-        self._folder, self._training = RunFolder(job.folder), RunFolder(job.training_folder)
+        # A run refers to itself, so only the collector frees the last one's memory.
+        gc.collect()
+        self._folder, self._training = (RunFolder(path, job.attempt) for path in (job.folder, job.training_folder))
 
     def advance(self) -> bool:
         """Train one epoch, or write a result. Returns whether the job has ended."""
-        if self._folder.result.exists():
-            return True
         try:
-            self._advance()
-        except StudyBlockedError:
-            raise
+            if not self._folder.result.exists():
+                try:
+                    self._advance()
+                except (StudyBlockedError, OSError):
+                    raise
+                except Exception as error:
+                    self._fail(error)
+            return self._folder.result.exists()
         except OSError as error:
             raise StudyBlockedError(str(error)) from error
-        except Exception as error:
-            write_text(self._folder.traceback, traceback.format_exc())
-            self._folder.write_result(Result("failed", reason=f"{type(error).__name__}: {error}"))
-        return self._folder.result.exists()
 
     def _advance(self) -> None:
         if self._run is None:
+            self._folder.require_assignment()
             if self._data is None:
-                plugins.search_in([self._job.code])
+                self._settle_in()
             config = parse_config(self._job.config)
             if self._training.result.exists() and self._training.weights.exists():
                 corrected = self._open(config, self._folder)
@@ -80,6 +95,26 @@ class Worker:
             self._folder.write_result(pruned)
         else:
             run.train_epoch()
+
+    def _settle_in(self) -> None:
+        if self._job.hardware.device == "cuda":
+            if not torch.cuda.is_available():
+                raise StudyBlockedError(f"PyTorch finds no GPU on the node {socket.gethostname()}")
+            if self._job.gpu_share < 1:
+                # Ray's shares are only bookkeeping. With a limit, a trial that takes too much fails alone.
+                torch.cuda.set_per_process_memory_fraction(USABLE_GPU_MEMORY * self._job.gpu_share)
+        if self._job.code.exists():
+            plugins.search_in([on_this_machine(self._job.code, "the study's plug-ins")])
+
+    def _fail(self, error: Exception) -> None:
+        reason = f"{type(error).__name__}: {error}"
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+            more = "raise resources.gpus" if isinstance(error, torch.OutOfMemoryError) else "raise resources.cpus"
+            reason = f"Out of memory. Lower train.batch_size or data.size, or {more} so that fewer trials share it."
+        self.spoiled = isinstance(error, torch.AcceleratorError)
+        write_text(self._folder.traceback, traceback.format_exc())
+        self._folder.write_result(Result("failed", reason))
+        self._training.drop_checkpoints()
 
     def _open(self, config: RunConfig, folder: RunFolder) -> Run:
         return Run(config, self._data_for(config), self._job.hardware, folder, self._job.fits)
@@ -98,11 +133,13 @@ class Worker:
     def _data_for(self, config: RunConfig) -> TaskData:
         if self._data is None:
             try:
-                data = task_named(config.task).load_data(config.data)
+                data = load_data(config)
                 fingerprint = data.fingerprint()
             except InputError as error:
                 raise StudyBlockedError(str(error)) from error
             if fingerprint != self._job.fingerprint:
                 raise StudyBlockedError(f"the data at {config.data.path} is not what the study started with")
             self._data = data
+            # What is loaded by now stays, and need not be searched again by each collection.
+            gc.freeze()
         return self._data

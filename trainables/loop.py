@@ -4,35 +4,35 @@ import copy
 import math
 import tempfile
 import time
-import zipfile
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from trainables.config import RunConfig
 from trainables.environment import Environment
 from trainables.errors import NonFiniteError
-from trainables.files import write_state
 from trainables.fits import Fits
 from trainables.hardware import Hardware
+from trainables.models.conv_unit import use_native_kernels
 from trainables.optimization import lr_factor
 from trainables.outputs import save_evidence, save_model
 from trainables.randomness import seed_globals
 from trainables.regularizers import Head, Stack, build_regularizer
 from trainables.results import Epoch, Result, RunFolder
+from trainables.storage import Location
 from trainables.tasks import Scores, TaskData, task_named
 
 
 class Run:
     """Trains one configuration, an epoch at a time. It continues from the folder's checkpoint if there is one."""
 
-    def __init__(self, config: RunConfig, data: TaskData, hardware: Hardware, folder: RunFolder, fits: Path) -> None:
+    def __init__(
+        self, config: RunConfig, data: TaskData, hardware: Hardware, folder: RunFolder, fits: Location
+    ) -> None:
         """`fits` is the folder of the helper models that this run shares with others."""
         self.config, self.folder, self.fits = config, folder, fits
         hardware.activate()
@@ -41,6 +41,8 @@ class Run:
 
         seed_globals(config.seed, "weights")
         self.task = task_named(config.task)(config, data, Environment(hardware, Fits(fits), self.stack.needs()))
+        if hardware.kernels == "native":
+            use_native_kernels(self.task.model)
         self.context = replace(self.task.context(), early_logits=self._early_logits)
         self.sampling_weights = self.stack.prepare(self.context)
         self.stack.to(hardware.device)
@@ -48,10 +50,11 @@ class Run:
 
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] | None = None
+        # Of the model as it is now, if known.
+        self.validation: Scores | None = None
         self.adopted_diagnostics: dict[str, dict[str, Any]] = {}
-        # A checkpoint that was cut off, say in copying, is passed over. Training afresh gives the same result.
-        if zipfile.is_zipfile(folder.checkpoint):
-            self._restore()
+        if state := folder.read_checkpoint():
+            self._restore(state)
 
     @property
     def trained(self) -> bool:
@@ -60,8 +63,8 @@ class Run:
     def train_epoch(self) -> Epoch:
         started = time.monotonic()
         losses = self._take_steps(len(self.history))
-        validation = self._score(self.task.evaluate, "validation").metrics
-        epoch = Epoch(len(self.history) + 1, time.time(), time.monotonic() - started, losses, validation)
+        self.validation = self._score("validation")
+        epoch = Epoch(len(self.history) + 1, time.time(), time.monotonic() - started, losses, self.validation.metrics)
         self.history.append(epoch)
         if self.config.train.select == "best" and self.best_epoch() is epoch:
             self.best_weights = copy.deepcopy(self.task.model.state_dict())
@@ -86,9 +89,11 @@ class Run:
             selected = self.best_epoch()
             self.task.model.load_state_dict(self.best_weights)
         self._correct()
-        scores = {
-            split: self._score(self.task.final_scores, split) for split in ("validation", "test")[: 1 + score_test]
-        }
+        unchanged = selected is self.history[-1] and not self.stack.corrections
+        scores = {"validation": self._final_scores("validation", self.validation if unchanged else None)}
+        if score_test:
+            scores["test"] = self._final_scores("test", None)
+        self.folder.require_assignment()
         save_model(self.task, self.folder)
         save_evidence(self.task, self.stack, self.context, scores.get("test"), self.folder)
         methods = zip(self.config.regularizers, self.stack.methods, strict=True)
@@ -109,7 +114,7 @@ class Run:
         self.history, result = trained.read_history(), trained.read_result()
         assert result is not None
         self.adopted_diagnostics = result.diagnostics
-        self.task.model.load_state_dict(load_file(trained.weights))
+        self.task.model.load_state_dict(trained.read_weights())
         if self.config.train.select == "best":
             self.best_weights = self.task.model.state_dict()
         self.folder.write_history(self.history)
@@ -158,10 +163,15 @@ class Run:
         _require_finite(means, f"in epoch {epoch + 1}")
         return {**means, "lr": self.config.train.peak_lr * factor}
 
-    def _score(self, scorer: Callable[[str], Scores], split: str) -> Scores:
-        self.task.eval()
-        with torch.no_grad():
-            scores = scorer(split)
+    @torch.no_grad()
+    def _score(self, split: str) -> Scores:
+        scores = self.task.eval().evaluate(split)
+        _require_finite(scores.metrics, f"on the {split} split")
+        return scores
+
+    @torch.no_grad()
+    def _final_scores(self, split: str, known: Scores | None) -> Scores:
+        scores = self.task.eval().final_scores(split, known or self._score(split))
         _require_finite(scores.metrics, f"on the {split} split")
         return scores
 
@@ -170,14 +180,11 @@ class Run:
             "task": self.task.state_dict(),
             "regularizers": self.stack.state_dict(),
             "updaters": {name: updater.state_dict() for name, updater in self.updaters.items()},
-            "history": [asdict(epoch) for epoch in self.history],
             "best_weights": self.best_weights,
         }
-        write_state(self.folder.checkpoint, state)
-        self.folder.write_history(self.history)
+        self.folder.write_checkpoint(state, self.history)
 
-    def _restore(self) -> None:
-        state = torch.load(self.folder.checkpoint, map_location="cpu", weights_only=True)
+    def _restore(self, state: dict[str, Any]) -> None:
         self.task.load_state_dict(state["task"])
         self.stack.load_state_dict(state["regularizers"])
         for name, updater in self.updaters.items():

@@ -36,7 +36,9 @@ class Updater:
         self.train = train
         self.scheduled = scheduled
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        shared: dict[str, Any] = {"lr": train.peak_lr, "weight_decay": train.weight_decay, "foreach": True}
+        shared: dict[str, Any] = {"lr": train.peak_lr, "weight_decay": train.weight_decay}
+        # A fused step skips overflowed float16 gradients on the GPU itself, without making the host wait.
+        shared["fused" if hardware.device == "cuda" else "foreach"] = True
         self.optimizer: torch.optim.Optimizer
         if train.optimizer == "sgd":
             self.optimizer = torch.optim.SGD(self.parameters, momentum=train.momentum, **shared)
@@ -55,7 +57,7 @@ class Updater:
         self.scaler.scale(loss).backward(inputs=self.parameters)
         if self.train.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.parameters, self.train.clip_norm, foreach=True)
+            nn.utils.clip_grad_norm_(self.parameters, self.train.clip_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
 

@@ -1,15 +1,16 @@
 """Pictures of a run's work, for MLflow and the report."""
 
 import colorsys
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from trainables.files import atomic, write_json
+from trainables.files import write_bytes, write_json
 from trainables.inputs import VOID
+from trainables.storage import Location
 
 LARGEST_TILE = 200
 SMALLEST_TILE = 96
@@ -38,16 +39,21 @@ class Picture:
         return sheet
 
 
-def save_pictures(pictures: dict[str, Picture], folder: Path) -> None:
+def save_pictures(pictures: dict[str, Picture], folder: Location) -> None:
     for name, picture in pictures.items():
-        with atomic(folder / f"{name}.png") as partial:
-            picture.render().save(partial, "png")
+        write_bytes(folder / f"{name}.png", png_bytes(np.asarray(picture.render())))
     if pictures:
         texts = {
             name: {"caption": picture.caption, "labels": picture.labels, "rows": len(picture.rows)}
             for name, picture in pictures.items()
         }
         write_json(folder / "captions.json", texts)
+
+
+def png_bytes(pixels: np.ndarray) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(encoded, "png")
+    return encoded.getvalue()
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:

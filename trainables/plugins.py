@@ -24,16 +24,20 @@ def is_plugin(name: object) -> bool:
     return isinstance(name, str) and re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d]\w*", name) is not None
 
 
-def search_in(folders: Iterable[Path]) -> None:
+def search_in(places: Iterable[Path]) -> None:
     """Forget what was imported from the folders before these, so that one study's code never serves another."""
     for name in _local_modules():
         del sys.modules[name]
     for folder in _folders:
         sys.path.remove(str(folder))
-    _folders[:] = dict.fromkeys(folders)
+    _folders[:] = dict.fromkeys(places)
     # Last on the path, so that a user's `study.py` or `random.py` hides nothing.
     sys.path.extend(map(str, _folders))
     importlib.invalidate_caches()
+
+
+def folders() -> list[Path]:
+    return list(_folders)
 
 
 def loaded_files() -> dict[str, Path]:

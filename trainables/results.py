@@ -1,10 +1,15 @@
 """What a run leaves in its folder."""
 
+import io
+import logging
+import socket
+import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trainables.files import read_json, write_json
+from trainables.files import read_json_if_present, read_state, write_json, write_state, write_text
+from trainables.storage import Location, read_if_present
 
 # None marks a metric that the data leaves undefined, such as few-shot accuracy without few-shot classes.
 Metrics = dict[str, float | None]
@@ -36,9 +41,11 @@ class Result:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.checkpoint = path / "checkpoint.pt"
+    def __init__(self, path: Location, attempt: str | None = None) -> None:
+        """With an `attempt`, writing is refused once the folder has been assigned to a later one."""
+        self.path, self.attempt = path, attempt
+        # Epochs write to these in turn, so that a damaged checkpoint leaves the one before it.
+        self.checkpoints = (path / "checkpoint-even.pt", path / "checkpoint-odd.pt")
         self.history = path / "history.json"
         self.result = path / "metrics.json"
         self.weights = path / "model.safetensors"
@@ -46,17 +53,71 @@ class RunFolder:
         self.pictures = path / "pictures"
         self.bootstrap = path / "bootstrap.safetensors"
         self.traceback = path / "traceback.txt"
+        self._assignment = path / "attempt"
+
+    @property
+    def outputs(self) -> list[Location]:
+        return [*self.checkpoints, self.history, self.result, self.weights, self.card, self.pictures, self.bootstrap]
+
+    def assign(self, attempt: str) -> None:
+        write_text(self._assignment, attempt)
+
+    def require_assignment(self) -> None:
+        """A worker on a node that was given up for lost may still be running."""
+        if self.attempt is None:
+            return
+        if (assigned := read_if_present(self._assignment)) is None:
+            raise OSError(f"the node {socket.gethostname()} does not see the driver's files in {self.path}")
+        if assigned.decode() != self.attempt:
+            raise OSError(f"another worker has taken over {self.path}")
 
     def read_history(self) -> list[Epoch]:
-        return [Epoch(**epoch) for epoch in read_json(self.history)] if self.history.exists() else []
+        return [Epoch(**epoch) for epoch in read_json_if_present(self.history) or ()]
 
     def write_history(self, history: list[Epoch]) -> None:
-        write_json(self.history, [asdict(epoch) for epoch in history])
+        write_json(self.history, [vars(epoch) for epoch in history])
+
+    def read_checkpoint(self) -> dict[str, Any] | None:
+        """The latest that is whole. Training on from an earlier one, or from none, gives the same result."""
+        states = []
+        for path in self.checkpoints:
+            if (content := read_if_present(path)) is not None:
+                if _whole(content):
+                    states.append(read_state(content))
+                else:
+                    logging.getLogger(__name__).warning("%s is damaged, so its epoch is trained again.", path)
+        return max(states, key=lambda state: len(state["history"]), default=None)
+
+    def write_checkpoint(self, state: dict[str, Any], history: list[Epoch]) -> None:
+        self.require_assignment()
+        write_state(self.checkpoints[len(history) % 2], state | {"history": [vars(epoch) for epoch in history]})
+        self.write_history(history)
+
+    def read_weights(self) -> dict[str, Any]:
+        from safetensors.torch import load
+
+        return load(self.weights.read_bytes())
 
     def read_result(self) -> Result | None:
-        return Result(**read_json(self.result)) if self.result.exists() else None
+        return Result(**stored) if (stored := read_json_if_present(self.result)) else None
 
     def write_result(self, result: Result) -> None:
         """End the run. The result is written last, so where it exists, all else does."""
+        self.require_assignment()
         write_json(self.result, asdict(result))
-        self.checkpoint.unlink(missing_ok=True)
+        self.drop_checkpoints()
+
+    def drop_checkpoints(self) -> None:
+        for path in self.checkpoints:
+            path.unlink(missing_ok=True)
+        if isinstance(self.path, Path):
+            for cut_short in self.path.glob(".checkpoint-*.partial"):
+                cut_short.unlink(missing_ok=True)
+
+
+def _whole(checkpoint: bytes) -> bool:
+    """A checkpoint is a zip archive, with a checksum for each tensor."""
+    try:
+        return zipfile.ZipFile(io.BytesIO(checkpoint)).testzip() is None
+    except (zipfile.BadZipFile, ValueError, EOFError):
+        return False

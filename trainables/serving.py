@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from trainables.pictures import png_bytes
 from trainables.predict import load_model
 from trainables.tasks import Predictor
 
@@ -29,12 +30,6 @@ class TableModel:
 
 def _cell(value: Any) -> Any:
     return png_bytes(value) if isinstance(value, np.ndarray) else value
-
-
-def png_bytes(pixels: np.ndarray) -> bytes:
-    encoded = io.BytesIO()
-    Image.fromarray(pixels.astype(np.uint8)).save(encoded, "png")
-    return encoded.getvalue()
 
 
 def _load_pyfunc(folder: str) -> TableModel:

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from safetensors.torch import load_file
 
 from trainables import plugins
 from trainables.hardware import Hardware
 from trainables.loop import Run
 from trainables.results import Result, RunFolder
-from trainables.tasks import parse_config, task_named
+from trainables.tasks import load_data, parse_config
 
 # Long-tailed digits with groups, a reference set and a part to fit on, so that it meets any method's needs.
 CLASSIFICATION = {
@@ -69,7 +68,7 @@ class RegularizerConformance:
         if plugins.is_plugin(self.method):
             plugins.search_in([self.folder.resolve()])
         config = parse_config({**self.run, "regularizers": {} if settings is None else {self.method: settings}})
-        data = task_named(config.task).load_data(config.data)
+        data = load_data(config)
         return Run(config, data, Hardware("cpu", "float32", 1), RunFolder(folder), folder.parent / "fits")
 
 
@@ -89,5 +88,5 @@ def finish(run: Run) -> Result:
 
 
 def same_weights(*folders: Path) -> bool:
-    first, second = (load_file(RunFolder(folder).weights) for folder in folders)
+    first, second = (RunFolder(folder).read_weights() for folder in folders)
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)

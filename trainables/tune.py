@@ -1,5 +1,6 @@
 """The Ray Tune trainable."""
 
+import os
 import time
 from typing import Any
 
@@ -34,4 +35,7 @@ class TrialTrainable(tune.Trainable):
                 self.ended = self.worker.advance()
         except StudyBlockedError as error:
             return {"ended": False, "blocked": str(error)}
+        if self.worker.spoiled:
+            # The result is written, and Tune starts another worker.
+            os._exit(1)
         return {"ended": self.ended, "blocked": None}

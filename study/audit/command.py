@@ -20,7 +20,7 @@ from trainables.data.dataset import SplitData
 from trainables.errors import InputError
 from trainables.files import write_files
 from trainables.predict import load_model
-from trainables.tasks import Predictor, task_named
+from trainables.tasks import Predictor, load_data
 
 FIGURE_KINDS = ("png", "svg", "pdf")
 
@@ -62,7 +62,7 @@ def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to:
 
 def _data_of(study: Path, overrides: Sequence[str]) -> tuple[SplitData[Any], RunConfig]:
     config = build_arms(load_study_file(study, overrides))[BASELINE].extremes[0]
-    data = task_named(config.task).load_data(config.data)
+    data = load_data(config)
     if not isinstance(data, SplitData):
         raise InputError(f"--data: an audit takes the data of a task with classes, which {config.task} is not.")
     return data, config

@@ -11,10 +11,10 @@ from study.design import Design
 from study.folders import StudyFolder
 from study.record import Record
 from study.retention import shown_trial
+from study.stored_code import use_stored_code
 from study.study_file import BASELINE, StudyFile
 from study.summary import Summary, summarise
 from study.trial import Trial
-from trainables import plugins
 from trainables.results import RunFolder
 from trainables.tasks import parse_config
 
@@ -26,7 +26,7 @@ class Evidence:
 
     @cached_property
     def design(self) -> Design:
-        plugins.search_in([self.folder.code])
+        use_stored_code(self.folder)
         file = StudyFile(**self.record.notes["file"])
         return Design(file, build_arms(file))
 

@@ -8,6 +8,7 @@ from study.audit.figures import draw_by_frequency, draw_likeliest_classes, label
 from study.plotting import COLOURS, GREY, short
 from study.report.evidence import Evidence
 from study.report.tables import verdict_rows
+from study.stored_code import use_stored_code
 from study.study_file import BASELINE
 from trainables.predict import load_model
 
@@ -75,7 +76,7 @@ def changes(evidence: Evidence, arm: str) -> list[Figure]:
 def blank_audit(evidence: Evidence) -> tuple[dict[str, dict[str, Answer]], list[str], list[Figure]]:
     """By featured arm its answers, then the class names, then the figures."""
     runs = {arm: run for arm in evidence.featured if (run := evidence.run_of(arm)) and run.weights.exists()}
-    models = {arm: load_model(run.path, code=evidence.folder.code) for arm, run in runs.items()}
+    models = {arm: load_model(run.path, code=use_stored_code(evidence.folder)) for arm, run in runs.items()}
     answers = {
         arm: blank_answers(model) for arm, model in models.items() if can_audit(model) and "train_counts" in model.card
     }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors.numpy import load
 from scipy.special import stdtrit
 
 from study.verdict import ERROR_RATE, FEWEST_SEEDS, ROUNDING
@@ -19,7 +19,7 @@ def bootstrap_interval(
 ) -> tuple[float, float] | None:
     """The middle 95% of the mean difference over resamples of the test items, with the trained models held fixed."""
     replicates = [
-        [load_file(run.bootstrap).get(metric) if run.bootstrap.exists() else None for run in runs]
+        [load(run.bootstrap.read_bytes()).get(metric) if run.bootstrap.exists() else None for run in runs]
         for runs in (arm, reference)
     ]
     if not arm or len(arm) != len(reference) or any(each is None for own in replicates for each in own):

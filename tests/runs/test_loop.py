@@ -53,14 +53,20 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, changes, hardware):
         start_run(tmp_path / "resumed", base, hardware, **changes).train_epoch()
     assert finish(start_run(tmp_path / "resumed", base, hardware, **changes)) == unbroken
     assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
-    assert not RunFolder(tmp_path / "resumed").checkpoint.exists()
+    assert not list(tmp_path.glob("*/checkpoint*"))
 
 
-def test_a_cut_off_checkpoint_costs_time_and_not_the_run(tmp_path):
+@pytest.mark.parametrize(
+    "damage", [lambda whole: whole[:5000], lambda whole: b"", lambda whole: whole[:50_000] + bytes(99) + whole[50_099:]]
+)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_it(tmp_path, damage):
     unbroken = finish(start_run(tmp_path / "unbroken"))
-    start_run(tmp_path / "cut").train_epoch()
-    checkpoint = RunFolder(tmp_path / "cut").checkpoint
-    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    run = start_run(tmp_path / "cut")
+    while not run.trained:
+        run.train_epoch()
+    for checkpoint, epochs_left in zip(run.folder.checkpoints, (1, 0), strict=True):
+        checkpoint.write_bytes(damage(checkpoint.read_bytes()))
+        assert len(start_run(tmp_path / "cut").history) == epochs_left
     assert finish(start_run(tmp_path / "cut")) == unbroken
 
 

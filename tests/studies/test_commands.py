@@ -69,7 +69,7 @@ def test_the_summary_and_the_terminal(home):
     zut, baseline = (summary["arms"][arm]["test"]["balanced_accuracy"] for arm in ("zut", "baseline"))
     assert summary["arms"]["zut"]["difference"]["mean"] == pytest.approx((sum(zut) - sum(baseline)) / 5)
     assert f"Winner on validation: {summary['winner']} ({summary['winner_label']})" in printed
-    assert all(text in printed for text in (ODD_ARM, " left, best in search", "fairtrial export out"))
+    assert all(text in printed for text in (ODD_ARM, " left, best in search", "--to exports/out"))
     assert "tries again" not in printed
     assert "Ray instance" not in printed
     assert "Ray instance" in (home / "out/fairtrial.log").read_text()

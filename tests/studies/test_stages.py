@@ -6,9 +6,10 @@ import optuna
 import pytest
 
 from study.folders import StudyFolder, sqlite_url
-from study.record import Record
+from study.journal import Journal
+from study.live_record import LiveRecord
 from study.resume import adopt
-from study.retention import drop_unneeded_weights
+from study.retention import Retention
 from study.stages import Stages
 from study.summary import summarise
 from tests.helpers import CPU, DIGITS, merged, plan_of, start_run, write_digits
@@ -23,7 +24,7 @@ SMALL = merged(DIGITS, {"arms": ARMS, "search": {"trials": 2}, "confirm": {"seed
 class Study:
     def __init__(self, path, base=SMALL, **changes):
         self.plan, self.folder = plan_of(base, **changes), StudyFolder.create(path)
-        self.record = Record(self.folder)
+        self.record = LiveRecord(sqlite_url(path / "optuna.db"), Journal(self.folder))
         adopt(self.record, self.plan)
         self.stages = Stages(self.plan, self.record, self.folder, slots=3)
         self.trained = []
@@ -74,7 +75,7 @@ def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
     assert resumed.summary == unbroken.summary
     assert sorted(trained + resumed.trained) == sorted(unbroken.trained)
 
-    stored = optuna.load_study(study_name="search/zut", storage=sqlite_url(resumed.folder.record))
+    stored = optuna.load_study(study_name="search/zut", storage=sqlite_url(resumed.folder.path / "optuna.db"))
     pruned = [trial.index for trial in resumed.record.searched("zut") if trial.outcome == "pruned"]
     assert pruned
     assert pruned == [trial.number for trial in stored.trials if trial.state.name == "PRUNED"]
@@ -185,7 +186,7 @@ def test_weights_files_count_by_content_and_may_move(tmp_path):
 def test_weights_that_one_arm_discarded_are_trained_again_for_another_to_export(tmp_path):
     base = merged(DIGITS, {"arms": {"a": {"logit_adjust": {"tau": {"choice": [1, 50]}}}}, "confirm": {"seeds": 0}})
     study = Study(tmp_path, base).run()
-    drop_unneeded_weights(study.record, study.folder, study.plan.goal, corrections_to_come=False)
+    Retention(study.plan, study.record, study.folder).drop_unneeded_weights(study_ended=True)
     assert len(list(tmp_path.glob("trials/*/model.safetensors"))) == 2
     study = Study(tmp_path, base, arms={"b": {"logit_adjust": {"tau": 50}}}).run()
     assert study.folder.run(study.record.searched("b")[0].key).weights.exists()

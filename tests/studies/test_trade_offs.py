@@ -68,7 +68,7 @@ def test_a_search_with_two_objectives_and_a_constraint(tmp_path):
     feasible = [trial for trial in trials if trial.validation[objectives[1]] >= 0.5]
     assert 0 < len(feasible) < len(trials)
     assert study.summary["arms"]["posthoc"]["search"]["best_validation"] == max(trial.score for trial in feasible)
-    stored = optuna.load_study(study_name="search/posthoc", storage=sqlite_url(study.folder.record))
+    stored = optuna.load_study(study_name="search/posthoc", storage=sqlite_url(study.folder.path / "optuna.db"))
     on_front = {each["trial"] for each in study.summary["pareto_front"]} - {"baseline/search/0"}
     assert (
         set()

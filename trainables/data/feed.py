@@ -10,7 +10,7 @@ from torch import Tensor
 from trainables.data.augment import Augment, erased, moved, resized_crop
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
-from trainables.data.store import ImageStore, Pixels, open_store
+from trainables.data.store import ImageStore, Pixels, nearest_to, open_store
 
 
 class Feed:
@@ -23,7 +23,9 @@ class Feed:
     def store(self, split: str, fit: Literal["cover"] | None = None) -> ImageStore:
         decoder = replace(self.preprocessing.decoder, fit=fit or self.preprocessing.fit)
         if (split, decoder.fit) not in self._stores:
-            self._stores[split, decoder.fit] = open_store(self.splits[split], decoder)
+            store = open_store(self.splits[split], decoder)
+            # Random resized crops are cut one at a time, which the host does faster.
+            self._stores[split, decoder.fit] = store if fit else nearest_to(self.device, store)
         return self._stores[split, decoder.fit]
 
     def training_store(self) -> ImageStore:

@@ -1,6 +1,6 @@
 """How an image becomes a model's input. An exported model carries this with it."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -35,8 +35,9 @@ class Preprocessing(Section):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From (rows, height, width, channels) on the 0-255 scale to channels-last (rows, channels, height, width)."""
-        mean, std = _on_device(self.mean, self.std, pixels.device)
-        return ((pixels / 255 - mean) / std).movedim(-1, 1)
+        # Repeated along a row of pixels, since broadcasting over three channels is many times slower.
+        mean, std = _on_device(self.mean * pixels.shape[-2], self.std * pixels.shape[-2], pixels.device)
+        return (pixels.flatten(-2) / 255).sub_(mean).div_(std).reshape(pixels.shape).movedim(-1, 1)
 
     def pixels(self, inputs: Tensor) -> Tensor:
         """The inverse of `normalise`, in 8 bits."""
@@ -48,7 +49,7 @@ class Preprocessing(Section):
         return torch.zeros(rows, self.channels, *self.size, device=device)
 
 
-@cache
+@lru_cache(256)
 def _on_device(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, Tensor]:
     return torch.tensor(mean, device=device), torch.tensor(std, device=device)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from trainables.files import atomic, cache_folder, digest
 
 # Raise this when decoding changes, so that no old pixels are served.
 DECODING_VERSION = 1
+# Several trials may share a GPU, and each keeps its own copy.
+LARGEST_RESIDENT_BYTES = 512 * 2**20
 
 # Images of shape (height, width, channels): one tensor if they all have the same size.
 Pixels = Tensor | list[Tensor]
@@ -74,6 +76,22 @@ class CachedImages:
     def _image(self, row: int) -> np.ndarray:
         start, end = self.spans[row]
         return self.pixels[start:end].reshape(self.shapes[row]).copy()
+
+
+class ResidentImages:
+    """Images of one size on a device, so that a step copies only row numbers to it."""
+
+    def __init__(self, cached: CachedImages, device: str) -> None:
+        self.pixels = torch.tensor(cached.pixels, device=device).view(-1, *cached.shapes[0])
+
+    def batches(self, row_batches: Iterable[Tensor]) -> Iterator[Pixels]:
+        for rows in row_batches:
+            yield self.pixels[rows.to(self.pixels.device, non_blocking=True)]
+
+
+def nearest_to(device: str, store: ImageStore) -> ImageStore:
+    small = isinstance(store, CachedImages) and store.uniform and store.pixels.nbytes <= LARGEST_RESIDENT_BYTES
+    return ResidentImages(cast(CachedImages, store), device) if small and device != "cpu" else store
 
 
 def open_store(images: ImageList, decoder: Decoder) -> ImageStore:

@@ -3,7 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainables.models.staged import StagedNet, conv_norm_relu
+from trainables.models.conv_unit import ConvUnit
+from trainables.models.staged import StagedNet
 
 WIDTHS = (16, 32, 64)
 
@@ -12,18 +13,16 @@ class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.added_channels = outputs - inputs
-        self.residual = nn.Sequential(
-            conv_norm_relu(inputs, outputs, stride=2 if self.added_channels else 1),
-            nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
-            nn.BatchNorm2d(outputs),
-        )
+        first = ConvUnit(inputs, outputs, stride=2 if self.added_channels else 1)
+        self.residual = ConvUnit(outputs, outputs, before=first)
 
     def forward(self, inputs: Tensor) -> Tensor:
         shortcut = inputs
         if self.added_channels:
             half = self.added_channels // 2
-            shortcut = F.pad(inputs[:, :, ::2, ::2], (0, 0, 0, 0, half, half))
-        return F.relu(self.residual(inputs) + shortcut, inplace=True)
+            # Every second pixel. Slicing, or padding channels-first, would put gradients in a slow layout.
+            shortcut = F.pad(F.avg_pool2d(inputs, 1, stride=2).movedim(1, -1), (half, half)).movedim(-1, 1)
+        return self.residual(inputs, shortcut)
 
 
 class CifarResNet(StagedNet):
@@ -33,7 +32,7 @@ class CifarResNet(StagedNet):
             nn.Sequential(BasicBlock(inputs, width), *(BasicBlock(width, width) for _ in range(further_blocks)))
             for inputs, width in zip((WIDTHS[0], *WIDTHS), WIDTHS, strict=False)
         ]
-        stages[0].insert(0, conv_norm_relu(channels, WIDTHS[0]))
+        stages[0].insert(0, ConvUnit(channels, WIDTHS[0]))
         super().__init__(stages, WIDTHS, classes)
         for module in self.modules():
             if isinstance(module, nn.Conv2d | nn.Linear):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from trainables.errors import InputError
 from trainables.models.backbone import Backbone
-from trainables.models.staged import conv_norm_relu
+from trainables.models.conv_unit import ConvUnit
 
 
 def bilinear(maps: Tensor, size: Sequence[int]) -> Tensor:
@@ -33,7 +33,7 @@ class Head(nn.Module):
     def __init__(self, levels: int, inputs: int, width: int, classes: int) -> None:
         super().__init__()
         self.ladders = nn.ModuleList(
-            nn.Sequential(*(conv_norm_relu(width if rung else inputs, width) for rung in range(max(1, level))))
+            nn.Sequential(*(ConvUnit(width if rung else inputs, width) for rung in range(max(1, level))))
             for level in range(levels)
         )
         self.dropout = nn.Dropout2d(0.1)

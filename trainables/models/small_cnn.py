@@ -6,7 +6,8 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainables.models.staged import StagedNet, conv_norm_relu
+from trainables.models.conv_unit import ConvUnit
+from trainables.models.staged import StagedNet
 
 GRID = 3
 
@@ -15,9 +16,8 @@ class SmallCNN(StagedNet):
     """The head reads a 3 by 3 grid, since so shallow a net cannot tell positions apart by itself."""
 
     def __init__(self, channels: int, classes: int, widths: Sequence[int] = (16, 32, 64)) -> None:
-        stages = [conv_norm_relu(inputs, outputs) for inputs, outputs in pairwise([channels, *widths])]
-        for stage in stages[1:]:
-            stage.insert(0, nn.MaxPool2d(2, ceil_mode=True))
+        stages = [ConvUnit(channels, widths[0])]
+        stages += (ConvUnit(*pair, before=nn.MaxPool2d(2, ceil_mode=True)) for pair in pairwise(widths))
         super().__init__(stages, widths, 0)
         if classes:
             self.head = nn.Linear(widths[-1] * GRID**2, classes)

@@ -30,8 +30,3 @@ class StagedNet(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.pool(self.feature_maps(inputs)[-1]))
-
-
-def conv_norm_relu(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

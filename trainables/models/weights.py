@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from trainables.config import ModelSettings
 from trainables.errors import InputError
+from trainables.storage import locate
+from trainables.transfer import on_this_machine
 from trainables.validation import existing_path
 
 HUB_PREFIX = "hf-hub:"
@@ -25,9 +27,9 @@ def needs_download(settings: ModelSettings) -> bool:
 
 
 def weights_file(weights: str) -> Path:
-    """A local path, or `hf-hub:owner/repository` with an optional `/file` after it."""
+    """A path, an S3 address, or `hf-hub:owner/repository` with an optional `/file` after it."""
     if not weights.startswith(HUB_PREFIX):
-        return existing_path(Path(weights), "model.weights")
+        return existing_path(on_this_machine(locate(weights), "model.weights"), "model.weights")
     from huggingface_hub import hf_hub_download
 
     parts = weights.removeprefix(HUB_PREFIX).split("/")

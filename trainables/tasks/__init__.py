@@ -8,6 +8,7 @@ from trainables.data.dataset import TaskData
 from trainables.errors import InputError
 from trainables.plugins import lookup_class
 from trainables.regularizers import Correction, build_regularizer, regularizer_named
+from trainables.storage import ObjectPath, locate
 from trainables.tasks.base import Scores, Task
 from trainables.tasks.classification import Classification
 from trainables.tasks.generation.task import Generation
@@ -16,9 +17,20 @@ from trainables.tasks.offers import describe_lacking
 from trainables.tasks.predictor import Predictor
 from trainables.tasks.reid.task import Reid
 from trainables.tasks.segmentation.task import Segmentation
+from trainables.transfer import on_this_machine
 from trainables.validation import validate
 
-__all__ = ["TASKS", "Predictor", "Scores", "Task", "TaskData", "parse_config", "task_named", "without_corrections"]
+__all__ = [
+    "TASKS",
+    "Predictor",
+    "Scores",
+    "Task",
+    "TaskData",
+    "load_data",
+    "parse_config",
+    "task_named",
+    "without_corrections",
+]
 
 TASKS: dict[str, type[Task]] = {
     "classification": Classification,
@@ -50,6 +62,16 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
     }
     metric = task.default_metric(values["data"].get("format"))
     return validate(task.Config, {"metric": metric, **values, "regularizers": settings})
+
+
+def load_data(config: RunConfig) -> TaskData:
+    """What lies in S3 is read from this machine's copy. A table's images lie beside it, or below."""
+    copies = {
+        key: on_this_machine(place, f"data.{key}", with_neighbours=place.key.suffix != ".parquet")
+        for key in config.data.path_keys()
+        if isinstance(place := locate(getattr(config.data, key)), ObjectPath)
+    }
+    return task_named(config.task).load_data(config.data.model_copy(update=copies))
 
 
 def without_corrections(config: RunConfig) -> RunConfig:

@@ -116,9 +116,9 @@ class Task(nn.Module, ABC):
     def end_epoch(self) -> None:
         """Called after an epoch's last step, before it is scored."""
 
-    def final_scores(self, split: str) -> Scores:
-        """The selected epoch's scores, which may include some that are too slow for every epoch."""
-        return self.evaluate(split)
+    def final_scores(self, split: str, scores: Scores) -> Scores:
+        """The selected epoch's `scores`, with any that are too slow for every epoch."""
+        return scores
 
     def pictures(self) -> dict[str, Picture]:
         """Of the selected epoch's work, by name. They never show test images, since search trials have them too."""

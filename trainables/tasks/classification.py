@@ -18,7 +18,7 @@ from trainables.metrics.bootstrap import Items
 from trainables.metrics.classification import accuracy_metrics, class_accuracies, shot_groups
 from trainables.metrics.groups import GROUP_METRICS, group_accuracies, group_metrics
 from trainables.models.heads import head_inputs
-from trainables.pictures import Picture
+from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
 from trainables.results import Metrics
@@ -26,6 +26,8 @@ from trainables.tasks.base import Scores
 from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
 from trainables.tasks.shuffled import AugmentedTrainSettings
+
+IMAGES_FOR_MISTAKES = 256
 
 
 class ClassificationConfig(RunConfig):
@@ -134,13 +136,15 @@ class Classification(LabellingTask):
 
     def pictures(self) -> dict[str, Picture]:
         validation, names = self.data.splits["validation"], self.data.classes
-        confidence, predicted = self.logits("validation").softmax(1).max(1)
+        shown = spread(len(validation.images), IMAGES_FOR_MISTAKES)
+        validation = validation.take(np.array(shown))
+        confidence, predicted = self.logits("validation", shown).softmax(1).max(1)
         rows = [
             row for row in confidence.argsort(descending=True).tolist() if predicted[row] != validation.labels[row]
         ][:8]
         images = [self.preprocessing.decoder(ref) for ref in validation.images.take(rows).refs]
         labels = [f"{names[validation.labels[row]]}\n→ {names[predicted[row]]}" for row in rows]
-        caption = "The most confident mistakes on validation: the true class, and the predicted one."
+        caption = f"The most confident mistakes on {len(shown)} validation images: the true and the predicted class."
         return {"mistakes": Picture([images], caption, labels)} if rows else {}
 
     def undefined_metrics(self, split: str) -> set[str]:

@@ -7,10 +7,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from trainables.acceleration import compiled
 from trainables.config import ModelSettings
 from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
-from trainables.data.store import in_order
 from trainables.environment import Environment
 from trainables.hardware import placed
 from trainables.models.backbone import require_logits
@@ -39,6 +39,8 @@ class LabellingTask(ShuffledTask):
         if self.cosine_head:
             use_cosine_head(model, self.cosine_head)
         self.model = placed(model, self.hardware.device)
+        compiling = self.hardware.kernels == "compiled"
+        self.training_pass = compiled(self.model, self.hardware.device) if compiling else self.model.__call__
 
     @abstractmethod
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -78,16 +80,17 @@ class LabellingTask(ShuffledTask):
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
         probed = stack.probe(batch)
         with self.hardware.autocast():
-            logits = self.model(probed.inputs)
+            logits = self.training_pass(probed.inputs)
         loss, parts = stack.objective(probed, logits, self.criterion, self.reduce)
         updaters["model"].descend(loss)
         return parts
 
-    def logits(self, split: str) -> Tensor:
-        return finite(torch.cat([self.model(inputs) for inputs in self.in_order(split)])).cpu()
+    def logits(self, split: str, rows: list[int] | None = None) -> Tensor:
+        return finite(torch.cat([self.model(inputs) for inputs in self.in_order(split, rows)])).cpu()
 
-    def in_order(self, split: str) -> Iterator[Tensor]:
-        return self.feed.plain(split, in_order(len(self.feed.splits[split]), self.config.train.batch_size))
+    def in_order(self, split: str, rows: list[int] | None = None) -> Iterator[Tensor]:
+        chosen = torch.arange(len(self.feed.splits[split])) if rows is None else torch.tensor(rows)
+        return self.feed.plain(split, chosen.split(self.config.train.batch_size))
 
     def blank_logits(self) -> Tensor:
         return self.model(self.preprocessing.blank(1, self.hardware.device))[0]

@@ -96,12 +96,11 @@ class Multilabel(LabellingTask):
 
     def pictures(self) -> dict[str, Picture]:
         validation, names = self.data.splits["validation"], self.data.classes
-        rows, predicted = spread(len(validation.images), 6), self.logits("validation") >= 0
+        rows = spread(len(validation.images), 6)
+        predicted = self.logits("validation", rows) >= 0
         images = [self.preprocessing.decoder(ref) for ref in validation.images.take(rows).refs]
         labels = [
-            "\n→ ".join(
-                ", ".join(compress(names, marks[row])) or "nothing" for marks in (validation.positive, predicted)
-            )
-            for row in rows
+            "\n→ ".join(", ".join(compress(names, marks)) or "nothing" for marks in pair)
+            for pair in zip(validation.positive[rows], predicted, strict=True)
         ]
         return {"labels": Picture([images], "Validation images: the true classes, and the predicted ones.", labels)}

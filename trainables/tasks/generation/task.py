@@ -158,12 +158,12 @@ class Generation(ShuffledTask):
             metrics["fid"] = self.judges.fid(self._samples(split), split)
         return Scores(metrics, items=items)
 
-    def final_scores(self, split: str) -> Scores:
+    def final_scores(self, split: str, scores: Scores) -> Scores:
         """FID is slow, so unless the search goes by it, only the selected epoch gets one."""
-        scores = self.evaluate(split)
-        if self.config.train.scoring.fid and scores.metrics["fid"] is None:
-            scores.metrics["fid"] = self.judges.fid(self._samples(split), split)
-        return Scores(scores.metrics, self.judges.own_errors(split), scores.items)
+        metrics = dict(scores.metrics)
+        if self.config.train.scoring.fid and metrics["fid"] is None:
+            metrics["fid"] = self.judges.fid(self._samples(split), split)
+        return Scores(metrics, self.judges.own_errors(split), scores.items)
 
     def pictures(self) -> dict[str, Picture]:
         samples = next(draw(self.model, self.labels - 1, 64, stream(self.config.seed, "grid"), self.hardware.device))

@@ -1,0 +1,81 @@
+"""Choosing the fastest way to run a study's model on the machine at hand, and applying it."""
+
+import copy
+import os
+import re
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from trainables.config import RunConfig
+from trainables.errors import InputError
+from trainables.files import cache_folder
+from trainables.hardware import Hardware, placed
+from trainables.models.kernels import library
+from trainables.models.small_cnn import SmallCNN
+
+SMALL_NETWORKS = r"small_cnn|resnet(8|20|32|44|56|110)"
+# The tasks whose step is one forward pass of one shape.
+COMPILABLE_TASKS = ("classification", "multilabel")
+# Compiling takes about a minute once, and some seconds in each later run.
+STEPS_WORTH_COMPILING = 5000
+
+
+def choose_hardware(config: RunConfig, steps: int, cpus: float, use_gpu: bool) -> Hardware:
+    """Settle what `config.train` leaves open, for a run of `steps` steps on the machine that this runs on."""
+    train, device = config.train, "cuda" if use_gpu else "cpu"
+    kernels = _fastest_kernels(config, steps, device) if train.kernels == "auto" else train.kernels
+    precision: str = train.precision
+    if precision == "auto":
+        precision = "float32" if kernels == "native" else _fastest_precision(device)
+    if precision == "float16" and device == "cpu":
+        raise InputError("train.precision: float16 needs a GPU. On a CPU, use 'bfloat16' or 'float32'.")
+    if kernels == "native" and (use_gpu or precision != "float32" or not library.supported()):
+        raise InputError(f"train.kernels: 'native' needs float32, no GPU, {library.REQUIREMENTS}. Use 'auto'.")
+    if kernels == "compiled" and config.task not in COMPILABLE_TASKS:
+        raise InputError(f"train.kernels: only {' and '.join(COMPILABLE_TASKS)} can be compiled. Use 'auto'.")
+    return Hardware(device, precision, train.threads or max(1, int(cpus)), kernels)
+
+
+def compiled(model: nn.Module, device: str) -> Callable[[Tensor], Tensor]:
+    """For training steps alone: on a GPU each call replays a graph, and overwrites the outputs of the one before."""
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+    # PyTorch stops compiling after a few variants, so a trial's kernels would depend on the trials before it.
+    torch.compiler.reset()
+    options = {"deterministic": True, "fallback_random": True, "triton.cudagraphs": device == "cuda"}
+    return torch.compile(model.forward, dynamic=False, options=dict(options))
+
+
+def compiling_works(device: str) -> bool:
+    """Whether this machine has the tools for it, and a compiled network gives PyTorch's own gradients."""
+    plain = placed(SmallCNN(3, 4), device)
+    twin = copy.deepcopy(plain)
+    forward = compiled(twin, device)
+    try:
+        # A graph is recorded on the second call, and replayed on the third.
+        for inputs in torch.randn(3, 8, 3, 12, 12, device=device):
+            for model, call in ((plain, plain), (twin, forward)):
+                model.zero_grad()
+                call(inputs).square().mean().backward()
+        pairs = zip(plain.parameters(), twin.parameters(), strict=True)
+        return all(torch.dist(own.grad, other.grad) < 0.05 * own.grad.norm() for own, other in pairs)  # type: ignore
+    except RuntimeError:
+        return False
+
+
+def _fastest_kernels(config: RunConfig, steps: int, device: str) -> str:
+    """Larger networks spend their time inside PyTorch's convolutions, which nothing here improves on."""
+    if not re.fullmatch(SMALL_NETWORKS, config.model.name):
+        return "eager"
+    if device == "cpu":
+        return "native" if config.train.precision in ("auto", "float32") and library.supported() else "eager"
+    pays = config.task in COMPILABLE_TASKS and steps >= STEPS_WORTH_COMPILING
+    return "compiled" if pays and compiling_works(device) else "eager"
+
+
+def _fastest_precision(device: str) -> str:
+    if device == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    capabilities = torch.cpu.get_capabilities()
+    return "bfloat16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "float32"

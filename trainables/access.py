@@ -1,0 +1,18 @@
+"""What a node of a cluster can reach. It imports little, since every node runs it before a study starts."""
+
+from trainables.files import write_bytes
+from trainables.storage import Location, read_if_present
+
+
+def obstacle(inputs: dict[str, Location], greeting: Location, reply: Location) -> str | None:
+    """Why this node cannot run trials, if it cannot. It answers the driver's `greeting` by copying it to `reply`."""
+    try:
+        for key, place in inputs.items():
+            if not place.exists():
+                return f"has no {place} ({key})"
+        if (content := read_if_present(greeting)) is None:
+            return "does not see the files that the driver writes to --out"
+        write_bytes(reply, content)
+    except OSError as error:
+        return f"failed with: {error}"
+    return None

@@ -1,0 +1,113 @@
+"""A lock that holds across machines, on any storage, and that frees itself when its holder dies.
+
+Neither S3 nor every shared file system has locks. So each contender writes a file of its own and then looks for
+others: of two at once, at least one sees the other. The holder keeps rewriting its file, and one that stays the
+same for `EXPIRY` seconds is a dead holder's. No two machines' clocks are compared.
+"""
+
+import random
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from filelock import FileLock, Timeout
+
+from trainables.files import cache_folder, digest, write_text
+from trainables.storage import Location, files_under, read_if_present
+
+HEARTBEAT = 2.0
+EXPIRY = 20.0
+
+
+class LockTakenError(OSError):
+    pass
+
+
+class Lease:
+    def __init__(self, folder: Location, holder: str) -> None:
+        self.folder, self.holder = folder, holder
+        self._renewing = threading.Lock()
+        self._renewed = 0.0
+
+    def acquire(self) -> bool:
+        self._beat()
+        first, deadline = self._others(), time.monotonic() + EXPIRY
+        while others := self._others():
+            if others.items() - first.items():
+                self.release()
+                return False
+            if time.monotonic() > deadline:
+                for name in others:
+                    (self.folder / name).unlink(missing_ok=True)
+            else:
+                time.sleep(HEARTBEAT * random.SystemRandom().uniform(0.25, 0.5))
+                self._beat()
+        return True
+
+    def require(self) -> None:
+        """Call before a write. It raises if another has taken over, as may happen to a holder that was cut off."""
+        with self._renewing:
+            silence = time.time() - self._renewed
+            if silence > HEARTBEAT:
+                if read_if_present(self.folder / self.holder) is None or (silence > EXPIRY / 2 and self._others()):
+                    raise LockTakenError(f"another fairtrial has taken over {self.folder.parent}")
+                self._beat()
+
+    def release(self) -> None:
+        (self.folder / self.holder).unlink(missing_ok=True)
+
+    def _beat(self) -> None:
+        started = time.time()
+        write_text(self.folder / self.holder, uuid.uuid4().hex)
+        self._renewed = started
+
+    def _others(self) -> dict[str, bytes]:
+        names = (name for name in files_under(self.folder) if name != self.holder and not name.startswith("."))
+        return {name: beat for name in names if (beat := read_if_present(self.folder / name))}
+
+
+@contextmanager
+def held(folder: Location, wait: bool) -> Iterator[Lease]:
+    """Hold the lock that `folder` stands for. If it is taken, wait for it or raise `LockTakenError`."""
+    # Processes of one machine take turns under one name. So after a crash here, the lease is free at once.
+    local = cache_folder() / "locks"
+    local.mkdir(parents=True, exist_ok=True)
+    with FileLock(local / "machine.lock"):
+        if not (local / "machine").exists():
+            write_text(local / "machine", uuid.uuid4().hex)
+    lease = Lease(folder, digest([socket.gethostname(), (local / "machine").read_text(), str(folder)]))
+    try:
+        turn = FileLock(local / f"{lease.holder}.lock").acquire(blocking=wait)
+    except Timeout:
+        raise LockTakenError(f"Another fairtrial is already running in {folder.parent}.") from None
+    with turn:
+        while not lease.acquire():
+            if not wait:
+                raise LockTakenError(f"Another fairtrial is already running in {folder.parent}.")
+            time.sleep(HEARTBEAT)
+        with _renewed(lease):
+            yield lease
+
+
+@contextmanager
+def _renewed(lease: Lease) -> Iterator[None]:
+    ended = threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(HEARTBEAT / 4):
+            # The holder meets a lasting fault in its own next call.
+            with suppress(OSError):
+                lease.require()
+        with suppress(OSError):
+            lease.release()
+
+    thread = threading.Thread(target=renew, name="lease", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(HEARTBEAT)
