@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that help is instant."""
 
+import atexit
+import gc
 import shlex
 import signal
 import sys
@@ -259,6 +261,9 @@ def list_built_in() -> None:
 
 
 def main() -> None:
+    # Importing the libraries makes millions of objects that live on. Searching them for garbage costs seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     isolate(local=False)
     try:
         app()

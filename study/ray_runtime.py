@@ -42,6 +42,9 @@ def _start_local(home: Path) -> None:
         "FAIRTRIAL_CACHE": str(cache_folder()),
         # The plan has fetched all weights already.
         "HF_HUB_OFFLINE": "1",
+        # Tune's actors cannot use the workers that Ray would start ahead of time.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
     }
     with _environment(inherited):
         ray.init(

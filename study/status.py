@@ -13,7 +13,9 @@ OUTCOMES = ("running", "complete", "pruned", "failed")
 
 def show_status(console: Console, folder: StudyFolder) -> None:
     record = Record.read(folder)
-    counts: Counter[tuple[str, str]] = Counter((trial.name.rpartition("/")[0], trial.outcome) for trial in record.trials)
+    counts: Counter[tuple[str, str]] = Counter(
+        (trial.name.rpartition("/")[0], trial.outcome) for trial in record.trials
+    )
     table = make_table("trials", "unfinished", *OUTCOMES[1:])
     for group in dict.fromkeys(group for group, _ in counts):
         table.add_row(group, *(str(counts[group, outcome]) for outcome in OUTCOMES))

@@ -142,3 +142,10 @@ BY_FORMAT = {
     tree.__name__: tree
     for tree in (voc, cifar100, ade20k, prcc, vc_clothes, ltcc, celeb_reid, market1501, ccvid, celeba)
 }
+
+
+def write_classes(folder, classes, each=10):
+    for label, name in enumerate(classes):
+        for number in range(each):
+            save_image(folder / name / f"{number}.png", noise(label * 1000 + number))
+    return folder

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.helpers import fairtrial, write_study
-from tests.studies.test_commands import trial_runs
-from tests.studies.test_processes import started, wait_for
+from tests.outcomes import trial_runs
+from tests.processes import started, wait_for
 
 pytestmark = pytest.mark.slow
 

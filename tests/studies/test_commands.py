@@ -11,10 +11,10 @@ import optuna
 import pandas
 import pyarrow.parquet as pq
 import pytest
-from mlflow import MlflowClient
 
 from study.folders import StudyFolder, exclusive, sqlite_url
 from tests.helpers import fairtrial, png, write_digits, write_study
+from tests.outcomes import summary_of, trial_runs
 from trainables.errors import InputError
 from trainables.predict import load_model
 from trainables.testing import same_weights
@@ -50,16 +50,6 @@ def home(tmp_path_factory):
     write_study(home / "study.yaml", STUDY)
     (home / "printed.txt").write_text(fairtrial("run", "study.yaml", "--out", "out", cwd=home).stdout)
     return home
-
-
-def summary_of(folder):
-    return json.loads((folder / "summary.json").read_text())
-
-
-def trial_runs(folder):
-    client = MlflowClient(sqlite_url(folder / "mlflow.db"))
-    [experiment] = client.search_experiments()
-    return client, [run for run in client.search_runs([experiment.experiment_id]) if "stage" in run.data.tags]
 
 
 def test_the_summary_and_the_terminal(home):

@@ -8,7 +8,7 @@ import pytest
 from study.plan import make_plan
 from study.study_file import load_study_file
 from tests.helpers import ROOT, fairtrial, noise, write_study
-from tests.studies.test_commands import summary_of, trial_runs
+from tests.outcomes import summary_of, trial_runs
 from trainables.errors import InputError
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS

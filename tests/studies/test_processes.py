@@ -1,20 +1,14 @@
-"""Clusters, signals and system calls."""
+"""System calls, signals and a full disk, on one machine."""
 
-import os
 import re
-import secrets
 import signal
-import subprocess
-import sys
 import time
-from contextlib import contextmanager, suppress
 
-import psutil
 import pytest
 
-from tests.conftest import PLAIN_ENVIRONMENT
-from tests.helpers import FAIRTRIAL, fairtrial, write_study
-from tests.studies.test_commands import summary_of, trial_runs
+from tests.helpers import fairtrial, write_study
+from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
+from tests.processes import alive, named, started, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -31,42 +25,6 @@ ONLY_LOOPBACK = [
 ]
 
 
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
-
-
-def heed_ctrl_c():
-    """A shell starts background jobs, such as these tests, with Ctrl-C ignored, and children inherit that."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-@contextmanager
-def started(*arguments):
-    process = psutil.Popen(
-        [FAIRTRIAL, *map(str, arguments)], env=PLAIN_ENVIRONMENT, stdout=subprocess.DEVNULL, preexec_fn=heed_ctrl_c
-    )
-    try:
-        yield process
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            for each in [*process.children(recursive=True), process]:
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
-        process.wait()
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
-    return found
-
-
 def test_a_local_run_names_no_address_beyond_loopback(tmp_path):
     study = write_study(tmp_path / "study.yaml", arms=ARMS, search={"trials": 2}, confirm={"seeds": 1})
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
@@ -78,64 +36,40 @@ def test_a_local_run_names_no_address_beyond_loopback(tmp_path):
     assert "53" not in {port for port, _ in found}
 
 
-def test_interruptions_change_nothing(tmp_path):
-    study = write_study(
-        tmp_path / "study.yaml", arms=ARMS, search={"trials": 10}, train={"epochs": 20}, confirm={"seeds": 2}
-    )
-    fairtrial("run", study, "--out", tmp_path / "unbroken")
-    out = tmp_path / "out"
-    for ended, how in [(2, signal.SIGINT), (5, signal.SIGTERM), (12, signal.SIGKILL)]:
-        with started("run", study, "--out", out) as driver:
-            wait_for(lambda: len(list(out.glob("trials/*/metrics.json"))) >= ended)  # noqa: B023
-            children = driver.children(recursive=True)
-            if how == signal.SIGTERM:
-                os.kill(
-                    next(
-                        child.pid
-                        for child in alive(children)
-                        if "TrialTrainable" in child.name() + " ".join(child.cmdline())
-                    ),
-                    signal.SIGKILL,
-                )
-                wait_for(lambda: len(list(out.glob("trials/*/metrics.json"))) >= 8)
-                children = driver.children(recursive=True)
-            driver.send_signal(how)
-            assert driver.wait(60) != 0
-            wait_for(lambda: not alive(children), 90)  # noqa: B023
+def test_ctrl_c_and_a_killed_worker_change_nothing(tmp_path):
+    changes = {"search": {"trials": 5}, "train": {"epochs": 20}, "confirm": {"seeds": 1}}
+    study, out = write_study(tmp_path / "study.yaml", arms=ARMS, **changes), tmp_path / "out"
+    with started("run", study, "--out", out) as driver:
+        wait_for(lambda: list(out.glob("trials/*/checkpoint-even.pt")))
+        named("TrialTrainable", driver)[0].kill()
+        wait_for(lambda: ended_trials(out) >= 3)
+        children, asked = driver.children(recursive=True), time.monotonic()
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(60) != 0
+        wait_for(lambda: not alive(children), 60)
+        print(f"Ctrl-C ended {len(children) + 1} processes in {time.monotonic() - asked:.1f} s")
     fairtrial("run", study, "--out", out)
-    assert summary_of(out) == summary_of(tmp_path / "unbroken")
-    client, runs = trial_runs(out)
-    assert [run.info.status for run in runs] == ["FINISHED"] * 15
-    for run in runs:
-        assert sorted(point.step for point in client.get_metric_history(run.info.run_id, "epoch/task_loss")) == [
-            *range(1, 21)
-        ]
+    assert_all_trials_once(out, 8, epochs=20)
+    assert_same_as_unbroken(out, tmp_path)
+
+
+def test_a_full_disk_stops_the_study_which_then_resumes(tmp_path):
+    study, disk = (
+        write_study(tmp_path / "study.yaml", arms=ARMS, search={"trials": 6}, confirm={"seeds": 1}),
+        tmp_path / "d",
+    )
+    disk.mkdir()
+    script = (
+        'mount -t tmpfs -o size=1500k none "$0" && ! "$@" && mount -o remount,size=100m "$0" && "$@" '
+        '&& cp -r "$0/out" "$0/.."'
+    )
+    prefix = ["unshare", "--map-root-user", "--mount", "bash", "-c", script, disk]
+    error = fairtrial("run", study, "--out", disk / "out", prefix=prefix).stderr
+    assert re.search(r"The study had to stop: .*(No space left|disk is full).* resumes it", error)
+    assert_all_trials_once(tmp_path / "out", 9, epochs=2)
 
 
 def test_a_study_ends_when_ray_has_room_for_fewer_trials_than_planned(tmp_path):
     study = write_study(tmp_path / "study.yaml", arms=ARMS, search={"trials": 2}, confirm={"seeds": 1})
     fairtrial("run", study, "--out", tmp_path / "out", environment={"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'})
     assert summary_of(tmp_path / "out")["trials"]["complete"] == 3
-
-
-CLUSTER = """
-import sys
-from ray.cluster_utils import Cluster
-cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-cluster.add_node(num_cpus=1)
-print(cluster.address, flush=True)
-sys.stdin.read()
-cluster.shutdown()
-"""
-
-
-def test_a_study_runs_on_a_cluster_that_is_already_there(tmp_path):
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    shared = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    environment = os.environ | shared | {"HOME": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, cwd=tmp_path, **pipes) as cluster:
-        address, study = cluster.stdout.readline().strip(), write_study(tmp_path / "study.yaml", confirm={"seeds": 1})
-        printed = fairtrial("run", study, "--out", tmp_path / "out", "--address", address, environment=shared).stdout
-    assert "Running 1 trials at a time" in printed
-    assert summary_of(tmp_path / "out")["winner"] == "baseline"

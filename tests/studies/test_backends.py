@@ -1,0 +1,169 @@
+"""Studies on PostgreSQL, an MLflow server and S3, with drivers killed and servers down."""
+
+import os
+import random
+import time
+
+import pytest
+
+from study.folders import StudyFolder, Workspace
+from study.record import Record
+from study.snapshots import fetch
+from tests.helpers import DIGITS, fairtrial, plan_of, write_digits, write_study
+from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of, trial_runs
+from tests.processes import alive, free_port, started, wait_for
+from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server
+from tests.trees import write_classes
+from trainables.errors import InputError
+from trainables.predict import load_model
+from trainables.storage import files_under
+from trainables.transfer import bring_up_to_date
+
+pytestmark = pytest.mark.slow
+
+KILLS = int(os.environ.get("FAIRTRIAL_TEST_KILLS", 3))
+PLUGIN = """
+from trainables.regularizers import ZeroInput
+
+class Mine(ZeroInput):
+    pass
+"""
+
+
+def everything_in(*folders):
+    return b"".join((folder / name).read_bytes() for folder in folders for name in files_under(folder))
+
+
+def histories(out):
+    keys = {name.partition("/")[0] for name in files_under(out / "trials")}
+    return {key: StudyFolder(out).run(key).read_history() for key in keys}
+
+
+def results(out):
+    return {name: stamp for name, stamp in files_under(out / "trials").items() if name.endswith("metrics.json")}
+
+
+def kill_again_and_again(out, tmp_path, *options):
+    """Returns the number of trials and of epochs in each."""
+    searched, seeds, epochs = 3 + KILLS, 2 + KILLS // 4, 8
+    sizes = {"search": {"trials": searched}, "confirm": {"seeds": seeds}, "train": {"epochs": epochs}}
+    study = write_study(tmp_path / "study.yaml", arms={"zut": {"zero_input": {}}}, **sizes)
+    command, chance, count = ["run", study, "--out", out, *options], random.Random(0), 1 + searched + 2 * seeds
+    in_confirm = max(1, KILLS // 3)
+    moments = chance.choices(range(1, searched - 1), k=KILLS - in_confirm)
+    moments += chance.choices(range(searched + 2, count - 1), k=in_confirm)
+    before_kills, stages = [], []
+    for ended in sorted(moments):
+        with started(*command) as driver:
+            # Where a moment repeats, the kill falls in the next start-up.
+            wait_for(lambda: driver.children() and ended_trials(out) >= ended)  # noqa: B023
+            time.sleep(chance.uniform(0, 0.4))
+            children = driver.children(recursive=True)
+            driver.kill()
+            assert driver.wait() == -9
+            before_kills.append((histories(out), results(out)))
+            stages.append(Record.read(StudyFolder(out)).trials[-1].stage)
+            wait_for(lambda: not alive(children), 120)  # noqa: B023
+    fairtrial(*command)
+    print(f"Killed in: {stages}")
+    assert set(stages) == {"search", "confirm"}
+    finally_trained, final_results = histories(out), results(out)
+    assert len(final_results) == count
+    for trained, finished in before_kills:
+        # An epoch carries the time at which it ended, so one that was trained again would differ.
+        assert all(finally_trained[key][: len(history)] == history for key, history in trained.items())
+        assert finished.items() <= final_results.items()
+    assert not [name for name in files_under(out) if "checkpoint" in name]
+    assert_same_as_unbroken(out, tmp_path)
+    return count, epochs
+
+
+def test_kills_with_a_local_folder(tmp_path):
+    assert_all_trials_once(tmp_path / "out", *kill_again_and_again(tmp_path / "out", tmp_path))
+
+
+def test_kills_with_snapshots_in_s3(s3, tmp_path):
+    sizes = kill_again_and_again(s3, tmp_path)
+    fetch(StudyFolder(s3), Workspace(tmp_path / "published"))
+    assert_all_trials_once(tmp_path / "published", *sizes)
+
+
+def test_kills_with_servers(database, tmp_path):
+    with mlflow_server(tmp_path / "server", free_port()) as url:
+        record = database.replace("user@", f"user:{DATABASE_PASSWORD}@")
+        sizes = kill_again_and_again(tmp_path / "out", tmp_path, "--record", record, "--mlflow", url)
+        assert_all_trials_once(tmp_path / "out", *sizes, database, url, "study")
+
+
+def test_postgres_mlflow_and_s3_together_and_through_an_outage(database, s3, tmp_path):
+    images, labels = write_digits(tmp_path / "digits")
+    bring_up_to_date(tmp_path / "digits", s3 / "data", {})
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    base = DIGITS | {"data": {"format": "parquet", "path": str(s3 / "data")}, "search": {"trials": 4}}
+    arms = {"mine": {"mine.py:Mine": {"alpha": {"low": 0.01, "high": 1}}}, "again": {"jtt": {"upweight": 2}}}
+    study = write_study(tmp_path / "study.yaml", base, arms=arms, train={"epochs": 6}, confirm={"seeds": 1})
+    out, port = s3 / "out", free_port()
+    servers = ["--record", database.replace("user@", f"user:{DATABASE_PASSWORD}@")]
+    servers += [f"--mlflow=http://me:web-s3cret@127.0.0.1:{port}"]
+
+    refusal = fairtrial(
+        "run", study, "--out", out, "--record", database.replace("user@", "user:wr0ng@"), succeeds=False
+    )
+    assert "password authentication failed" in refusal.stderr
+    assert "wr0ng" not in refusal.stderr
+    with (
+        (tmp_path / "printed").open("w") as printed,
+        started("run", study, "--out", out, *servers, stdout=printed, stderr=printed) as driver,
+    ):
+        with mlflow_server(tmp_path / "server", port):
+            wait_for(lambda: ended_trials(out))
+        assert driver.wait(300) == 0
+    assert "MLflow is incomplete" in (tmp_path / "printed").read_text()
+    assert summary_of(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 0}
+
+    with mlflow_server(tmp_path / "server", port) as url:
+        again = fairtrial("run", study, "--out", out, environment={"PGPASSWORD": DATABASE_PASSWORD}).stdout
+        assert "Running" not in again
+        assert "tries again" not in again
+        assert_all_trials_once(out, 9, 6, database, url, "study")
+        client, runs = trial_runs(out, url, "study")
+        [winner] = client.search_runs([runs[0].info.experiment_id], "tags.winner = 'true'")
+        assert {each.path for each in client.list_artifacts(winner.info.run_id)} == {
+            "best.yaml",
+            "model",
+            "report.html",
+        }
+
+    # On a machine of its own, with no password for the database.
+    elsewhere = {"FAIRTRIAL_CACHE": str(tmp_path / "other cache")}
+    fairtrial("export", out, "--to", tmp_path / "export", "--arm", "mine", environment=elsewhere)
+    accuracy = (load_model(tmp_path / "export").predict(images) == labels.astype(str)).mean()
+    assert accuracy == summary_of(out)["arms"]["mine"]["test"]["accuracy"][0]
+    assert "To read it here, open" in fairtrial("report", out, environment=elsewhere).stdout
+    assert url in fairtrial("ui", out, environment=elsewhere).stdout
+    stored = everything_in(out, tmp_path / "export", tmp_path / "server") + (tmp_path / "printed").read_bytes()
+    assert not [secret for secret in ("s3cr@t", "web-s3cret", S3_SECRET) if secret.encode() in stored]
+
+
+def test_data_in_s3_equals_the_same_on_disk_and_is_never_stale(s3, tmp_path):
+    def fingerprint(path):
+        return plan_of({"task": "classification", "data": {"format": "folder", "path": str(path)}}).fingerprint
+
+    write_classes(tmp_path, ["cat", "dog", "eel"])
+    listing = bring_up_to_date(tmp_path, s3, {})
+    first = fingerprint(s3)
+    assert first == fingerprint(tmp_path)
+    for image in (tmp_path / "eel").iterdir():
+        image.unlink()
+    (tmp_path / "eel").rmdir()
+    bring_up_to_date(tmp_path, s3, listing)
+    assert fingerprint(s3) == fingerprint(tmp_path) != first
+    with pytest.raises(InputError, match="missing does not exist"):
+        fingerprint(s3 / "missing")
+
+
+def test_other_peoples_objects_are_left_alone(s3):
+    (s3 / "trials/mine.txt").write_bytes(b"mine")
+    with pytest.raises(InputError, match="trials exists and is not part of a fairtrial study"):
+        StudyFolder.create(s3)
+    assert list(files_under(s3)) == ["trials/mine.txt"]
