@@ -70,6 +70,19 @@ def _checked_plan(
 
 
 @app.command()
+def init(
+    path: Annotated[str, typer.Argument(help="A folder of data, a table of images, or a Parquet file.")],
+    to: Annotated[str, typer.Option(metavar="FILE", help="The study file to write.")] = "study.yaml",
+    overrides: Overrides = None,
+) -> None:
+    """Look at your data, say what it is, and write a study file for it."""
+    from study.init.command import init_study
+    from study.terminal import make_console
+
+    init_study(_local(path, "PATH"), _local(to, "--to"), overrides or (), make_console())
+
+
+@app.command()
 def check(file: File, overrides: Overrides = None) -> None:
     """Validate a study file and its data, and print the plan. Starts nothing, and downloads no weights."""
     from study.plan_display import show_data, show_plan
@@ -258,6 +271,16 @@ def list_built_in() -> None:
     from study.terminal import make_console
 
     show_catalogue(make_console())
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of study files, for an editor."""
+    import json
+
+    from study.schema import study_schema
+
+    typer.echo(json.dumps(study_schema(), indent=2))
 
 
 def main() -> None:

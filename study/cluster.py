@@ -47,7 +47,7 @@ def settle_on_cluster(plan: Plan, folder: StudyFolder, tell: Callable[[str], Non
     as_a_trial = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
     _answer(ray.remote(lambda: None).options(**as_a_trial).remote(), seconds, late)
     # The driver may be on a machine without the GPUs that trials get.
-    probe = ray.remote(_hardware_here).options(max_calls=1, **as_a_trial)
+    probe = ray.remote(max_calls=1)(_hardware_here).options(**as_a_trial)
     hardware = probe.remote(plan.base_config, plan.steps, allocation)
     _require_access(plan, folder, [name for name, node in _live_nodes().items() if allocation.slots_on(node)])
     return allocation, _answer(hardware, seconds + SECONDS_TO_ANSWER, late)
@@ -95,9 +95,9 @@ def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:
     write_text(greeting, secret)
     check = ray.remote(obstacle).options
     asked = {
-        node: check(
-            num_cpus=0, max_calls=1, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
-        ).remote(plan.inputs, greeting, folder.greetings / node)
+        node: check(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+            plan.inputs, greeting, folder.greetings / node
+        )
         for node in nodes
     }
     addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}

@@ -1,5 +1,6 @@
 """Reading a study file, with the command line's overrides."""
 
+import copy
 import math
 import re
 from collections.abc import Sequence
@@ -56,7 +57,8 @@ class Search(Section):
     objectives: tuple[str, ...] = ()
     # From the Pareto front: the best on one objective, or on a weighted sum of them.
     pick: Annotated[
-        dict[str, PositiveFloat], BeforeValidator(lambda pick: {pick: 1} if isinstance(pick, str) else pick)
+        dict[str, PositiveFloat],
+        BeforeValidator(lambda pick: {pick: 1} if isinstance(pick, str) else pick, str | dict[str, float]),
     ] = Field(default_factory=dict)
     constraints: dict[str, Bounds] = Field(default_factory=dict)
 
@@ -126,6 +128,12 @@ def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
         content = read_yaml(existing_path(path.absolute(), "study file"))
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold keys and values, starting with `task` and `data`.")
+    return study_from(content, path, overrides)
+
+
+def study_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = ()) -> StudyFile:
+    """The study that a file at `path` with this `content` describes."""
+    content = copy.deepcopy(content)
     # Before anything else, since a newer file's keys would be called unknown.
     if isinstance(version := content.get("format_version"), int | float) and version > FILE_FORMAT:
         raise InputError(
@@ -134,7 +142,7 @@ def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
     resolve_paths(content, path.absolute().parent)
     content = _on_preset(content)
     for override in overrides:
-        _apply(content, override)
+        apply_override(content, override)
     resolve_paths(content, Path.cwd())
     plugins.search_in(find_plugins(content, [path.absolute().parent, Path.cwd()]))
     # A heading with nothing under it means the same as no heading.
@@ -154,7 +162,7 @@ def _on_preset(content: dict[str, Any]) -> dict[str, Any]:
     return overlay(base | ({"arms": {}} if "arms" in content else {}), content)
 
 
-def _apply(content: dict[str, Any], override: str) -> None:
+def apply_override(content: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     *sections, name = names = tuple(re.split(r"\.(?!py:)", key.strip()))
     if not equals or not all(names):

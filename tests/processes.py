@@ -12,10 +12,11 @@ from tests.conftest import PLAIN_ENVIRONMENT
 from tests.helpers import FAIRTRIAL
 
 
-def wait_for(condition, seconds=300):
+def wait_for(condition, seconds=300, while_running=None):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
+        assert while_running is None or while_running.poll() is None
         time.sleep(0.05)
     return value
 

@@ -21,9 +21,10 @@ Share = Annotated[float, Field(ge=0, le=1)]
 CropShare = Annotated[float, Field(gt=0, le=1)]
 BatchSize = Annotated[int, Field(ge=2)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Side = Annotated[int, Field(gt=0, le=8192)]
 # Height and width. One number means a square.
 Size = Annotated[
-    tuple[PositiveInt, PositiveInt], BeforeValidator(lambda size: (size, size) if isinstance(size, int) else size)
+    tuple[Side, Side], BeforeValidator(lambda size: (size, size) if isinstance(size, int) else size, Side | list[Side])
 ]
 
 

@@ -14,6 +14,7 @@ from trainables.files import file_digest
 
 Found = TypeVar("Found")
 
+PLUGIN_NAME = r"(.+\.py|[\w.]+):[^\W\d]\w*"
 OWN_PACKAGES = ("study", "trainables", "search_spaces", "__main__")
 
 # Where this process looks for plug-ins and for the modules that they import.
@@ -21,7 +22,7 @@ _folders: list[Path] = []
 
 
 def is_plugin(name: object) -> bool:
-    return isinstance(name, str) and re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d]\w*", name) is not None
+    return isinstance(name, str) and re.fullmatch(PLUGIN_NAME, name) is not None
 
 
 def search_in(places: Iterable[Path]) -> None:

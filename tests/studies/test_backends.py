@@ -56,7 +56,7 @@ def kill_again_and_again(out, tmp_path, *options):
     for ended in sorted(moments):
         with started(*command) as driver:
             # Where a moment repeats, the kill falls in the next start-up.
-            wait_for(lambda: driver.children() and ended_trials(out) >= ended)  # noqa: B023
+            wait_for(lambda: driver.children() and ended_trials(out) >= ended, 300, driver)  # noqa: B023
             time.sleep(chance.uniform(0, 0.4))
             children = driver.children(recursive=True)
             driver.kill()
@@ -116,7 +116,7 @@ def test_postgres_mlflow_and_s3_together_and_through_an_outage(database, s3, tmp
         started("run", study, "--out", out, *servers, stdout=printed, stderr=printed) as driver,
     ):
         with mlflow_server(tmp_path / "server", port):
-            wait_for(lambda: ended_trials(out))
+            wait_for(lambda: ended_trials(out), while_running=driver)
         assert driver.wait(300) == 0
     assert "MLflow is incomplete" in (tmp_path / "printed").read_text()
     assert summary_of(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 0}

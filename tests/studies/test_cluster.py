@@ -114,7 +114,8 @@ def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(clust
     assert "did not accept" in fairtrial(*submit, "--address", cluster.url, environment=stranger, succeeds=False).stderr
     cluster.fairtrial(*submit, "--address", cluster.url)
     assert "running already" in cluster.fairtrial(*submit, succeeds=False).stderr
-    wait_for(lambda: len([path for path in signs.glob("*.json") if path.stat().st_size]) == 5)
+    with started("logs", out, "--follow", environment=cluster.variables, stdout=None) as follower:
+        wait_for(lambda: sum(path.stat().st_size > 0 for path in signs.glob("*.json")) == 5, while_running=follower)
     seen = [json.loads(path.read_text()) for path in signs.glob("*.json")]
     assert sorted(Counter((node, *gpus) for node, gpus, _ in seen).values()) == [1, 4]
     shipped = Path(seen[0][2]).parent.parent
@@ -141,8 +142,8 @@ def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(clust
         sign.unlink()
     cluster.lose("large")
     cluster.add("other", cpus=1, gpus=1)
-    with started(*submit, "--follow", environment=cluster.variables) as follower:
-        wait_for(lambda: len(list(signs.glob("*.json"))) == 2)
+    with started(*submit, "--follow", environment=cluster.variables, stdout=None) as follower:
+        wait_for(lambda: len(list(signs.glob("*.json"))) == 2, while_running=follower)
         cluster.lose("other")
         (signs / "hold").unlink()
         assert follower.wait(300) == 0

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 import numpy as np
 from PIL import Image, ImageChops, ImageOps
 
-from trainables.data.images import ImageRef
+from trainables.data.images import MOST_PIXELS, ImageRef
 from trainables.errors import InputError
 
 
@@ -33,7 +33,10 @@ class PhotoDecoder:
         with ref.open() as stored:
             if stored.mode in ("F", "I") and stored.format != "PPM":
                 raise InputError(f"{ref.name} has 32-bit pixels, whose scale is unknown. Save it with 8 or 16 bits.")
-            image = _plain(ImageOps.exif_transpose(stored), self.channels)
+            # An image that the caller passed is not ours to turn.
+            image = stored.copy() if stored is ref.source else stored
+            ImageOps.exif_transpose(image, in_place=True)
+            image = _plain(image, self.channels)
         if ref.tint:
             image = ImageChops.multiply(
                 image.convert("L").convert("RGB"), Image.new("RGB", image.size, ref.tint)
@@ -43,8 +46,14 @@ class PhotoDecoder:
             image = image.resize((width, height), Image.Resampling.BILINEAR)
         elif self.fit != "original":
             scale = max(height / image.height, width / image.width) / self.crop_share
-            image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BILINEAR)
-            if self.fit == "crop":
+            scaled = (round(image.width * scale), round(image.height * scale))
+            if scaled[0] * scaled[1] > MOST_PIXELS:
+                raise InputError(
+                    f"{ref.name} is so narrow that, scaled to data.size, it has over {MOST_PIXELS:,} pixels."
+                )
+            if scaled != image.size:
+                image = image.resize(scaled, Image.Resampling.BILINEAR)
+            if self.fit == "crop" and scaled != (width, height):
                 top, left = (image.height - height) // 2, (image.width - width) // 2
                 image = image.crop((left, top, left + width, top + height))
         return np.atleast_3d(np.array(image))
@@ -62,4 +71,5 @@ def _plain(image: Image.Image, channels: int) -> Image.Image:
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L" if channels == 1 else "RGB")
+    mode = "L" if channels == 1 else "RGB"
+    return image if image.mode == mode else image.convert(mode)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,29 +13,19 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from trainables.errors import InputError
+from trainables.files import cache_folder, write_text
 
 IMAGE_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".jfif",
-    ".jpe",
-    ".avif",
-    ".jp2",
-    ".pnm",
-    ".pbm",
-    ".tga",
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".tga"),
+    *(".ppm", ".pgm", ".pnm", ".pbm"),
 }
 # Pillow reads these only with further packages. As images, they give an error and are not passed over.
 IMAGE_SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm"}
 QUARTER_TURNS = (5, 6, 7, 8)
+# What macOS, Windows and Synology's servers leave behind without a dot in front.
+LITTER = {"__macosx", "icon\r", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "@eadir"}
+# Above a 200-megapixel camera's. Pillow's own limit is lower, and only warns up to twice its value.
+MOST_PIXELS = Image.MAX_IMAGE_PIXELS = 250_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +50,15 @@ class ImageRef:
                 yield self.source
             else:
                 with Image.open(self.source if isinstance(self.source, Path) else io.BytesIO(self.source)) as image:
+                    if image.width * image.height > MOST_PIXELS:
+                        raise Image.DecompressionBombError
                     yield image
         except UnidentifiedImageError:
+            refuse_lfs_pointer(self.source, self.name)
             raise InputError(f"{self.name} is not a readable image.") from None
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        except Image.DecompressionBombError:
+            raise InputError(f"{self.name} has over {MOST_PIXELS:,} pixels, the limit. Scale it down.") from None
+        except (OSError, SyntaxError, ValueError, EOFError) as error:
             raise InputError(f"{self.name} cannot be read: {error}") from None
 
     def inspect(self) -> tuple[bytes, tuple[int, int], bool]:
@@ -109,7 +105,12 @@ class ImageList:
 
     @cached_property
     def grey(self) -> bool:
-        return all(grey for _, _, grey in self._inspected) and not any(ref.tint for ref in self.refs)
+        """By what the images show, however they are stored. Remembered, since it may take decoding them all."""
+        known = cache_folder() / "grey" / self.digest
+        coloured = (ref for ref, (_, _, grey) in zip(self.refs, self._inspected, strict=True) if not grey)
+        if not known.exists() and not any(ref.tint for ref in self.refs) and all(map(_looks_grey, coloured)):
+            write_text(known, "")
+        return known.exists()
 
     @cached_property
     def digest(self) -> str:
@@ -118,9 +119,26 @@ class ImageList:
         ).hexdigest()[:16]
 
 
+def _looks_grey(ref: ImageRef) -> bool:
+    with ref.open() as image:
+        pixels = np.asarray(image.convert("RGB"))
+    return bool((pixels == pixels[..., :1]).all())
+
+
+def refuse_lfs_pointer(source: object, name: str) -> None:
+    if isinstance(source, Path) and source.stat().st_size < 1024 and b"git-lfs" in source.read_bytes():
+        raise InputError(f"{name} is a Git LFS pointer, and not the file itself. Run `git lfs pull`.")
+
+
+def composed(name: str) -> str:
+    """macOS stores accents as separate characters, which would make two classes of one name."""
+    return unicodedata.normalize("NFC", name)
+
+
 def visible(folder: Path) -> list[Path]:
     """A folder's entries in a fixed order, without what operating systems and notebooks leave behind."""
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    entries = (entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in LITTER)
+    return sorted(entries, key=lambda entry: composed(entry.name))
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -138,6 +156,6 @@ def by_stem(paths: Iterable[Path], root: Path) -> dict[str, Path]:
     """By their path from `root`, without the extension."""
     found: dict[str, Path] = {}
     for path in paths:
-        if (other := found.setdefault(path.relative_to(root).with_suffix("").as_posix(), path)) != path:
+        if (other := found.setdefault(composed(path.relative_to(root).with_suffix("").as_posix()), path)) != path:
             raise InputError(f"data.path: {other} and {path.name} differ only in their extension. Remove one.")
     return found

@@ -1,7 +1,9 @@
 """Decoded pixels: from a cache that all of a machine's trials share, or streamed when they are too many."""
 
+import hashlib
 import os
 import shutil
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -103,9 +105,24 @@ def open_store(images: ImageList, decoder: Decoder) -> ImageStore:
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             if decoder.bytes_for(images.sizes) > _cache_limit(folder):
+                # Decoded once all the same, so that a corrupt image is found now and not hours into a study.
+                if not (checked := path.with_suffix(".checked")).exists():
+                    deque(streamed.batches(in_order(len(images), 64)), maxlen=0)
+                    checked.touch()
                 return streamed
             CachedImages.write(path, streamed.batches(in_order(len(images), 64)))
     return CachedImages(path)
+
+
+def memory_mapped(array: np.ndarray) -> np.ndarray:
+    """The same values from a file in the cache, so that a machine's workers do not each hold a copy."""
+    array = np.ascontiguousarray(array)
+    name = digest([hashlib.sha256(array.data).hexdigest(), array.shape, array.dtype.str])
+    path = cache_folder() / "arrays" / f"{name}.npy"
+    if not path.exists():
+        with atomic(path) as partial, partial.open("wb") as file:
+            np.save(file, array)
+    return np.load(path, mmap_mode="r").view(np.ndarray)
 
 
 def in_order(count: int, batch_size: int) -> tuple[Tensor, ...]:

@@ -8,16 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from trainables.data.images import composed
 from trainables.data.splitting import SPLITS, split_named
 from trainables.errors import InputError, suggestion
 
 DELIMITERS = ",;\t"
 LINES_ABOVE_HEADER = 20
-
-
-def composed(name: str) -> str:
-    """macOS stores accents as separate characters, which would make two classes of one name."""
-    return unicodedata.normalize("NFC", name)
 
 
 def read_text(path: Path) -> str:
@@ -56,10 +52,12 @@ class Row:
     def file(self, column: str) -> Path:
         """The cell as a path, relative to the table."""
         self.text(column)
-        path = self.table.parent / Path(self.written[column].replace("\\", "/")).expanduser()
-        if not path.exists():
-            raise self.problem(f"{path} does not exist.")
-        return path
+        written = self.written[column].replace("\\", "/")
+        # Files that have been on a Mac may spell their accents the other way.
+        for spelling in (written, composed(written), unicodedata.normalize("NFD", written)):
+            if (path := self.table.parent / Path(spelling).expanduser()).exists():
+                return path
+        raise self.problem(f"{path} does not exist.")
 
     def coded(self, column: str, meanings: Sequence[str]) -> str:
         """The cell as a position in `meanings`."""

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
-from trainables.data.images import IMAGE_SUFFIXES, ImageRef, image_files, visible
+from trainables.data.images import IMAGE_SUFFIXES, ImageRef, composed, image_files, visible
 from trainables.data.splitting import SPLITS, split_folders, split_named
-from trainables.data.tables import composed, read_table, refuse_repeated_files
+from trainables.data.tables import read_table, refuse_repeated_files
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
-from trainables.data.images import ImageRef
+from trainables.data.images import ImageRef, refuse_lfs_pointer
 from trainables.data.splitting import split_named
 from trainables.errors import InputError, suggestion
 from trainables.files import atomic, cache_folder, file_digest
@@ -108,6 +108,7 @@ def _memory_mapped(path: Path) -> pa.Table:
                 for batch in parquet.iter_batches(batch_size=1024):
                     writer.write_batch(batch)
         except pa.ArrowInvalid as error:
+            refuse_lfs_pointer(path, str(path))
             raise InputError(f"data.path: {path} is not a readable Parquet file: {error}") from None
     return pa.ipc.open_file(pa.memory_map(str(copy))).read_all()
 

@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 from trainables.config import CropShare, DataSettings, Share
 from trainables.data.dataset import sorted_names
 from trainables.data.images import ImageList, ImageRef
+from trainables.data.store import memory_mapped
 from trainables.errors import InputError, suggestion
 from trainables.files import digest
 from trainables.validation import Section
@@ -69,7 +70,7 @@ class Labelled:
 
     @classmethod
     def of_arrays(cls, pixels: np.ndarray, labels: Iterable[int], name: str) -> "Labelled":
-        refs = (ImageRef(image, f"{name} image {row}") for row, image in enumerate(pixels))
+        refs = (ImageRef(image, f"{name} image {row}") for row, image in enumerate(memory_mapped(pixels)))
         return cls(ImageList(refs), np.fromiter(labels, np.int64))
 
     def take(self, rows: np.ndarray) -> "Labelled":

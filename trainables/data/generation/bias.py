@@ -19,7 +19,9 @@ CELEBA_SETTINGS = {
 class Bias(Section):
     # By class: its share of the biased set. Other classes are left out.
     shares: dict[str, PositiveFloat] | None = None
-    celeba: Annotated[Literal["0.9", "0.8", "multi"], BeforeValidator(str)] | None = None
+    celeba: (
+        Annotated[Literal["0.9", "0.8", "multi"], BeforeValidator(str, Literal["0.9", "0.8", "multi"] | float)] | None
+    ) = None
     size: PositiveInt | None = None
     # The size of the reference, as a share of the biased set's.
     reference: PositiveFloat = 0.25

@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-from trainables.data.images import by_stem, image_files, visible
+from trainables.data.images import by_stem, composed, image_files, visible
 from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
-from trainables.data.tables import composed, read_lines
+from trainables.data.tables import read_lines
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
 
@@ -21,10 +21,13 @@ def read_voc(settings: MultilabelDataSettings) -> Source:
     for name, count in listed.items():
         if count > 1:
             raise InputError(f"data.path: the image '{name}' is listed {count} times in {root / 'ImageSets/Main'}.")
-        if name not in images:
+        if composed(name) not in images:
             raise InputError(f"data.path: {root / 'JPEGImages'} has no image called '{name}'.")
     return Source(
-        {split: [_annotation(_xml(root, name), images[name]) for name in names] for split, names in lists.items()},
+        {
+            split: [_annotation(_xml(root, name), images[composed(name)]) for name in names]
+            for split, names in lists.items()
+        },
         notes,
     )
 

@@ -62,21 +62,29 @@ def read_ade20k(settings: SegmentationDataSettings) -> Layout:
     return Layout(pairs, names, {0, 255}, notes)
 
 
-def _pairs(root: Path) -> tuple[dict[str, list[tuple[Path, Path]]], list[str]]:
-    """From `images/<split>` beside `masks/<split>`, from `<split>/images` beside `<split>/masks`, or without splits."""
-    folders: dict[str, tuple[Path | None, Path | None]]
+def has_masks(root: Path) -> bool:
+    return any(images and masks for images, masks in _folders(root).values())
+
+
+def _folders(root: Path) -> dict[str, tuple[Path | None, Path | None]]:
+    """By split, the folders of images and of masks."""
     if images := _child(root, IMAGE_FOLDERS):
         masks = _child(root, MASK_FOLDERS)
         mask_splits = split_folders(visible(masks)) if masks else {}
         folders = {split: (folder, mask_splits.get(split)) for split, folder in split_folders(visible(images)).items()}
-        folders = folders or {"train": (images, masks)}
-    else:
-        splits = split_folders(visible(root)) or {"train": root}
-        folders = {
-            split: (_child(folder, IMAGE_FOLDERS), _child(folder, MASK_FOLDERS)) for split, folder in splits.items()
-        }
+        return {**folders} or {"train": (images, masks)}
+    # SegNet's copy of CamVid has `trainannot` beside `train`.
+    return {
+        split: (folder, beside)
+        if (beside := _child(root, (f"{folder.name.lower()}annot",)))
+        else (_child(folder, IMAGE_FOLDERS), _child(folder, MASK_FOLDERS))
+        for split, folder in (split_folders(visible(root)) or {"train": root}).items()
+    }
+
+
+def _pairs(root: Path) -> tuple[dict[str, list[tuple[Path, Path]]], list[str]]:
     pairs, notes = {}, []
-    for split, (images, masks) in folders.items():
+    for split, (images, masks) in _folders(root).items():
         if split == "test" and not masks:
             notes.append("The test images have no masks, so they are not used.")
         elif not images or not masks:

@@ -1,0 +1,93 @@
+"""The benchmarks' command line. Run them on an idle machine."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.peers.workload import Workload
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+folder = tempfile.TemporaryDirectory(prefix="fairtrial-benchmark-")
+scratch = Path(folder.name)
+
+Cifar = Annotated[Path, typer.Argument(resolve_path=True, help="CIFAR-100-LT as train, validation and test Parquet.")]
+Fashion = Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's four .gz files.")]
+
+
+@app.command()
+def search(cifar: Cifar, trials: int = 12, epochs: int = 2, peers: str = "tutorial,expert,loop") -> None:
+    """A ResNet-8 search, from start to exit, beside its peers."""
+    from benchmarks.searches import against_peers
+
+    against_peers(scratch, Workload("cifar", str(cifar), trials, epochs), [*filter(None, peers.split(","))])
+
+
+@app.command()
+def pruning(fashion: Fashion, trials: int = 48, epochs: int = 5, late: bool = False, tutorial: bool = True) -> None:
+    """A search with and without pruning, for zero input or for a method that acts late."""
+    from benchmarks.searches import with_and_without_pruning
+
+    with_and_without_pruning(scratch, Workload("fashion", str(fashion), trials, epochs), late, tutorial)
+
+
+@app.command()
+def overhead(fashion: Fashion) -> None:
+    """Orchestration, tracking and checkpoints in a study of 10 s trials, and the time to --help."""
+    from benchmarks import scaling
+
+    scaling.overhead(scratch, str(fashion))
+    scaling.help_time()
+
+
+@app.command()
+def trials(counts: str = "100,1000") -> None:
+    """The cost of a trial in a small study and in a large one."""
+    from benchmarks.scaling import many_trials
+
+    many_trials(scratch, [int(count) for count in counts.split(",")])
+
+
+@app.command()
+def data(fashion: Fashion) -> None:
+    """Time and memory at ten times the data."""
+    from benchmarks.scaling import more_data
+
+    more_data(scratch, str(fashion))
+
+
+@app.command()
+def probe(cifar: Cifar, device: str = "cpu") -> None:
+    """What zero input adds to a step."""
+    from benchmarks.runs import probe_cost
+
+    probe_cost(scratch, str(cifar), device)
+
+
+@app.command()
+def loop(cifar: Cifar, device: str = "cpu", depth: int = 32, kernels: str = "auto", repeats: int = 3) -> None:
+    """An epoch beside the tutorial's loop, for each of a list of kernels. It needs no Ray, Optuna or MLflow."""
+    from benchmarks.runs import epochs
+
+    epochs(scratch, str(cifar), depth, device, kernels.split(","), repeats)
+
+
+@app.command()
+def feed(photos: Annotated[Path, typer.Argument(help="Any folder of photographs.")], cores: int = 2) -> None:
+    """Streaming 224 px JPEGs, beside a DataLoader."""
+    from benchmarks.feeding import feeding
+
+    feeding(scratch, photos, cores)
+
+
+@app.command()
+def accuracy(cifar: Cifar, out: Path) -> None:
+    """The CIFAR-100-LT preset's baseline to its end, with and without post-hoc logit adjustment."""
+    from benchmarks.runs import published_accuracy
+
+    published_accuracy(out, str(cifar))
+
+
+with folder:
+    app()

@@ -1,0 +1,75 @@
+"""Single runs: the probe's cost, the loop beside the tutorial's, and the published accuracy. No Ray is needed."""
+
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from benchmarks.peers import tutorial
+from benchmarks.peers.workload import BATCH, Workload, resnet
+from study.plan import make_plan
+from study.single_run import train_once
+from study.study_file import load_study_file
+from study.terminal import make_console
+from trainables.acceleration import choose_hardware
+from trainables.files import read_json
+from trainables.hardware import Hardware
+from trainables.loop import Run
+from trainables.results import RunFolder
+from trainables.tasks import load_data, parse_config
+
+# As in the CIFAR-100-LT preset, so that kernels are chosen as they are for it.
+PRESET_STEPS = 200 * 84
+
+
+def cifar_run(folder: Path, cifar: str, depth: int, device: str, methods: dict[str, Any], kernels: str = "auto") -> Run:
+    train = {"epochs": 200, "augment": {"shift": 4, "flip": True}, "kernels": kernels}
+    values = {"task": "classification", "data": {"format": "parquet", "path": cifar}, "train": train}
+    config = parse_config(values | {"model": {"name": f"resnet{depth}"}, "regularizers": methods})
+    hardware = choose_hardware(config, PRESET_STEPS, 1, device == "cuda")
+    return Run(config, load_data(config), hardware, RunFolder(folder), folder)
+
+
+def probe_cost(scratch: Path, cifar: str, device: str) -> None:
+    """Steps with and without it take turns, so that both meet the same disturbances."""
+    methods: list[dict[str, Any]] = [{}, {"zero_input": {}}]
+    runs, ratios = [cifar_run(scratch, cifar, 8, device, own) for own in methods], []
+    for number, batch in enumerate(runs[0].task.batches(0, None)):
+        seconds = {}
+        for run in runs[:: 1 if number % 2 else -1]:
+            started = time.perf_counter()
+            run.task.train().step(batch, run.stack, run.updaters)["task_loss"].item()
+            seconds[run] = time.perf_counter() - started
+        ratios.append(seconds[runs[1]] / seconds[runs[0]])
+    print(f"the probe adds {median(ratios) - 1:.1%} to a step, where one more row is {1 / BATCH:.1%}")
+
+
+def epochs(scratch: Path, cifar: str, depth: int, device: str, kernels: list[str], repeats: int) -> None:
+    """With zero input and validation, on one thread. The first epoch warms up, and is shown apart."""
+    torch.set_num_threads(1)
+    peer = tutorial.accuracies(Workload("cifar", cifar, 1, 1 + repeats), resnet(depth), 0.01, device)
+    _time_epochs("tutorial", lambda: next(peer), repeats)
+    for kind in kernels:
+        run = cifar_run(scratch / kind, cifar, depth, device, {"zero_input": {}}, kind)
+        _time_epochs(str(run.hardware), run.train_epoch, repeats)
+
+
+def _time_epochs(name: str, train_epoch: Callable[[], object], repeats: int) -> None:
+    first, *later = timeit.repeat(train_epoch, number=1, repeat=1 + repeats)
+    print(f"{name}: {median(later):.2f} s an epoch, after a first of {first:.1f} s", flush=True)
+
+
+def published_accuracy(out: Path, cifar: str) -> None:
+    """The preset's baseline, which resumes if it is stopped. Then post-hoc logit adjustment of the same model."""
+    plan = make_plan(load_study_file(Path("cifar100-lt"), [f"data.path={cifar}", "resources.cpus=1"]))
+    plain = train_once(plan, out, "baseline", make_console())
+    settings = read_json(out / "run.json")["settings"]
+    hardware = Hardware(**{name: settings[name] for name in Hardware.__dataclass_fields__})
+    config = plan.base_config.model_copy(update={"regularizers": {"posthoc_adjust": {"tau": 1.0}}})
+    corrected = Run(config, plan.data, hardware, RunFolder(out / "adjusted"), out / "fits")
+    corrected.adopt(RunFolder(out))
+    print(f"baseline: {plain.test['accuracy']}, adjusted: {corrected.finish(score_test=True).test['accuracy']}")

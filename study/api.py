@@ -1,0 +1,118 @@
+"""Studies from Python, in a script or a notebook."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas
+
+from study.export import export_study, trials_table
+from study.folders import StudyFolder
+from study.locations import PATH_SETTINGS
+from study.record import Record
+from study.report.tables import verdict_rows
+from study.summary import Summary
+from trainables.errors import InputError
+from trainables.storage import locate
+
+__all__ = ["InputError", "Results", "load", "run"]
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: StudyFolder
+    record: Record
+
+    @property
+    def summary(self) -> Summary:
+        """What `summary.json` holds."""
+        if not (summary := self.record.notes.get("summary")):
+            raise InputError(f"The study in {self.folder.path} has not finished. Running it again resumes it.")
+        return summary
+
+    @property
+    def verdicts(self) -> pandas.DataFrame:
+        """A row for the baseline, and one for each comparison."""
+        if not self.summary["round"]:
+            raise InputError("This study has no confirm round, and so no verdicts.")
+        return pandas.DataFrame(map(vars, verdict_rows(self.summary)))
+
+    @property
+    def trials(self) -> pandas.DataFrame:
+        """A row for each trial so far, with the columns of an export's `trials.parquet`."""
+        return trials_table(self.record.trials).to_pandas()
+
+    def export(self, to: str | Path, arm: str | None = None) -> str:
+        """As `fairtrial export` does. Returns the arm, with what may be claimed for it."""
+        return export_study(self.folder, Path(to).expanduser(), arm)
+
+    def __repr__(self) -> str:
+        finished = self.record.notes.get("summary")
+        state = f"winner {finished['winner']} ({finished['winner_label']})" if finished else "not finished"
+        return f"<The study in {self.folder.path}: {len(self.record.trials)} trials, {state}>"
+
+
+def load(out: str | Path) -> Results:
+    """The study in a folder or in S3, as it is now."""
+    folder = StudyFolder.existing(locate(out))
+    return Results(folder, Record.read(folder))
+
+
+def run(
+    study: str | Path | Mapping[str, Any],
+    out: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    address: str | None = None,
+    record: str | None = None,
+    mlflow: str | None = None,
+) -> Results:
+    """Run, resume or extend a study: a file, a preset's name, or what a file would hold.
+
+    Paths in a mapping and in `overrides`, such as `{"train.epochs": 5}`, are relative to the working folder.
+    The study gets a process of its own, since it sets up Ray, signals and the environment for itself.
+    """
+    options = {"out": out, "address": address, "record": record, "mlflow": mlflow}
+    arguments = [f"--{option}={value}" for option, value in options.items() if value is not None]
+    settings = dict(overrides or {})
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(study, Mapping):
+            settings, study = {**study, **settings}, Path(scratch, "study.yaml")
+            study.write_text("{}")
+        arguments += (f"--set={key}={_as_written(key, value)}" for key, value in settings.items())
+        _command(["run", *arguments, "--", str(study)])
+    return load(out)
+
+
+def _as_written(key: str, value: Any) -> str:
+    def plain(other: Any) -> Any:
+        return other.tolist() if hasattr(other, "tolist") else os.fspath(other)
+
+    if tuple(key.split(".")) in PATH_SETTINGS and isinstance(value, str | Path):
+        return str(value)
+    return json.dumps(value, default=plain, ensure_ascii=False)
+
+
+def _command(arguments: list[str]) -> None:
+    """Its output goes through `print`, which a notebook shows in the cell."""
+    command = [sys.executable, "-P", "-m", "study", *arguments]
+    lines = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        assert process.stdout is not None
+        try:
+            for line in process.stdout:
+                print(line.rstrip(), flush=True)
+                lines.append(line)
+        except KeyboardInterrupt:
+            process.send_signal(signal.SIGTERM)
+            process.communicate()
+            raise
+    if process.returncode:
+        raise InputError("".join(lines[-40:]).rpartition("\nError: ")[2].removeprefix("Error: ").strip())

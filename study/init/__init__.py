@@ -1,0 +1,1 @@
+"""`fairtrial init`: from a folder of data to a first study file."""
