@@ -1,6 +1,7 @@
 """A study as a job on a cluster, through Ray's Jobs API."""
 
 import asyncio
+import logging
 import os
 import shlex
 import tempfile
@@ -38,6 +39,8 @@ class StudyJobs:
         if not address or not address.startswith(("http://", "https://")) or "@" in address:
             raise InputError("--address: give the URL of Ray's dashboard, such as http://127.0.0.1:8265.")
         self.out, self.address = out, address.rstrip("/")
+        # Ray's client narrates each upload and connection.
+        logging.disable(logging.INFO)
         # Ray's client would follow these instead of the address that it is given.
         for variable in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
             os.environ.pop(variable, None)

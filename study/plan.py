@@ -71,7 +71,7 @@ class Plan(Design):
     @cached_property
     def code(self) -> dict[str, bytes]:
         """The user's plug-ins and the local modules that they import, as the checks have loaded them."""
-        return {name: path.read_bytes() for name, path in plugins.loaded_files().items()}
+        return {name: path.read_bytes() for name, path in plugins.used_files().items()}
 
     @property
     def code_digests(self) -> dict[str, str]:

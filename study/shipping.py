@@ -3,7 +3,6 @@
 import shutil
 from importlib import import_module
 from importlib.metadata import version
-from modulefinder import ModuleFinder
 from pathlib import Path
 
 from study.study_file import StudyFile
@@ -24,20 +23,6 @@ def pack(file: StudyFile, parcel: Path) -> None:
     metadata = f"Metadata-Version: 2.1\nName: fairtrial\nVersion: {version('fairtrial')}\n"
     write_text(parcel / "fairtrial.dist-info" / "METADATA", metadata)
     write_text(parcel / STUDY_FILE, dump_yaml(file.model_dump(mode="json", exclude_defaults=True)))
-    write_files((parcel / STUDY_FILE).parent, {name: path.read_bytes() for name, path in _own_code(file).items()})
-
-
-def _own_code(file: StudyFile) -> dict[str, Path]:
     for key, name in file.plugin_names():
         plugins.load(name, key)
-    found, folders = plugins.loaded_files(), plugins.folders()
-    # Imports inside functions have not run yet, since no model has been built here.
-    finder = ModuleFinder([str(folder) for folder in folders], excludes=list(PACKAGES))
-    for path in list(found.values()):
-        finder.run_script(str(path))
-    for name, module in finder.modules.items():
-        path = Path(getattr(module, "__file__", None) or "")
-        if name != "__main__" and path.suffix == ".py":
-            folder = max((each for each in folders if path.is_relative_to(each)), key=lambda each: len(each.parts))
-            found.setdefault(path.relative_to(folder).as_posix(), path)
-    return found
+    write_files((parcel / STUDY_FILE).parent, {name: path.read_bytes() for name, path in plugins.used_files().items()})

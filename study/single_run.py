@@ -34,7 +34,7 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
     folder, started, fits = RunFolder(out), out / "run.json", out / "fits"
     # A plug-in model needs its code beside it. Code that already lies there stays as it is.
     code = {
-        name: content for name, content in plan.code.items() if plugins.loaded_files()[name] != (out / name).resolve()
+        name: content for name, content in plan.code.items() if plugins.used_files()[name] != (out / name).resolve()
     }
     claim(
         out,

@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from trainables.files import file_digest
 Found = TypeVar("Found")
 
 PLUGIN_NAME = r"(.+\.py|[\w.]+):[^\W\d]\w*"
+PLUGIN_MODULE = "fairtrial_plugin_"
 OWN_PACKAGES = ("study", "trainables", "search_spaces", "__main__")
 
 # Where this process looks for plug-ins and for the modules that they import.
@@ -25,25 +27,33 @@ def is_plugin(name: object) -> bool:
     return isinstance(name, str) and re.fullmatch(PLUGIN_NAME, name) is not None
 
 
-def search_in(places: Iterable[Path]) -> None:
+def search_in(folders: Iterable[Path]) -> None:
     """Forget what was imported from the folders before these, so that one study's code never serves another."""
     for name in _local_modules():
         del sys.modules[name]
     for folder in _folders:
         sys.path.remove(str(folder))
-    _folders[:] = dict.fromkeys(places)
+    _folders[:] = dict.fromkeys(folders)
     # Last on the path, so that a user's `study.py` or `random.py` hides nothing.
     sys.path.extend(map(str, _folders))
     importlib.invalidate_caches()
 
 
-def folders() -> list[Path]:
-    return list(_folders)
-
-
-def loaded_files() -> dict[str, Path]:
-    """The users' files that have been imported, by their path from the folder that they were found in."""
-    return dict(sorted(_local_modules().values()))
+def used_files() -> dict[str, Path]:
+    """The users' files that have been imported, or that those may import later, by their path from their folder."""
+    loaded, finder = _local_modules(), ModuleFinder([*map(str, _folders)], excludes=list(OWN_PACKAGES))
+    for name, (_, path) in loaded.items():
+        try:
+            finder.run_script(str(path)) if name.startswith(PLUGIN_MODULE) else finder.import_hook(name)
+        except (SyntaxError, ImportError) as error:
+            raise InputError(f"{path} imports a module that cannot be loaded: {error}") from None
+    # A user's `random.py` is not what `import random` gives.
+    named = {
+        name: getattr(module, "__file__", None)
+        for name, module in finder.modules.items()
+        if name != "__main__" and _is_local_package(name.partition(".")[0])
+    }
+    return dict(sorted([*loaded.values(), *_local(named).values()]))
 
 
 def lookup(name: str, built_in: Mapping[str, Found], key: str, what: str) -> Found:
@@ -80,7 +90,7 @@ def _import_file(file: str, key: str) -> ModuleType:
     if path is None:
         raise InputError(f"{key}: there is no file {file} in {' or '.join(map(str, _folders))}.")
     # Not under its own name, which may be that of an installed package.
-    name = f"fairtrial_plugin_{file_digest(path)}"
+    name = PLUGIN_MODULE + file_digest(path)
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
@@ -94,14 +104,22 @@ def _import_file(file: str, key: str) -> ModuleType:
     return sys.modules[name]
 
 
+def _is_local_package(name: str) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and bool(_local({name: spec.origin}) or spec.origin is None)
+
+
 def _local_modules() -> dict[str, tuple[str, Path]]:
+    return _local({name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())})
+
+
+def _local(files: Mapping[str, object]) -> dict[str, tuple[str, Path]]:
     """A module is local if its name leads to its file from one of the folders. Those of a `.venv` are not."""
     local = {}
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
+    for name, file in files.items():
         if not isinstance(file, str) or name.partition(".")[0] in OWN_PACKAGES:
             continue
-        stem = Path(file).stem if name.startswith("fairtrial_plugin_") else name.replace(".", "/")
+        stem = Path(file).stem if name.startswith(PLUGIN_MODULE) else name.replace(".", "/")
         for folder in _folders:
             for relative in (f"{stem}.py", f"{stem}/__init__.py"):
                 if file == f"{folder}/{relative}":

@@ -151,7 +151,6 @@ def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(clust
     assert "The study has finished" in cluster.fairtrial("status", out).stdout
     assert {path: json.loads(path.read_text())[0] for path in first_epochs} == first_epochs
     assert_all_trials_once(out, 9, epochs=3)
-    (out / "code/places.py").write_text((mine / "places.py").read_text())
     assert_same_as_unbroken(out, tmp_path)
 
     cluster.fairtrial("export", out, "--to", tmp_path / "export")
@@ -174,7 +173,7 @@ def test_what_no_node_can_do_is_refused_before_any_trial(cluster, tmp_path):
     assert "no machine has more than 0 GPUs" in refusal(tmp_path / "out", "resources.gpus=1")
     assert "does not see the files that the driver writes" in refusal(unshared / "out")
     assert f"has no {unshared}/digits" in refusal(
-        tmp_path / "out", "data.format=parquet", f"data.path={unshared}/digits"
+        tmp_path / "out", f"data={{format: parquet, path: {unshared}/digits}}"
     )
     cluster.lose("only")
 

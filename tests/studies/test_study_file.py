@@ -103,3 +103,14 @@ def test_allocation():
     ]:
         with pytest.raises(InputError, match=message):
             allocate(request, nodes)
+
+
+def test_a_file_as_an_editor_saves_it_equals_a_clean_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    text = "task: classification\ndata: {format: folder, path: PATH}\ntrain:\n  lr: RATE\n"
+    path = tmp_path / "study.yaml"
+    path.write_text(text.replace("PATH", "é b/c").replace("RATE", "0.001"))
+    clean = load_study_file(path)
+    saved = "\ufeff" + text.replace("PATH", "~/é b\\c").replace("RATE", "1e-3").replace("\n", "\r\n")
+    path.write_bytes(saved.encode())
+    assert load_study_file(path) == clean

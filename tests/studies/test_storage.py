@@ -1,0 +1,125 @@
+"""Locks, the journal, passwords and format versions, without any server."""
+
+import os
+import shutil
+import threading
+import time
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from study.backends import chosen_servers, split_password
+from study.folders import StudyFolder
+from study.jobs import server_arguments
+from study.record import Record
+from study.retention import Retention
+from study.snapshots import on_local_disk
+from study.study_file import load_study_file
+from tests.helpers import write_study
+from tests.studies.test_stages import Study
+from trainables import locks
+from trainables.errors import InputError
+from trainables.locks import Lease, LockTakenError, held
+from trainables.results import Result, RunFolder
+from trainables.storage import locate
+
+
+@pytest.fixture
+def brief_leases(monkeypatch):
+    monkeypatch.setattr(locks, "HEARTBEAT", 0.05)
+    monkeypatch.setattr(locks, "EXPIRY", 2.0)
+
+
+def test_a_live_holder_keeps_the_lock_and_a_silent_one_loses_it(tmp_path, brief_leases):
+    with held(tmp_path, wait=False):
+        assert not Lease(tmp_path, "elsewhere").acquire()
+    silent = Lease(tmp_path, "elsewhere")
+    assert silent.acquire()
+    with held(tmp_path, wait=False) as lease:
+        with pytest.raises(LockTakenError, match="taken over"):
+            silent.require()
+        lease.require()
+
+
+def test_contenders_never_hold_the_lock_together(tmp_path, brief_leases):
+    inside, seen = [], []
+
+    def contend(name):
+        lease = Lease(tmp_path, name)
+        for _ in range(3):
+            while not lease.acquire():
+                time.sleep(0.02)
+            inside.append(name)
+            time.sleep(0.02)
+            seen.append(len(inside))
+            inside.remove(name)
+            lease.release()
+
+    threads = [threading.Thread(target=contend, args=[name]) for name in "abc"]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert seen == [1] * 9
+
+
+def test_a_worker_that_was_given_up_cannot_write(tmp_path):
+    RunFolder(tmp_path).assign("second")
+    for write in (lambda run: run.write_result(Result("complete")), lambda run: run.write_checkpoint({}, [])):
+        with pytest.raises(OSError, match="another worker has taken over"):
+            write(RunFolder(tmp_path, "first"))
+    assert [path.name for path in tmp_path.iterdir()] == ["attempt"]
+
+
+@pytest.mark.parametrize("lost", ["the latest changes", "optuna.db", "journal"])
+def test_the_database_and_the_journal_restore_each_other(tmp_path, lost):
+    changes = {"search": {"trials": 3, "constraints": {"accuracy": {"at_least": 0.1}}}}
+    Study(tmp_path, **changes).run(stop_after=2)
+    snapshot = (tmp_path / "optuna.db").read_bytes()
+    whole = Study(tmp_path, **changes).run()
+    whole.record.storage.engine.dispose()
+    Retention(whole.plan, whole.record, whole.folder).drop_unneeded_weights(study_ended=True)
+    if lost == "journal":
+        shutil.rmtree(tmp_path / lost)
+    else:
+        (tmp_path / "optuna.db").write_bytes(snapshot if lost == "the latest changes" else b"")
+    resumed = Study(tmp_path, **changes).run()
+    assert resumed.trained == []
+    assert resumed.record.trials == whole.record.trials == Record.read(whole.folder).trials
+    assert Study(tmp_path, **changes).record.trials == whole.record.trials
+    assert resumed.summary == whole.summary
+
+
+@given(st.text(st.characters(codec="ascii", min_codepoint=33, exclude_characters="%"), min_size=1), st.booleans())
+def test_a_password_is_taken_out_whether_it_is_escaped_or_not(password, escaped):
+    written = quote(password, safe="") if escaped else password
+    assert split_password(f"postgresql://me:{written}@db:5432/x") == ("postgresql://me@db:5432/x", "me", password)
+
+
+def test_passwords_move_to_the_environment_and_never_into_a_job(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    chosen = chosen_servers("postgres://me@db:1/x?password=a%26b&sslmode=require", "https://you:c@site:2/mlflow")
+    assert chosen == {"record": "postgres://me@db:1/x?sslmode=require", "mlflow": "https://site:2/mlflow"}
+    assert list(os.environ.values()) == ["a&b", "you", "c"]
+    with pytest.raises(InputError, match="Ray would log this password") as refusal:
+        server_arguments("postgresql://me:s3cret@db/x", None)
+    assert "s3cret" not in str(refusal.value)
+    with pytest.raises(InputError) as refusal:
+        locate("s3://key:s3cret@bucket/x")
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_only_known_local_file_systems_get_sqlite():
+    assert on_local_disk(locate("/dev/shm/study"))
+    assert not on_local_disk(locate("/proc/study"))
+    assert not on_local_disk(locate("s3://bucket/study"))
+
+
+def test_newer_formats_are_refused(tmp_path):
+    with pytest.raises(InputError, match="has format 2, and this fairtrial reads up to 1"):
+        load_study_file(write_study(tmp_path / "study.yaml", format_version=2, new_key=1))
+    (tmp_path / ".fairtrial-study.json").write_text('{"format": 2}')
+    for open_folder in (StudyFolder.create, StudyFolder.existing):
+        with pytest.raises(InputError, match="has format 2"):
+            open_folder(tmp_path)
