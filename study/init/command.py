@@ -52,8 +52,7 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
     loaded = load_data(parse_config({"task": task, "data": data}))
     balance, suggested = imbalance(loaded), recipe(task, loaded)
     content = {"format_version": FILE_FORMAT, "name": path.stem or "study", "task": task, **suggested}
-    content |= {"data": data | suggested["data"], "search": {"trials": 8}, "confirm": {"seeds": 5}}
-    content = overlay(content, given)
+    content = overlay(content | {"data": data | suggested["data"]}, given)
     show_data(console, make_plan(study_from(content, to), fetch_weights=False), each_class=True)
     if balance:
         say(console, balance)

@@ -28,6 +28,8 @@ def recipe(task: str, data: TaskData) -> dict[str, Any]:
         "model": {"name": "small_cnn"} if small else PRETRAINED,
         "train": train,
         "arms": _arms(data),
+        "search": {"trials": 8},
+        "confirm": {"seeds": 5},
     }
     if task == "segmentation":
         train["batch_size"] = 8
@@ -37,6 +39,8 @@ def recipe(task: str, data: TaskData) -> dict[str, Any]:
             sections["data"]["fit_within"] = list(SEGMENTATION_SIDES)
     if isinstance(data, ReidData) and max(height, width) > 256:
         sections["data"] = {"size": [256, 128]}
+    if isinstance(data, ReidData) and not data.scorable_queries("validation", "_clothes_changing"):
+        sections["search"]["metric"] = "rank1"
     return sections
 
 

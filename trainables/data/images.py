@@ -49,7 +49,9 @@ class ImageRef:
             elif isinstance(self.source, Image.Image):
                 yield self.source
             else:
-                with Image.open(self.source if isinstance(self.source, Path) else io.BytesIO(self.source)) as image:
+                # Given a file's name, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is turned.
+                file = self.source.open("rb") if isinstance(self.source, Path) else io.BytesIO(self.source)
+                with file, Image.open(file) as image:
                     if image.width * image.height > MOST_PIXELS:
                         raise Image.DecompressionBombError
                     yield image

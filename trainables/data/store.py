@@ -20,7 +20,7 @@ from trainables.data.images import ImageList
 from trainables.files import atomic, cache_folder, digest
 
 # Raise this when decoding changes, so that no old pixels are served.
-DECODING_VERSION = 1
+DECODING_VERSION = 2
 # Several trials may share a GPU, and each keeps its own copy.
 LARGEST_RESIDENT_BYTES = 512 * 2**20
 
