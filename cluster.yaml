@@ -32,6 +32,9 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      # A current Deep Learning Base AMI for Ubuntu: Docker, NVIDIA's container toolkit, and a driver for CUDA 13.
+      # The driver in Ray's default image is too old for PyTorch.
+      ImageId: &ami ami-REPLACE
       # May read and write the bucket, pull the image, start and end instances, and pass them the workers' role.
       IamInstanceProfile: {Name: REPLACE-head}
       # A private subnet, with NAT or VPC endpoints for S3, ECR and EC2.
@@ -47,6 +50,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *ami
       # A pre-empted trial goes on from its last epoch on another node.
       InstanceMarketOptions: {MarketType: spot}
       # May read and write the bucket, and pull the image.

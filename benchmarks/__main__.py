@@ -25,11 +25,11 @@ def search(cifar: Cifar, trials: int = 12, epochs: int = 2, peers: str = "tutori
 
 
 @app.command()
-def pruning(fashion: Fashion, trials: int = 48, epochs: int = 5, late: bool = False, tutorial: bool = True) -> None:
+def pruning(fashion: Fashion, trials: int = 48, epochs: int = 5, late: bool = False) -> None:
     """A search with and without pruning, for zero input or for a method that acts late."""
     from benchmarks.searches import with_and_without_pruning
 
-    with_and_without_pruning(scratch, Workload("fashion", str(fashion), trials, epochs), late, tutorial)
+    with_and_without_pruning(scratch, Workload("fashion", str(fashion), trials, epochs), late)
 
 
 @app.command()

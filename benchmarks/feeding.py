@@ -15,7 +15,8 @@ from torchvision.transforms import v2
 
 from trainables.data.augment import Augment
 from trainables.data.feed import Feed
-from trainables.data.images import ImageList, image_files
+from trainables.data.images import ImageList
+from trainables.data.listing import image_files
 from trainables.data.preprocessing import Preprocessing
 from trainables.hardware import Hardware
 from trainables.inputs import IMAGENET_MEAN, IMAGENET_STD

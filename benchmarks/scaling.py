@@ -17,7 +17,7 @@ from study.api import load
 
 
 def overhead(scratch: Path, fashion: str) -> None:
-    """An upper bound: the time that workers spend outside epochs, plus all the CPU time of every other process."""
+    """While trials run: the time that workers spend outside epochs, plus the CPU time of every other process."""
     watched = _watch(scratch, as_study(Workload("fashion", fashion, trials=10, epochs=11), ZERO_INPUT))
     results = load(scratch / "out")
     # The first trials hold the start-up, so each worker counts from the end of its first.

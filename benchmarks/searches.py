@@ -40,7 +40,7 @@ def against_peers(scratch: Path, workload: Workload, peers: list[str]) -> None:
         print(f"{peer}: {seconds:.0f} s, {seconds / ours:.2f} times fairtrial's, best accuracy {best:.3f}", flush=True)
 
 
-def with_and_without_pruning(scratch: Path, workload: Workload, late: bool, tutorial: bool) -> None:
+def with_and_without_pruning(scratch: Path, workload: Workload, late: bool) -> None:
     """Each search is timed to its winner. Then both winners are confirmed, on the same seeds."""
     times = {}
     for name, prune in {"pruned": True, "unpruned": False}.items():
@@ -55,7 +55,7 @@ def with_and_without_pruning(scratch: Path, workload: Workload, late: bool, tuto
         print(
             f"  confirmed {fmean(scores):.4f}, with a standard deviation of {stdev(scores):.4f} over seeds", flush=True
         )
-    if tutorial:
+    if not late:
         seconds, _ = time_peer(scratch / "tutorial", "tutorial", workload)
         print(
             f"tutorial: {seconds:.0f} s, "

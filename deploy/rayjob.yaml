@@ -7,7 +7,7 @@ metadata:
 spec:
   entrypoint: >-
     fairtrial run /studies/REPLACE.yaml --out /studies/runs/REPLACE --address auto
-    --set resources.gpus=1 --set resources.at_once=8
+    --set resources.gpus=1 --set resources.cpus=7 --set resources.at_once=8
   # After a lost head, a new cluster resumes the study.
   backoffLimit: 3
   shutdownAfterJobFinishes: true

@@ -13,13 +13,15 @@ from typing import Any
 
 import pandas
 
-from study.export import export_study, trials_table
+from study.export import export_study
 from study.folders import StudyFolder
-from study.locations import PATH_SETTINGS
+from study.locations import PATH_SETTINGS, resolve_paths
 from study.record import Record
 from study.report.tables import verdict_rows
 from study.summary import Summary
+from study.trials_table import trials_table
 from trainables.errors import InputError
+from trainables.files import write_json
 from trainables.storage import locate
 
 __all__ = ["InputError", "Results", "load", "run"]
@@ -81,12 +83,12 @@ def run(
     """
     options = {"out": out, "address": address, "record": record, "mlflow": mlflow}
     arguments = [f"--{option}={value}" for option, value in options.items() if value is not None]
-    settings = dict(overrides or {})
+    arguments += (f"--set={key}={_as_written(key, value)}" for key, value in (overrides or {}).items())
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(study, Mapping):
-            settings, study = {**study, **settings}, Path(scratch, "study.yaml")
-            study.write_text("{}")
-        arguments += (f"--set={key}={_as_written(key, value)}" for key, value in settings.items())
+            content, study = json.loads(_as_written("", dict(study))), Path(scratch, "study.yaml")
+            resolve_paths(content, Path.cwd())
+            write_json(study, content)
         _command(["run", *arguments, "--", str(study)])
     return load(out)
 

@@ -4,6 +4,7 @@ import os
 import re
 import uuid
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from urllib.parse import unquote
 
 from study.folders import StudyFolder
@@ -32,7 +33,7 @@ class Backends:
 
     def id_at(self, folder: StudyFolder) -> str:
         """A copy of a folder goes its own way, so it gets its own place on the servers."""
-        return digest([self.id, str(folder.path)])
+        return digest([self.id, str(folder.path.resolve() if isinstance(folder.path, Path) else folder.path)])
 
     def store(self, folder: StudyFolder) -> None:
         write_json(folder.backends, asdict(self))
@@ -45,14 +46,29 @@ def chosen_servers(record: str | None, mlflow: str | None) -> dict[str, str | No
         if url == LOCAL:
             chosen[option] = None
         elif url is not None:
-            if not re.match(SCHEMES[option], url):
-                raise InputError(f"--{option}: expected a URL such as {EXAMPLES[option]}, or '{LOCAL}'.")
-            chosen[option], user, password = split_password(url)
+            public, user, password = split_password(url)
+            _require_plain(option, url, public)
+            chosen[option] = public
             if password and option == "record":
                 os.environ["PGPASSWORD"] = password
             elif password:
                 os.environ.update(MLFLOW_TRACKING_USERNAME=user, MLFLOW_TRACKING_PASSWORD=password)
     return chosen
+
+
+def _require_plain(option: str, url: str, public: str) -> None:
+    """The messages never repeat the URL."""
+    host = r"(\[[\da-f:]+\]|[\w.%-]*)(:\d+)?"
+    if not re.fullmatch(rf"{SCHEMES[option]}([^:/]+@)?{host}([/?].*)?", public):
+        raise InputError(f"--{option}: expected a URL such as {EXAMPLES[option]}, or '{LOCAL}'.")
+    if re.search(r"://[^:/]*:\d+[/?].*@", url):
+        raise InputError(
+            f"--{option}: it is unclear where the host begins. Write any other `@` as %40, and `/` as %2F."
+        )
+    if re.search(r"[?&]\w*(password|token|secret|api_?key)\w*=", public, re.IGNORECASE) or (
+        option == "mlflow" and "@" in public
+    ):
+        raise InputError(f"--{option}: the study would store the secret in this URL. Give it in the environment.")
 
 
 def split_password(text: str) -> tuple[str, str, str]:

@@ -3,9 +3,12 @@
 from typing import Any
 
 
-def changed_contents(before: dict[str, str], now: dict[str, str]) -> list[str]:
-    changed = [name for name in before | now if before.get(name) != now.get(name)]
-    return [f"the data has changed ({', '.join(changed)})"] if changed else []
+def changed_inputs(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Each has hashes under `contents` and `code`. Code may come and go with the arms."""
+    (old_data, new_data), (old_code, new_code) = ((before[part], now[part]) for part in ("contents", "code"))
+    data = [name for name in old_data | new_data if old_data.get(name) != new_data.get(name)]
+    code = [f"the code in {name} has changed" for name, own in old_code.items() if new_code.get(name, own) != own]
+    return [f"the data has changed ({', '.join(data)})", *code] if data else code
 
 
 def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -15,7 +18,3 @@ def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         for key in before | now
         if before.get(key, default) != now.get(key, default)
     ]
-
-
-def changed_code(before: dict[str, str], now: dict[str, str]) -> list[str]:
-    return [f"the code in {name} has changed" for name in before.keys() & now.keys() if before[name] != now[name]]

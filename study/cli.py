@@ -84,7 +84,7 @@ def init(
 
 @app.command()
 def check(file: File, overrides: Overrides = None) -> None:
-    """Validate a study file and its data, and print the plan. Starts nothing, and downloads no weights."""
+    """Validate a study file and its data, and print the plan. Starts nothing."""
     from study.plan_display import show_data, show_plan
     from study.terminal import make_console
 
@@ -157,9 +157,16 @@ def status(study: Study, address: Dashboard = None) -> None:
     if present := claimed(place, "study"):
         show_status(make_console(), StudyFolder(place))
     if address or remembered_address(place):
-        job = StudyJobs(place, address).latest()
-        advice = " `fairtrial logs` shows why." * (job.status == "FAILED")
-        _say(f"The job {job.submission_id} is {job.status.value}.{advice}")
+        try:
+            job = StudyJobs(place, address).latest()
+            _say(
+                f"The job {job.submission_id} is {job.status.value}." + " `logs` shows why." * (job.status == "FAILED")
+            )
+        except InputError as error:
+            # A study outlives its cluster.
+            if address or not present:
+                raise
+            _say(f"Nothing is known of its job: {str(error).removeprefix('--address: ')}")
     elif not present:
         StudyFolder.existing(place)
 

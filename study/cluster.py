@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from study.folders import StudyFolder
 from study.plan import Plan
-from study.resources import Allocation, Node, allocate
+from study.resources import DEFAULT_WAIT_MINUTES, Allocation, Node, allocate
 from study.study_file import Resources
 from trainables.acceleration import choose_hardware
 from trainables.access import obstacle
@@ -21,7 +21,6 @@ from trainables.files import write_text
 from trainables.hardware import Hardware
 from trainables.storage import read_if_present
 
-DEFAULT_WAIT_MINUTES = 20
 # On a cluster that grows without saying how far.
 DEFAULT_AT_ONCE = 8
 SECONDS_TO_ANSWER = 300
@@ -87,7 +86,11 @@ def _live_nodes() -> dict[str, Node]:
 def _hardware_here(config: Any, steps: int, allocation: Allocation) -> Hardware:
     import torch
 
-    return choose_hardware(config, steps, allocation.cpus, allocation.gpus > 0 and torch.cuda.is_available())
+    use_gpu = allocation.gpus > 0 and torch.cuda.is_available()
+    # GPUs that were only declared to Ray share out CPU work. Real ones must not stand idle.
+    if allocation.gpus and not use_gpu and Path("/dev/nvidiactl").exists():
+        raise InputError(f"A node has GPUs that PyTorch cannot use. Its driver must support CUDA {torch.version.cuda}.")
+    return choose_hardware(config, steps, allocation.cpus, use_gpu)
 
 
 def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:

@@ -11,11 +11,12 @@ from study.cluster import settle_on_cluster
 from study.executor import RecordSearcher, execute
 from study.folders import StudyFolder
 from study.live_record import LiveRecord
+from study.patience import Patience
 from study.plan import Plan
 from study.progress import StudyProgress
 from study.provenance import note_launch
 from study.ray_runtime import ray_session
-from study.resources import Allocation, allocate, this_machine
+from study.resources import DEFAULT_WAIT_MINUTES, Allocation, allocate, this_machine
 from study.retention import Retention
 from study.rounds import Round
 from study.stages import Stages
@@ -57,7 +58,8 @@ def run_trials(
             session.enter_context(progress.bar)
             if not address:
                 session.enter_context(ray_session(None))
-            execute(RecordSearcher(stages, make_job, on_news), allocation)
+            patience = Patience(plan.file.resources.wait_minutes or DEFAULT_WAIT_MINUTES, partial(say, console))
+            execute(RecordSearcher(stages, make_job, on_news, patience), allocation)
             if not stages.finished:
                 raise InputError(
                     f"Ray stopped early; see the log in {folder.path}. The same command resumes the study."

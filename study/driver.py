@@ -7,15 +7,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from optuna.exceptions import StorageInternalError
 from rich.console import Console
+from sqlalchemy.exc import DBAPIError
 
 from study.backends import Backends
 from study.dispatch import run_trials
-from study.executor import STORAGE_FAULTS, stopped_by
 from study.findings_display import show_findings
 from study.folders import StudyFolder, Workspace, exclusive, sqlite_url
 from study.journal import Journal
 from study.live_record import LiveRecord
+from study.log import chatter_to, noting_failure
 from study.mirroring import Mirroring
 from study.plan import Plan
 from study.plan_display import show_data, show_plan
@@ -23,7 +25,7 @@ from study.record import Record
 from study.resume import adopt
 from study.snapshots import on_local_disk, published_workspace
 from study.summary import Summary, summarise
-from study.terminal import chatter_to, noting_failure, say
+from study.terminal import say
 from trainables.errors import InputError
 from trainables.files import write_json
 from trainables.storage import Location, ObjectPath
@@ -48,8 +50,17 @@ def run_study(plan: Plan, out: Location, address: str | None, servers: dict[str,
             if _nothing_won(summary):
                 raise InputError(_why_nothing_won(record, folder))
             _show_next_steps(folder, console)
-    except STORAGE_FAULTS as error:
-        raise stopped_by(error) from None
+    except (OSError, DBAPIError, StorageInternalError) as fault:
+        raise _stopped_by(fault) from None
+
+
+def _stopped_by(fault: BaseException) -> InputError:
+    while fault.__cause__ and not isinstance(fault, OSError):
+        fault = fault.__cause__
+    cause = " ".join(str(fault).split()).rstrip(".")
+    damaged = getattr(fault, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+    remedy = "Delete optuna.db, which the journal restores" if damaged else "Put that right"
+    return InputError(f"The study had to stop: {cause}. {remedy}, and the same command resumes it.")
 
 
 @contextmanager

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from optuna.exceptions import StorageInternalError
 from ray import tune
 from ray.tune.search import Searcher
-from sqlalchemy.exc import DBAPIError
 
+from study.patience import Patience
 from study.resources import Allocation
 from study.stages import Stages
 from study.trial import Trial
-from trainables.errors import InputError
 from trainables.job import Job
 from trainables.tune import TrialTrainable
 
@@ -26,21 +24,15 @@ TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
 }
 
-STORAGE_FAULTS = (OSError, DBAPIError, StorageInternalError)
-
-
-def stopped_by(fault: BaseException) -> InputError:
-    while fault.__cause__ and not isinstance(fault, OSError):
-        fault = fault.__cause__
-    cause = " ".join(str(fault).split()).rstrip(".")
-    return InputError(f"The study had to stop: {cause}. Put that right, and the same command resumes it.")
-
 
 class RecordSearcher(Searcher):
     """Hands Tune the trials that the stages propose, and tells the stages how each went."""
 
-    def __init__(self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[bool], None]) -> None:
+    def __init__(
+        self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[bool], None], patience: Patience
+    ) -> None:
         super().__init__()
+        self.patience = patience
         self.stages, self.make_job, self.on_news = stages, make_job, on_news
         self.dispatched: dict[str, Trial] = {}
         self.started: set[str] = set()
@@ -75,8 +67,13 @@ class RecordSearcher(Searcher):
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         with self._stopping_on_faults():
             if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
-                self.stages.returned(trial)
+                self.stages.returned(trial, trial_id in self.started)
                 self.on_news(True)
+
+    def must_stop(self) -> bool:
+        with self._stopping_on_faults():
+            self.patience.note(idle=not self.dispatched.keys() & self.started)
+        return self.blocked is not None
 
     @contextmanager
     def _stopping_on_faults(self) -> Iterator[None]:
@@ -109,7 +106,7 @@ class _Stopper(tune.Stopper):
         return self.searcher.on_report(trial_id, result)
 
     def stop_all(self) -> bool:
-        return self.searcher.blocked is not None
+        return self.searcher.must_stop()
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its stopper into snapshots, which nothing reads."""

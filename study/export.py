@@ -1,22 +1,19 @@
 """`fairtrial export`: an arm's best config and model, and the table of all trials."""
 
-import json
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from study.arms import config_in_full, flatten
+from study.arms import config_in_full
 from study.folders import StudyFolder, claim
 from study.record import Record
 from study.report.tables import paper_tables
-from study.retention import shown_trial
 from study.stored_code import use_stored_code
 from study.study_file import FILE_FORMAT
-from study.summary import Summary, label
+from study.summary import Summary, label, shown_trial
 from study.terminal import plain
 from study.trial import Trial
+from study.trials_table import trials_table
 from study.yaml_io import dump_yaml
 from trainables.errors import InputError, suggestion
 from trainables.files import atomic, read_json, write_files, write_json, write_text
@@ -94,27 +91,3 @@ def best_config(record: Record, summary: Summary, trial: Trial) -> str:
         "resources": {"gpus": int(hardware["device"] == "cuda")},
     }
     return "# " + plain(f"The arm '{trial.arm}' is {label(summary, trial.arm)}.", keep="") + "\n" + dump_yaml(content)
-
-
-def trials_table(trials: list[Trial]) -> pa.Table:
-    rows = []
-    for trial in trials:
-        plain = ("name", "stage", "arm", "round", "index", "outcome", "reason", "epoch", "seconds", "key")
-        rows.append(
-            {field: getattr(trial, field) for field in plain}
-            | {"seed": trial.config["seed"]}
-            | flatten(trial.config["regularizers"], "params.")
-            | {f"params.{name}": value for name, value in trial.params.items()}
-            | flatten({"validation": trial.validation, "test": trial.test})
-            | {"config": json.dumps(trial.config)}
-        )
-    names = dict.fromkeys(name for row in rows for name in row)
-    return pa.table({name: _column([row.get(name) for row in rows]) for name in names})
-
-
-def _column(values: list[Any]) -> pa.Array:
-    """A choice may mix types, which one column cannot hold."""
-    kinds = {type(value) for value in values if value is not None}
-    if kinds <= {int, float} or kinds in ({str}, {bool}):
-        return pa.array(values)
-    return pa.array([None if value is None else json.dumps(value) for value in values])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from trainables.errors import InputError
+from trainables.errors import InputError, require_format
 from trainables.files import read_json_if_present, write_json
 from trainables.locks import Lease, LockTakenError, held
 from trainables.results import RunFolder
@@ -30,8 +30,8 @@ def claim(folder: Location, kind: str, entries: Iterable[Location]) -> None:
 
 def claimed(folder: Location, kind: str) -> list[str] | None:
     marker = read_json_if_present(_marker(folder, kind)) if folder.is_dir() else None
-    if marker and (version := marker["format"]) > FORMAT:
-        raise InputError(f"{folder} has format {version}, and this fairtrial reads up to {FORMAT}. Upgrade fairtrial.")
+    if marker:
+        require_format(folder, marker["format"], FORMAT)
     return marker and marker["entries"]
 
 

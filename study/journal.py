@@ -48,5 +48,8 @@ class Journal:
         except ValueError:
             entry = None
         if entry is None:
-            raise InputError(f"{path} is missing or cut off. Copy it again, or delete it and resume the study.")
+            raise InputError(
+                f"{path} is missing or cut off. Copy it again. Without a copy, delete it and resume the study, which "
+                "restores it from the database. If that lacks it too, delete the entries with higher numbers as well."
+            )
         return entry

@@ -8,7 +8,7 @@ from typing import Any
 from trainables.errors import InputError
 from trainables.models.weights import HUB_PREFIX
 from trainables.plugins import is_plugin
-from trainables.storage import locate
+from trainables.storage import absolute, locate
 
 PATH_SETTINGS = (("data", "path"), ("data", "reference"), ("data", "labelled"), ("model", "weights"))
 PLUGIN_SETTINGS = (("data", "format"), ("model", "name"))
@@ -35,7 +35,7 @@ def find_plugins(content: dict[str, Any], folders: list[Path]) -> list[Path]:
         if not source.endswith(".py"):
             modules.append(source)
             return written
-        candidates = [_from(folder, source) for folder in folders]
+        candidates = [_from(folder, source).resolve() for folder in folders]
         path = next((each for each in candidates if each.is_file()), candidates[0])
         if files.setdefault(path.name, path) != path:
             raise InputError(f"The plug-ins {files[path.name]} and {path} share a name. Rename one.")
@@ -67,7 +67,7 @@ def settings_in(content: dict[str, Any], settings: tuple[tuple[str, str], ...]) 
 
 
 def _from(folder: Path, written: str) -> Path:
-    return (folder / Path(written.replace("\\", "/")).expanduser()).resolve()
+    return absolute(Path(written.replace("\\", "/")), folder)
 
 
 def _rewrite(content: dict[str, Any], settings: tuple[tuple[str, str], ...], change: Callable[[Any], Any]) -> None:

@@ -10,6 +10,7 @@ from mlflow.entities import Param, RunTag, ViewType
 
 from study.backends import Backends
 from study.folders import StudyFolder, Workspace, sqlite_url
+from study.log import noting_failure
 from study.mlflow_store import ID_TAG, create_store, relocate_artifacts
 from study.mlflow_values import (
     LAST_CURVE,
@@ -23,9 +24,11 @@ from study.mlflow_values import (
 )
 from study.record import Record
 from study.trial import Trial
+from trainables.files import write_json
 from trainables.storage import files_under
 from trainables.transfer import copy_files
 
+ARTIFACTS_TAG = "fairtrial.artifacts"
 LONGEST_PARAMETER = 6000
 STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 
@@ -49,6 +52,7 @@ class Mirror:
         # Runs that need no more writes: the closed ones, and those that the user has deleted.
         self.settled: set[str] = set()
         self.epochs_sent: dict[str, int] = {}
+        self.problems: list[str] = []
         self._read_store()
 
     def sync(self) -> None:
@@ -92,21 +96,24 @@ class Mirror:
             and (key in trial.params or key.startswith(tuple(trial.config["regularizers"])))
         }
         self.client.log_batch(run_id, params=params, metrics=metric_points(numbers, "", trial.started, 0))
-        self.client.log_dict(run_id, trial.config, "config.json")
 
     def _close(self, run_id: str, trial: Trial, ended: float) -> None:
         scores = {"validation_": trial.validation, "test_": trial.test}
         points = [
             point for prefix, own in scores.items() for point in metric_points(own, prefix, ended, trial.epoch or 0)
         ]
-        run = self.folder.run(trial.key)
+        run, faults = self.folder.run(trial.key), list[str]()
         if result := run.read_result():
             points += finding_points(result, ended)
-            with tempfile.TemporaryDirectory() as scratch:
-                copy_files(run.path, Path(scratch), [run.result.name])
-                copy_files(run.pictures, Path(scratch), files_under(run.pictures))
-                self.client.log_artifacts(run_id, scratch)
+        # A server may take runs while its artifact store is out of reach. The next launch tries those again.
+        with noting_failure("MLflow lacks the trials' artifacts", faults), tempfile.TemporaryDirectory() as scratch:
+            write_json(Path(scratch, "config.json"), trial.config)
+            copy_files(run.path, Path(scratch), [run.result.name] if result else [])
+            copy_files(run.pictures, Path(scratch), files_under(run.pictures))
+            self.client.log_artifacts(run_id, scratch)
+        self.problems += faults
         tags = {"outcome": trial.outcome, "epochs": len(trial.curve), "reason": trial.reason}
+        tags[ARTIFACTS_TAG] = "missing" if faults else "stored"
         self.client.log_batch(
             run_id, points, tags=[RunTag(key, str(value)[:LONGEST_PARAMETER]) for key, value in tags.items() if value]
         )
@@ -155,7 +162,7 @@ class Mirror:
                 self.client.delete_run(run.info.run_id)
             elif name and name not in self.run_ids:
                 self.run_ids[name] = run.info.run_id
-                if run.info.status != "RUNNING" or not active:
+                if (run.info.status != "RUNNING" and run.data.tags.get(ARTIFACTS_TAG) != "missing") or not active:
                     self.settled.add(name)
 
     def _stored_runs(self) -> Iterator[Any]:

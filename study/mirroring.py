@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Self
 
 from study.backends import Backends
 from study.folders import StudyFolder, Workspace
+from study.log import noting_failure
 from study.record import Record
 from study.summary import Summary
-from study.terminal import noting_failure
 
 if TYPE_CHECKING:
     from study.mirror import Mirror
@@ -69,5 +69,6 @@ class Mirroring:
 
             mirror = mirror or Mirror(self.record, self.folder, self.workspace, self.backends, self.name)
             mirror.sync()
+            problems += mirror.problems[:1]
             self.mirror = mirror
         return self.mirror is not None

@@ -17,9 +17,8 @@ import trainables
 from study.export import best_config, copy_model
 from study.mirror import Mirror
 from study.mlflow_values import metric_points
-from study.retention import shown_trial
 from study.stored_code import use_stored_code
-from study.summary import Summary, label
+from study.summary import Summary, label, shown_trial
 from study.terminal import describe_point
 from study.trial import Trial
 from trainables.files import digest

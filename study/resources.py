@@ -11,6 +11,8 @@ import torch
 from study.study_file import Resources
 from trainables.errors import InputError
 
+DEFAULT_WAIT_MINUTES = 20
+MOST_CPUS_FOR_A_GPU = 8
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -43,8 +45,10 @@ def this_machine() -> Node:
 
 def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
     most_cpus, most_gpus = max(node.cpus for node in nodes), max(node.gpus for node in nodes)
-    cpus = request.cpus or 1
     gpus = min(1, most_gpus) if request.gpus is None else request.gpus
+    # A GPU needs CPUs to decode its images, so a trial takes its share of the node's.
+    spare = min((node.cpus / node.gpus * gpus for node in nodes if node.gpus), default=0)
+    cpus = request.cpus or max(1, min(MOST_CPUS_FOR_A_GPU, math.floor(spare)))
     if gpus > most_gpus:
         raise InputError(
             f"resources.gpus: each trial asks for {gpus:g}, but no machine has more than {most_gpus:g} GPUs. "

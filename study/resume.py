@@ -1,6 +1,6 @@
 """Whether a study file may continue the study that a folder holds."""
 
-from study.changes import changed_code, changed_contents, changed_settings
+from study.changes import changed_inputs, changed_settings
 from study.live_record import LiveRecord
 from study.plan import Plan
 from trainables.errors import InputError
@@ -11,8 +11,7 @@ def adopt(record: LiveRecord, plan: Plan) -> None:
     identity = plan.identity()
     if record.trials:
         stored = record.notes["identity"]
-        changes = changed_contents(stored["contents"], identity["contents"])
-        changes += changed_code(stored["code"], identity["code"])
+        changes = changed_inputs(stored, identity)
         for name in stored["arms"].keys() & identity["arms"].keys():
             changes += changed_settings(stored["arms"][name], identity["arms"][name])
         if any(change.startswith("data.fit_share") for change in changes):

@@ -5,8 +5,7 @@ from collections import defaultdict
 from study.design import Design
 from study.folders import StudyFolder
 from study.record import Record
-from study.selection import best_trial
-from study.summary import Summary
+from study.selection import best_trial, first_complete
 from study.trial import Trial
 from trainables.tasks import without_corrections
 
@@ -40,15 +39,3 @@ class Retention:
             # A worker that died just after its result has left these.
             self.folder.run(key).drop_checkpoints()
         self.holding = [trial for trial in self.holding if {trial.key, trial.training_key} & needed]
-
-
-def first_complete(trials: list[Trial]) -> Trial | None:
-    return next((trial for trial in trials if trial.complete), None)
-
-
-def shown_trial(record: Record, summary: Summary, arm: str) -> Trial | None:
-    """The run that stands for an arm in exports, in the report and in MLflow."""
-    if summary["round"]:
-        return first_complete(record.confirmed(summary["round"], arm))
-    best = summary["arms"][arm]["search"]["best_trial"]
-    return next((trial for trial in record.searched(arm) if trial.name == best), None)

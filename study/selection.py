@@ -15,6 +15,10 @@ def best_trial(trials: Iterable[Trial], goal: Goal) -> Trial | None:
     )
 
 
+def first_complete(trials: list[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.complete), None)
+
+
 def trials_to_confirm(searched: Mapping[str, Sequence[Trial]], goal: Goal) -> dict[str, Trial | None]:
     """Each arm's best feasible trial. The baseline's nearest stands in, since the others are compared with it."""
     best = {arm: best_trial(trials, goal) for arm, trials in searched.items()}

@@ -10,13 +10,12 @@ from study.yaml_io import dump_yaml
 from trainables import plugins
 from trainables.files import write_files, write_text
 
-PACKAGES = ("study", "trainables", "search_spaces")
 STUDY_FILE = "submitted/study.yaml"
 
 
 def pack(file: StudyFile, parcel: Path) -> None:
     """Fill `parcel`, which becomes the job's working folder. Nothing else of the user's is sent."""
-    for package in PACKAGES:
+    for package in plugins.OWN_PACKAGES:
         source = import_module(package).__path__[0]
         shutil.copytree(source, parcel / package, ignore=shutil.ignore_patterns("__pycache__"))
     # So that the record names this version, and not one that the cluster has installed.

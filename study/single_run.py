@@ -5,7 +5,7 @@ from pathlib import Path
 from rich.console import Console
 
 from study.arms import Arm, flatten
-from study.changes import changed_code, changed_contents, changed_settings
+from study.changes import changed_inputs, changed_settings
 from study.folders import claim, exclusive
 from study.plan import Plan
 from study.plan_display import show_data
@@ -74,13 +74,12 @@ def _chosen_arm(plan: Plan, name: str | None, console: Console) -> Arm:
 
 def _require_same_run(started: Path, folder: RunFolder, plan: Plan, config: RunConfig, hardware: Hardware) -> None:
     settings = flatten(config.identity()) | {"methods": list(config.regularizers)} | vars(hardware)
+    now = {"settings": settings, "contents": plan.contents, "code": plan.code_digests}
     if any(path.exists() for path in (*folder.checkpoints, folder.result)):
         before = read_json(started)
-        changes = changed_contents(before["contents"], plan.contents) + changed_settings(before["settings"], settings)
-        changes += changed_code(before["code"], plan.code_digests)
-        if changes:
+        if changes := changed_inputs(before, now) + changed_settings(before["settings"], settings):
             raise InputError(f"{folder.path} holds a different run: {'; '.join(changes)}. Give a new --out folder.")
-    write_json(started, {"settings": settings, "contents": plan.contents, "code": plan.code_digests})
+    write_json(started, now)
 
 
 def _train(run: Run, console: Console) -> Result:

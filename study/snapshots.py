@@ -28,6 +28,7 @@ def on_local_disk(place: Location) -> bool:
     """A file system that is not known to be local counts as shared."""
     if not isinstance(place, Path):
         return False
+    place = place.resolve()
     mounts = [mount for mount in reversed(psutil.disk_partitions(all=True)) if place.is_relative_to(mount.mountpoint)]
     return bool(mounts) and max(mounts, key=lambda mount: len(mount.mountpoint)).fstype in LOCAL_FILE_SYSTEMS
 

@@ -64,7 +64,7 @@ class Stages:
         self.active[trial.training_key] = trial
         return trial
 
-    def returned(self, trial: Trial) -> None:
+    def returned(self, trial: Trial, worker_started: bool = True) -> None:
         """The trial's worker has ended it, or has died."""
         del self.active[trial.training_key]
         if self._collect(trial):
@@ -72,6 +72,8 @@ class Stages:
         place = (trial.key, len(self.folder.run(trial.training_key).read_history()))
         self.lost_workers[place] += 1
         if self.lost_workers[place] == ATTEMPTS:
+            if not worker_started:
+                raise OSError("Ray cannot start a worker. Every node needs fairtrial's dependencies; the log has more")
             reason = (
                 f"Its worker died {ATTEMPTS} times in one epoch, most likely for lack of memory. "
                 "Lower train.batch_size, data.size or resources.at_once."

@@ -22,7 +22,7 @@ from study.locations import PATH_SETTINGS, PLUGIN_SETTINGS, find_plugins, resolv
 from study.yaml_io import parse_yaml, read_yaml
 from trainables import plugins
 from trainables.config import Seed
-from trainables.errors import InputError, suggestion
+from trainables.errors import InputError, require_format, suggestion
 from trainables.validation import Section, existing_path, validate
 
 BASELINE = "baseline"
@@ -135,10 +135,8 @@ def study_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = (
     """The study that a file at `path` with this `content` describes."""
     content = copy.deepcopy(content)
     # Before anything else, since a newer file's keys would be called unknown.
-    if isinstance(version := content.get("format_version"), int | float) and version > FILE_FORMAT:
-        raise InputError(
-            f"{path} has format {version}, and this fairtrial reads up to {FILE_FORMAT}. Upgrade fairtrial."
-        )
+    if isinstance(version := content.get("format_version"), int | float):
+        require_format(path, version, FILE_FORMAT)
     resolve_paths(content, path.absolute().parent)
     content = _on_preset(content)
     for override in overrides:

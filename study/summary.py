@@ -9,7 +9,7 @@ from study.design import Design
 from study.folders import FORMAT
 from study.record import Record
 from study.rounds import Round, recorded_rounds
-from study.selection import best_trial, winning_arm
+from study.selection import best_trial, first_complete, winning_arm
 from study.study_file import BASELINE
 from study.trial import Trial
 from study.verdict import judge, paired_difference
@@ -69,6 +69,8 @@ def summarise(design: Design, record: Record, current: Round | None) -> Summary:
 
 def label(findings: Summary, arm: str) -> str:
     """What may be claimed for `arm`. It goes wherever the arm is shown as a winner or exported."""
+    if findings["arms"][arm]["search"]["best_trial"] is None:
+        return "without a complete search trial"
     if not findings["arms"][arm]["search"]["feasible"] and findings["winner"] != arm:
         return "infeasible: none of its search trials met the constraints"
     if findings["round"] is None:
@@ -79,6 +81,14 @@ def label(findings: Summary, arm: str) -> str:
     if entry["verdict"] == "inconclusive":
         return f"inconclusive, not shown to be better than the baseline: {entry['reason']}"
     return f"{entry['verdict']} than the baseline on {findings['metric']}"
+
+
+def shown_trial(record: Record, summary: Summary, arm: str) -> Trial | None:
+    """The run that stands for an arm in exports, in the report and in MLflow."""
+    if summary["round"]:
+        return first_complete(record.confirmed(summary["round"], arm))
+    best = summary["arms"][arm]["search"]["best_trial"]
+    return next((trial for trial in record.searched(arm) if trial.name == best), None)
 
 
 def _round_findings(design: Design, record: Record, confirm: Round) -> Summary:

@@ -1,12 +1,6 @@
 """Printing for people. Users' names are text, so Rich's markup is off everywhere."""
 
-import logging
-import os
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 from rich import box
@@ -47,34 +41,3 @@ def describe_point(point: dict[str, Any]) -> str:
     return ", ".join(
         f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in point.items()
     )
-
-
-@contextmanager
-def noting_failure(what: str, problems: list[str]) -> Iterator[None]:
-    """For work on a view of the study, which must never end the study itself."""
-    try:
-        yield
-    except Exception as error:
-        logging.getLogger(__name__).exception(what)
-        problems.append(f"{what}: {type(error).__name__}.")
-
-
-@contextmanager
-def chatter_to(log: Path) -> Iterator[Console]:
-    """Send all that libraries and child processes print to `log`. Yields a console on the real output."""
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with log.open("ab") as file, os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace") as screen:
-        try:
-            _point_outputs_at(dict.fromkeys(saved, file.fileno()))
-            yield make_console(screen)
-        finally:
-            _point_outputs_at(saved)
-            for copy in saved.values():
-                os.close(copy)
-
-
-def _point_outputs_at(targets: dict[int, int]) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
-    for descriptor, target in targets.items():
-        os.dup2(target, descriptor)

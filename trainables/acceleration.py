@@ -1,7 +1,6 @@
 """Choosing the fastest way to run a study's model on the machine at hand, and applying it."""
 
 import copy
-import os
 import re
 from collections.abc import Callable
 
@@ -10,10 +9,9 @@ from torch import Tensor, nn
 
 from trainables.config import RunConfig
 from trainables.errors import InputError
-from trainables.files import cache_folder
 from trainables.hardware import Hardware, placed
+from trainables.models.cifar_resnet import CifarResNet
 from trainables.models.kernels import library
-from trainables.models.small_cnn import SmallCNN
 
 SMALL_NETWORKS = r"small_cnn|resnet(8|20|32|44|56|110)"
 # The tasks whose step is one forward pass of one shape.
@@ -26,9 +24,7 @@ def choose_hardware(config: RunConfig, steps: int, cpus: float, use_gpu: bool) -
     """Settle what `config.train` leaves open, for a run of `steps` steps on the machine that this runs on."""
     train, device = config.train, "cuda" if use_gpu else "cpu"
     kernels = _fastest_kernels(config, steps, device) if train.kernels == "auto" else train.kernels
-    precision: str = train.precision
-    if precision == "auto":
-        precision = "float32" if kernels == "native" else _fastest_precision(device)
+    precision = "float32" if (kernels, train.precision) == ("native", "auto") else _precision(config, device)
     if precision == "float16" and device == "cpu":
         raise InputError("train.precision: float16 needs a GPU. On a CPU, use 'bfloat16' or 'float32'.")
     if kernels == "native" and (use_gpu or precision != "float32" or not library.supported()):
@@ -40,28 +36,32 @@ def choose_hardware(config: RunConfig, steps: int, cpus: float, use_gpu: bool) -
 
 def compiled(model: nn.Module, device: str) -> Callable[[Tensor], Tensor]:
     """For training steps alone: on a GPU each call replays a graph, and overwrites the outputs of the one before."""
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
     # PyTorch stops compiling after a few variants, so a trial's kernels would depend on the trials before it.
     torch.compiler.reset()
     options = {"deterministic": True, "fallback_random": True, "triton.cudagraphs": device == "cuda"}
     return torch.compile(model.forward, dynamic=False, options=dict(options))
 
 
-def compiling_works(device: str) -> bool:
+def compiling_works(hardware: Hardware) -> bool:
     """Whether this machine has the tools for it, and a compiled network gives PyTorch's own gradients."""
-    plain = placed(SmallCNN(3, 4), device)
+    plain = placed(CifarResNet(3, 4, depth=8), hardware.device)
     twin = copy.deepcopy(plain)
-    forward = compiled(twin, device)
+    forward, gradients = compiled(twin, hardware.device), []
     try:
         # A graph is recorded on the second call, and replayed on the third.
-        for inputs in torch.randn(3, 8, 3, 12, 12, device=device):
+        for pixels in torch.randn(3, 16, 12, 12, 3, device=hardware.device):
             for model, call in ((plain, plain), (twin, forward)):
                 model.zero_grad()
-                call(inputs).square().mean().backward()
-        pairs = zip(plain.parameters(), twin.parameters(), strict=True)
-        return all(torch.dist(own.grad, other.grad) < 0.05 * own.grad.norm() for own, other in pairs)  # type: ignore
+                with hardware.autocast():
+                    logits = call(pixels.movedim(-1, 1))
+                logits.float().square().mean().backward()
+                gradients.append(
+                    torch.cat([each.grad.flatten() for each in model.parameters() if each.grad is not None])
+                )
     except RuntimeError:
         return False
+    # Loosely, since 16-bit arithmetic rounds differently in the two.
+    return bool(torch.cosine_similarity(gradients[-2], gradients[-1], dim=0) > 0.95)
 
 
 def _fastest_kernels(config: RunConfig, steps: int, device: str) -> str:
@@ -71,10 +71,12 @@ def _fastest_kernels(config: RunConfig, steps: int, device: str) -> str:
     if device == "cpu":
         return "native" if config.train.precision in ("auto", "float32") and library.supported() else "eager"
     pays = config.task in COMPILABLE_TASKS and steps >= STEPS_WORTH_COMPILING
-    return "compiled" if pays and compiling_works(device) else "eager"
+    return "compiled" if pays and compiling_works(Hardware(device, _precision(config, device), 1)) else "eager"
 
 
-def _fastest_precision(device: str) -> str:
+def _precision(config: RunConfig, device: str) -> str:
+    if config.train.precision != "auto":
+        return config.train.precision
     if device == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
     capabilities = torch.cpu.get_capabilities()

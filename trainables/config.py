@@ -15,6 +15,8 @@ from pydantic import (
 )
 
 from trainables.files import file_digest
+from trainables.storage import S3, locate
+from trainables.transfer import on_this_machine
 from trainables.validation import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -34,6 +36,8 @@ class DataSettings(Section):
     seed: Seed = 0
     size: Size | None = None
     channels: Literal[1, 3] | None = None
+    # How many bits of a 16-bit image are used.
+    bits: Annotated[int, Field(ge=8, le=16)] | None = None
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
     # For a plug-in's reader.
@@ -121,9 +125,11 @@ class RunConfig(Section):
         Defaults are left out, so that a setting added in a later release changes no stored identity.
         """
         values = self.model_dump(mode="json", exclude_defaults=True, exclude={"data": self.data.path_keys()})
-        if (weights := self.model.weights_to_load) and Path(weights).is_file():
-            stored = Path(weights).stat()
-            values["model"]["weights"] = _digest_of_version(Path(weights), stored.st_size, stored.st_ctime_ns)
+        weights = self.model.weights_to_load or ""
+        if (
+            file := on_this_machine(locate(weights), "model.weights") if weights.startswith(S3) else Path(weights)
+        ).is_file():
+            values["model"]["weights"] = _digest_of_version(file, file.stat().st_size, file.stat().st_ctime_ns)
         return values
 
 

@@ -8,8 +8,17 @@ class InputError(Exception):
     """Something that the user supplied is wrong. The message says what, and how to put it right."""
 
 
+class UnreachableError(InputError, OSError):
+    """A file cannot be had from here and now. In a study that says nothing about the trial which needed it."""
+
+
 class NonFiniteError(Exception):
     """Training produced NaN or infinity."""
+
+
+def require_format(place: object, found: float, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{place} has format {found}, and this fairtrial reads up to {newest}. Upgrade fairtrial.")
 
 
 def suggestion(wrong: object, options: Iterable[object]) -> str:

@@ -14,6 +14,7 @@ from trainables.errors import InputError
 from trainables.files import write_text
 from trainables.hardware import Hardware
 from trainables.loop import Run
+from trainables.models.kernels import library
 from trainables.results import Result, RunFolder
 from trainables.storage import Location
 from trainables.tasks import TaskData, load_data, parse_config, without_corrections
@@ -103,6 +104,10 @@ class Worker:
             if self._job.gpu_share < 1:
                 # Ray's shares are only bookkeeping. With a limit, a trial that takes too much fails alone.
                 torch.cuda.set_per_process_memory_fraction(USABLE_GPU_MEMORY * self._job.gpu_share)
+        if self._job.hardware.kernels == "native" and not library.supported():
+            raise StudyBlockedError(
+                f"this study's kernels need {library.REQUIREMENTS}, and {socket.gethostname()} lacks one"
+            )
         if self._job.code.exists():
             plugins.search_in([on_this_machine(self._job.code, "the study's plug-ins")])
 

@@ -30,31 +30,34 @@ class Lease:
     def __init__(self, folder: Location, holder: str) -> None:
         self.folder, self.holder = folder, holder
         self._renewing = threading.Lock()
-        self._renewed = 0.0
+        self._renewed, self._lost = 0.0, False
 
-    def acquire(self) -> bool:
-        self._beat()
-        first, deadline = self._others(), time.monotonic() + EXPIRY
-        while others := self._others():
-            if others.items() - first.items():
-                self.release()
-                return False
-            if time.monotonic() > deadline:
-                for name in others:
-                    (self.folder / name).unlink(missing_ok=True)
-            else:
-                time.sleep(HEARTBEAT * random.SystemRandom().uniform(0.25, 0.5))
+    def acquire(self, wait: bool) -> bool:
+        """Without `wait`, it gives up once another proves to be alive."""
+        unchanged_since: dict[tuple[str, bytes], float] = {}
+        while True:
+            if not (others := self._others()):
                 self._beat()
-        return True
+                if not self._others():
+                    return True
+                self.release()
+            for name, beat in others.items():
+                if not wait and any(seen == name and earlier != beat for seen, earlier in unchanged_since):
+                    return False
+                if time.monotonic() - unchanged_since.setdefault((name, beat), time.monotonic()) > EXPIRY:
+                    (self.folder / name).unlink(missing_ok=True)
+            time.sleep(HEARTBEAT * random.SystemRandom().uniform(0.1, 0.5))
 
     def require(self) -> None:
         """Call before a write. It raises if another has taken over, as may happen to a holder that was cut off."""
         with self._renewing:
             silence = time.time() - self._renewed
-            if silence > HEARTBEAT:
-                if read_if_present(self.folder / self.holder) is None or (silence > EXPIRY / 2 and self._others()):
-                    raise LockTakenError(f"another fairtrial has taken over {self.folder.parent}")
+            self._lost = self._lost or read_if_present(self.folder / self.holder) is None
+            if not self._lost and silence > HEARTBEAT / 2:
                 self._beat()
+                self._lost = silence > EXPIRY / 2 and bool(self._others())
+            if self._lost:
+                raise LockTakenError(f"another fairtrial has taken over {self.folder.parent}")
 
     def release(self) -> None:
         (self.folder / self.holder).unlink(missing_ok=True)
@@ -84,10 +87,8 @@ def held(folder: Location, wait: bool) -> Iterator[Lease]:
     except Timeout:
         raise LockTakenError(f"Another fairtrial is already running in {folder.parent}.") from None
     with turn:
-        while not lease.acquire():
-            if not wait:
-                raise LockTakenError(f"Another fairtrial is already running in {folder.parent}.")
-            time.sleep(HEARTBEAT)
+        if not lease.acquire(wait):
+            raise LockTakenError(f"Another fairtrial is already running in {folder.parent}.")
         with _renewed(lease):
             yield lease
 
@@ -97,7 +98,7 @@ def _renewed(lease: Lease) -> Iterator[None]:
     ended = threading.Event()
 
     def renew() -> None:
-        while not ended.wait(HEARTBEAT / 4):
+        while not ended.wait(HEARTBEAT):
             # The holder meets a lasting fault in its own next call.
             with suppress(OSError):
                 lease.require()

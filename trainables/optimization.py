@@ -42,6 +42,9 @@ class Updater:
         self.optimizer: torch.optim.Optimizer
         if train.optimizer == "sgd":
             self.optimizer = torch.optim.SGD(self.parameters, momentum=train.momentum, **shared)
+            # A fused first step that is skipped for an overflow would leave these uninitialised.
+            for parameter in self.parameters if train.momentum else ():
+                self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
             adam = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
             self.optimizer = adam(self.parameters, betas=(train.momentum, 0.999), **shared)

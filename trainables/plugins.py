@@ -17,7 +17,7 @@ Found = TypeVar("Found")
 
 PLUGIN_NAME = r"(.+\.py|[\w.]+):[^\W\d]\w*"
 PLUGIN_MODULE = "fairtrial_plugin_"
-OWN_PACKAGES = ("study", "trainables", "search_spaces", "__main__")
+OWN_PACKAGES = ("study", "trainables", "search_spaces")
 
 # Where this process looks for plug-ins and for the modules that they import.
 _folders: list[Path] = []
@@ -117,7 +117,7 @@ def _local(files: Mapping[str, object]) -> dict[str, tuple[str, Path]]:
     """A module is local if its name leads to its file from one of the folders. Those of a `.venv` are not."""
     local = {}
     for name, file in files.items():
-        if not isinstance(file, str) or name.partition(".")[0] in OWN_PACKAGES:
+        if not isinstance(file, str) or name.partition(".")[0] in (*OWN_PACKAGES, "__main__"):
             continue
         stem = Path(file).stem if name.startswith(PLUGIN_MODULE) else name.replace(".", "/")
         for folder in _folders:

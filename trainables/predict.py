@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trainables import plugins
-from trainables.errors import InputError
+from trainables.errors import InputError, require_format
 from trainables.files import read_json
 from trainables.outputs import MODEL_FORMAT
 from trainables.results import RunFolder
@@ -21,8 +21,7 @@ def load_model(folder: str | Location, device: str = "cpu", code: Path | None = 
     if not files.card.exists():
         raise InputError(f"{files.path} holds no {files.card.name}. Write one with `fairtrial export`.")
     card = read_json(files.card)
-    if card["format"] > MODEL_FORMAT:
-        raise InputError(f"{files.card} has format {card['format']}, which needs a newer fairtrial.")
+    require_format(files.card, card["format"], MODEL_FORMAT)
     if plugins.is_plugin(card["task"]) or plugins.is_plugin(card["model"].get("name")):
         plugins.search_in([code or on_this_machine(files.path, "the model")])
     predictor = task_named(card["task"]).predictor(card, device)

@@ -1,6 +1,7 @@
 """Places that hold files: a path on a disk or a shared mount, or an object in S3."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -45,13 +46,21 @@ class ObjectPath:
         return self.store.get_file_info(str(self.key)).type.name == "Directory"
 
     def read_bytes(self) -> bytes:
-        # One request, so that a write in between cannot mix two versions.
-        with self.store.open_input_stream(str(self.key), compression=None) as stream:
-            return stream.read()
+        # Arrow asks for the length and then for that many bytes, so a write in between would cut the content short.
+        while True:
+            with self.store.open_input_file(str(self.key)) as file:
+                content = file.read()
+            if self.store.get_file_info(str(self.key)).size == len(content):
+                return content
 
     def write_bytes(self, content: bytes) -> None:
-        with self.store.open_output_stream(str(self.key), compression=None) as stream:
-            stream.write(content)
+        def upload() -> None:
+            with self.store.open_output_stream(str(self.key), compression=None) as stream:
+                stream.write(content)
+
+        # Where Ctrl-C cannot reach it: a stream that is closed early stores what it has, even nothing.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(upload).result()
 
     def unlink(self, missing_ok: bool = False) -> None:
         if not missing_ok or self.is_file():
@@ -73,7 +82,13 @@ def locate(written: str | Path) -> Location:
         return ObjectPath(key)
     if "://" in text:
         raise InputError(f"{text.partition('://')[0]}:// is not supported. Name a folder, or s3://bucket/folder.")
-    return Path(text).expanduser().resolve()
+    return absolute(Path(text), Path.cwd())
+
+
+def absolute(path: Path, start: Path) -> Path:
+    """An absolute path stays as it is written, since its links may lead elsewhere on other machines."""
+    path = path.expanduser()
+    return path if path.is_absolute() and ".." not in path.parts else (start / path).resolve()
 
 
 def files_under(folder: Location) -> dict[str, list[int]]:

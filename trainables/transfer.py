@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from filelock import FileLock
 
-from trainables.errors import InputError
+from trainables.errors import UnreachableError
 from trainables.files import atomic, cache_folder, digest, read_json, write_json
 from trainables.storage import Location, ObjectPath, files_under
 
 PARALLEL_REQUESTS = 16
+STUDY_MARKER = ".fairtrial-study.json"
 
 
 def copy_file(source: Location, target: Location) -> None:
@@ -35,8 +36,10 @@ def copy_files(source: Location, target: Location, names: Iterable[str]) -> None
 
 def bring_up_to_date(source: Location, target: Location, copied: dict[str, list[int]]) -> dict[str, list[int]]:
     """Give `target` the changes to `source` since the listing `copied`. Returns the listing for next time."""
-    # An S3 key may hold `..`, which would lead out of the target.
-    now = {name: own for name, own in files_under(source).items() if ".." not in PurePosixPath(name).parts}
+    listed = files_under(source)
+    # Studies may lie among their data, and an S3 key may hold `..`, which would lead out of the target.
+    studies = tuple(name.removesuffix(STUDY_MARKER) for name in listed if name.endswith(f"/{STUDY_MARKER}"))
+    now = {name: own for name, own in listed.items() if not name.startswith(studies) and ".." not in name.split("/")}
     for name in copied.keys() - now.keys():
         (target / name).unlink(missing_ok=True)
     copy_files(source, target, (name for name, stamp in now.items() if copied.get(name) != stamp))
@@ -51,7 +54,7 @@ def on_this_machine(place: Location, key: str, with_neighbours: bool = False) ->
         if place.is_dir():
             return _copy_of_folder(place)
         if not place.is_file():
-            raise InputError(f"{key}: {place} does not exist.")
+            raise UnreachableError(f"{key}: {place} does not exist.")
         if with_neighbours:
             return _copy_of_folder(place.parent) / place.name
         stored = place.store.get_file_info(str(place.key))
@@ -59,8 +62,10 @@ def on_this_machine(place: Location, key: str, with_neighbours: bool = False) ->
         if not copy.exists():
             copy_file(place, copy)
         return copy
+    except UnreachableError:
+        raise
     except OSError as error:
-        raise InputError(f"{key}: cannot fetch {place}: {error}") from None
+        raise UnreachableError(f"{key}: cannot fetch {place}: {error}") from None
 
 
 def _copy_of_folder(folder: ObjectPath) -> Path:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from trainables.errors import InputError, suggestion
+from trainables.errors import InputError, UnreachableError, suggestion
 
 
 class Section(BaseModel):
@@ -71,7 +71,7 @@ def existing_path(path: Path | None, key: str) -> Path:
         return path
     missing = next(part for part in (path, *path.parents) if part.parent.exists())
     beside = sorted(entry.name for entry in missing.parent.glob("[!.]*"))
-    raise InputError(
+    raise UnreachableError(
         f"{key}: {path} does not exist. {missing.parent} has no '{missing.name}'. {suggestion(missing.name, beside)}"
     )
 

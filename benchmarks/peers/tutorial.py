@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
@@ -12,7 +13,9 @@ from benchmarks.peers.workload import BATCH, Workload, as_image, zero_input_loss
 
 class Images(Dataset[tuple[Tensor, int]]):
     def __init__(self, workload: Workload, split: str) -> None:
-        self.stored, self.labels = workload.split(split)
+        stored, self.labels = workload.split(split)
+        # As torchvision's CIFAR holds them.
+        self.stored = [np.asarray(as_image(each)) for each in stored]
         moves = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
         steps = moves if workload.is_cifar and split == "train" else []
         self.transform = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(0.45, 0.27)])

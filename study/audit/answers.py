@@ -8,11 +8,11 @@ from scipy.stats import spearmanr
 
 from trainables.errors import InputError
 from trainables.regularizers import ZeroInput
+from trainables.regularizers.zero_input import BLANK_INPUTS
 from trainables.tasks import Predictor
 from trainables.tasks.generation.predictor import ImageSampler
 from trainables.tasks.multilabel import Tagger
 
-BLANK_INPUTS = ("zero", "one", "mean", "random")
 CAVEAT = (
     "A flat answer after zero-input training shows only that its loss was optimised, which the classifier's bias can "
     "do alone. It does not show that the model is fair."

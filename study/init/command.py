@@ -12,14 +12,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
 from search_spaces.presets import overlay
-from study.init.layouts import image_column_of, recognise
+from study.init.layouts import recognise
 from study.init.recipe import imbalance, recipe
 from study.locations import PATH_SETTINGS, resolve_paths
 from study.plan import make_plan
 from study.plan_display import show_data
 from study.schema import TITLE, study_schema
 from study.study_file import FILE_FORMAT, apply_override, study_from
-from study.terminal import plain, say
+from study.terminal import describe_point, plain, say
 from trainables.errors import InputError
 from trainables.files import atomic, write_json
 from trainables.tasks import TASKS, load_data, parse_config
@@ -48,7 +48,7 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
     task, data = _finding(path, given)
     if task not in TASKS or task == "generation":
         raise InputError(f"task: init has no recipe for {task}. Start from one of the examples or presets.")
-    say(console, f"Found {task} data in the format `{data['format']}`.")
+    say(console, f"Found {task} data: {describe_point(data)}.")
     loaded = load_data(parse_config({"task": task, "data": data}))
     balance, suggested = imbalance(loaded), recipe(task, loaded)
     content = {"format_version": FILE_FORMAT, "name": path.stem or "study", "task": task, **suggested}
@@ -64,12 +64,7 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
 def _finding(path: Path, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """What the user has said comes first."""
     own = given.get("data") or {}
-    if "label_column" in own and path.is_file() and path.suffix != ".parquet":
-        task, data = "classification", {"format": "table", "path": str(path)} | image_column_of(path)
-    elif "task" in given and "format" in own:
-        task, data = given["task"], {"path": str(path)}
-    else:
-        task, data = recognise(path)
+    task, data = (given["task"], {"path": str(path)}) if "task" in given and "format" in own else recognise(path, own)
     return given.get("task", task), data | own
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from trainables.data.images import ImageList, image_files, visible
+from trainables.data.images import ImageList
+from trainables.data.listing import image_files, visible
 from trainables.data.multilabel.table import MARKS
 from trainables.data.segmentation.layouts import SegmentationDataSettings, has_masks, read_folders
-from trainables.data.segmentation.masks import value_counts
-from trainables.data.tables import Row, read_table
+from trainables.data.segmentation.masks import are_shades, value_counts
+from trainables.data.splitting import split_named
+from trainables.data.tables import TABLE_SUFFIXES, MissingHeaderError, Row, read_table, split_tables
 from trainables.errors import InputError
 
 # A task, and the `data` section for it.
@@ -34,91 +36,109 @@ LANDMARKS = {
     "query/*_*_c*_*.*": ("reid", "ltcc"),
     "query/*_*_*.*": ("reid", "celeb_reid"),
 }
-TABLE_SUFFIXES = (".csv", ".tsv")
 PATH_COLUMNS = ("path", "file_name", "filename", "file", "filepath", "file_path", "image", "image_path", "img_name")
-LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target")
+LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "y")
 VOID_NAMES = ("void", "unlabelled", "unlabeled", "ignore")
 
 
-def recognise(path: Path) -> Finding:
+def recognise(path: Path, given: dict[str, Any]) -> Finding:
+    """`given` are the settings of `data` that the user has named."""
     if path.is_file():
-        return ("classification", _data("parquet", path)) if path.suffix == ".parquet" else _table(path)
-    if any(path.glob("train-images-idx3-ubyte*")):
-        return "classification", _data("fashion_mnist", path)
-    for landmark, (task, data_format) in LANDMARKS.items():
-        # A class of the user's own may be called `meta`.
-        found = (entry for pattern in (landmark, f"*/{landmark}") for entry in path.glob(pattern))
-        if any(landmark != "meta" or entry.is_file() for entry in found):
-            return task, _data(data_format, path)
-    if any(path.rglob("[!.]*.parquet")):
-        return "classification", _data("parquet", path)
+        return ("classification", _data("parquet", path)) if path.suffix == ".parquet" else _table(path, given)
+    if public := _public_set(path):
+        return public
     if has_masks(path):
         return "segmentation", _data("folder", path) | _void(path)
-    tables = [table for table in visible(path) if table.suffix.lower() in TABLE_SUFFIXES and _listing(table)]
-    if len(tables) > 1:
-        raise InputError(f"{path} has several tables of images: {', '.join(each.name for each in tables)}. Name one.")
-    if tables:
-        return _table(tables[0])
+    # What an archive unpacks to.
+    if len(entries := visible(path)) == 1 and entries[0].is_dir() and not split_named(entries[0].name):
+        return recognise(entries[0], given)
     if not image_files(path):
-        raise InputError(f"{path} holds no image, Parquet file or table of images.")
-    return "classification", _data("folder", path)
-
-
-def image_column_of(table: Path) -> dict[str, str]:
-    """The setting that names the table's column of images, if it needs one."""
-    column = (_listing(table) or ["path"])[0]
-    return {} if column == "path" else {"image_column": column}
+        if not any(path.rglob("[!.]*.parquet")):
+            raise InputError(f"{path} holds no image and no Parquet file.")
+        return "classification", _data("parquet", path)
+    if "train" in split_tables(path):
+        return _table(path, given)
+    return _by_tables_or_folders(path, given)
 
 
 def _data(data_format: str, path: Path) -> dict[str, Any]:
     return {"format": data_format, "path": str(path)}
 
 
-def _listing(table: Path) -> tuple[str, list[Row]] | None:
-    """The column that names the images, and the rows."""
-    for column in (*PATH_COLUMNS, "img_filename"):
-        try:
-            return column, read_table(table, [column])
-        except InputError as error:
-            if "needs a header" not in str(error):
-                raise
+def _public_set(path: Path) -> Finding | None:
+    if any(path.glob("train-images-idx3-ubyte*")):
+        return "classification", _data("fashion_mnist", path)
+    for landmark, (task, data_format) in LANDMARKS.items():
+        for entry in (*path.glob(landmark), *path.glob(f"*/{landmark}")):
+            # A class of the user's own may be called `meta` or `query`.
+            if (landmark != "meta" or entry.is_file()) and (
+                entry.parent.name != "query" or (entry.parents[1] / "train").is_dir()
+            ):
+                return task, _data(data_format, path)
     return None
 
 
-def _table(path: Path) -> Finding:
-    if not (listing := _listing(path)):
-        raise InputError(f"{path} needs a header with a column `path`, and one for the labels.")
-    (images, rows), data = listing, _data("table", path)
-    header = rows[0].cells
+def _by_tables_or_folders(path: Path, given: dict[str, Any]) -> Finding:
+    """A table that labels images comes first. One that does not may be only notes beside class folders."""
+    findings, faults = [], []
+    for table in (entry for entry in visible(path) if entry.suffix.lower() in TABLE_SUFFIXES):
+        try:
+            findings.append(_table(table, given))
+        except InputError as fault:
+            faults.append(fault)
+    if len(findings) > 1:
+        raise InputError(f"{' and '.join(data['path'] for _, data in findings)} each label images. Name one of them.")
+    if not findings and faults and sum(entry.is_dir() for entry in visible(path)) < 2:
+        raise faults[0]
+    return findings[0] if findings else ("classification", _data("folder", path))
+
+
+def _table(path: Path, given: dict[str, Any]) -> Finding:
+    images, rows = _listing(path, given.get("image_column"))
+    header, data = rows[0].cells, _data("table", path) | ({} if images == "path" else {"image_column": images})
     if images == "img_filename" and "place" in header:
         return "classification", _data("waterbirds", path)
+    if "label_column" in given:
+        return "classification", data
     if "identity" in header:
-        return "reid", data
+        return "reid", _data("table", path)
+    rows = [row for row in rows if row.cells.keys() == header.keys()]
     if label := next((name for name in LABEL_COLUMNS if name in header), None):
         # A comma may be part of a name, so it counts only under the plural.
         separators = "[;|,]" if label == "labels" else "[;|]"
         if label in ("label", "labels") and any(re.search(separators, row.cells[label]) for row in rows):
             return "multilabel", data
-        renamed = {"image_column": images, "label_column": label}
-        return "classification", data | {key: name for key, name in renamed.items() if name not in ("path", "label")}
+        return "classification", data | ({} if label == "label" else {"label_column": label})
     others = [name for name in header if name and name not in (images, "split")]
-    if len(others) > 1 and all(row.cells[name].lower() in (*MARKS, "") for row in rows for name in others):
+    marks = [[MARKS.get(row.cells[name].lower() or "0") for name in others] for row in rows]
+    if len(others) > 1 and "group" not in others and not any(None in own for own in marks):
+        if all(own.count(True) == 1 for own in marks):
+            raise InputError(
+                f"Each row of {path} marks exactly one class. For classification, name it in a column `label`."
+            )
         return "multilabel", data
-    if len(others) == 1:
-        return "classification", data | {"image_column": images, "label_column": others[0]}
     raise InputError(
         f"{path} has no column `label`. Choose one of {', '.join(others)} with --set data.label_column=NAME."
     )
 
 
-def _void(path: Path) -> dict[str, int]:
+def _listing(table: Path, column: str | None) -> tuple[str, list[Row]]:
+    """The column that names the images, and the rows."""
+    for name in [str(column).lower()] if column else (*PATH_COLUMNS, "img_filename"):
+        with suppress(MissingHeaderError):
+            return name, read_table(table, [name])
+    raise InputError(
+        f"{table} has no column `{column or 'path'}`. Name the images' column with --set data.image_column=NAME."
+    )
+
+
+def _void(path: Path) -> dict[str, int | None]:
     """The value that is named as void, or the one value in the masks beyond those that are named."""
-    with suppress(InputError):
-        layout = read_folders(SegmentationDataSettings(format="folder", path=path))
-        if layout.names:
-            masks = ImageList.of_files(mask for pairs in layout.pairs.values() for _, mask in pairs)
-            unnamed = set(np.flatnonzero(value_counts(masks).any(0)).tolist()) - layout.names.keys()
-            candidates = unnamed or {value for value, name in layout.names.items() if name.lower() in VOID_NAMES}
-            if len(candidates) == 1:
-                return {"void": candidates.pop()}
-    return {}
+    layout = read_folders(SegmentationDataSettings(format="folder", path=path, void=None))
+    masks = ImageList.of_files(mask for pairs in layout.pairs.values() for _, mask in pairs)
+    found, names = np.flatnonzero(value_counts(masks).any(0)).tolist(), layout.names or {}
+    if are_shades(found):
+        # Black and white are two classes. With more shades, and no names for them, the reader asks.
+        return {"void": None} if len(found) == (len(names) or 2) else {}
+    candidates = set(found) - names.keys() or {value for value, name in names.items() if name.lower() in VOID_NAMES}
+    return {"void": candidates.pop()} if names and len(candidates) == 1 else {}

@@ -18,7 +18,7 @@ SEGMENTATION_SIDES = (512, 384)
 def recipe(task: str, data: TaskData) -> dict[str, Any]:
     """Sections of a study file."""
     images = _training_images(data)
-    height, width = (int(side) for side in np.median(images.sizes, axis=0))
+    height, width = images.median_size
     small = max(height, width) <= SMALL_SIDE
     # At least 8 steps an epoch where there are images enough.
     batch = int(2 ** np.clip(np.floor(np.log2(len(images) / 8)), 3, 7 if small else 5))

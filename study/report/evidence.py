@@ -10,10 +10,9 @@ from study.arms import build_arms, config_in_full
 from study.design import Design
 from study.folders import StudyFolder
 from study.record import Record
-from study.retention import shown_trial
 from study.stored_code import use_stored_code
 from study.study_file import BASELINE, StudyFile
-from study.summary import Summary, summarise
+from study.summary import Summary, shown_trial, summarise
 from study.trial import Trial
 from trainables.results import RunFolder
 from trainables.tasks import parse_config

@@ -20,6 +20,7 @@ from study.terminal import describe_point
 from study.verdict import INCLUDES_ZERO, ROUNDING
 from study.yaml_io import dump_yaml
 from trainables.files import read_json, write_files, write_text
+from trainables.regularizers.zero_input import BLANK_INPUTS
 
 METRIC_WORDS = {
     "map": "mAP",
@@ -37,7 +38,12 @@ def write_report(evidence: Evidence) -> None:
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters |= {"image": _embedded, "point": describe_point, "number": _number, "yaml": dump_yaml}
-    templates.globals |= {"verdict_rows": verdict_rows, "headings": headings, "caption": caption}
+    templates.globals |= {
+        "verdict_rows": verdict_rows,
+        "headings": headings,
+        "caption": caption,
+        "blank_inputs": BLANK_INPUTS,
+    }
     # Nothing of an earlier round may outlive a failure to draw this one.
     for stale in (evidence.folder.report, *evidence.folder.verdict_tables):
         stale.unlink(missing_ok=True)

@@ -11,8 +11,7 @@ from study.plotting import COLOURS, GREY, short
 from study.report.evidence import Evidence
 from study.report.importance import FEWEST_TRIALS, variance_explained
 from study.study_file import BASELINE
-
-LOSSES = ("std", "mean", "entropy")
+from trainables.regularizers.zero_input import BLANK_INPUTS, UNIFORMITY_LOSSES
 
 
 def zero_input_trials(evidence: Evidence, arm: str) -> list[tuple[dict[str, Any], float]]:
@@ -28,7 +27,7 @@ def against_alpha(evidence: Evidence, arm: str) -> Figure | None:
         return None
     figure = Figure(figsize=(5.4, 3.2))
     axes = figure.subplots()
-    for loss, colour, marker in zip(LOSSES, COLOURS, "os^", strict=False):
+    for loss, colour, marker in zip(UNIFORMITY_LOSSES, COLOURS, "os^", strict=False):
         if own := [(settings["alpha"], score) for settings, score in trials if settings["loss"] == loss]:
             axes.scatter(*zip(*own, strict=True), color=colour, marker=marker, label=loss, zorder=3)
     if baseline := [trial.score for trial in evidence.trials_of(BASELINE)]:
@@ -62,8 +61,11 @@ def input_by_loss(evidence: Evidence, arm: str) -> dict[str, dict[str, str]]:
         scores[settings["input"], settings["loss"]].append(score)
     best = max if evidence.design.task.metrics[evidence.design.search_metric].sign > 0 else min
     return {
-        kind: {loss: f"{best(own):.4f} ({len(own)})" if (own := scores.get((kind, loss))) else "" for loss in LOSSES}
-        for kind in ("zero", "one", "mean", "random")
+        kind: {
+            loss: f"{best(own):.4f} ({len(own)})" if (own := scores.get((kind, loss))) else ""
+            for loss in UNIFORMITY_LOSSES
+        }
+        for kind in BLANK_INPUTS
         if len(scores) > 1
     }
 
@@ -90,7 +92,11 @@ def uniformity_curves(evidence: Evidence, arm: str) -> Figure | None:
         best = trial.name == evidence.summary["arms"][arm]["search"]["best_trial"]
         curve = [epoch.number for epoch in history], [epoch.train["uniformity_loss"] for epoch in history]
         [line] = axes.plot(
-            *curve, color=COLOURS[LOSSES.index(loss)], linewidth=2.6 if best else 0.9, marker=".", markersize=3
+            *curve,
+            color=COLOURS[UNIFORMITY_LOSSES.index(loss)],
+            linewidth=2.6 if best else 0.9,
+            marker=".",
+            markersize=3,
         )
         lines[f"best trial ({loss})" if best else loss] = line
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 
-from tests.helpers import DIGITS, merged, start_run
+from tests.helpers import CPU, DIGITS, merged, start_run
 from trainables.acceleration import choose_hardware, compiling_works
 from trainables.errors import InputError, NonFiniteError
 from trainables.hardware import Hardware
@@ -128,7 +128,7 @@ def test_a_step_never_reads_a_value_from_its_device(tmp_path):
 
 @pytest.mark.slow
 def test_a_compiled_run_follows_an_eager_one(tmp_path):
-    assert compiling_works("cpu")
+    assert compiling_works(CPU)
     eager = start_run(tmp_path / "eager")
     compiled = start_run(tmp_path / "compiled", DIGITS, Hardware("cpu", "float32", 1, "compiled"))
     assert compiled.train_epoch().train == pytest.approx(eager.train_epoch().train, rel=0.01)

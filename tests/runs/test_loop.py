@@ -165,3 +165,9 @@ def test_a_trial_that_runs_out_of_memory_fails_alone_with_advice(tmp_path):
     failed = carry_out(worker, tmp_path / "huge", model={"options": {"widths": [16, 10**15]}})
     assert failed.reason.startswith("Out of memory. Lower train.batch_size")
     assert carry_out(worker, tmp_path / "next").outcome == "complete"
+
+
+def test_weights_that_a_node_cannot_reach_stop_the_study_and_fail_no_trial(tmp_path):
+    with pytest.raises(StudyBlockedError, match="does not exist"):
+        carry_out(Worker(), tmp_path, model={"weights": str(tmp_path / "unmounted/model.safetensors")})
+    assert RunFolder(tmp_path).read_result() is None

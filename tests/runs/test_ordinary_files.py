@@ -14,6 +14,7 @@ from tests.helpers import CPU, load_data, noise, plan_of, png, save_image, write
 from trainables.data.classification.celeba import read_attributes
 from trainables.data.decoding import PhotoDecoder
 from trainables.data.images import ImageRef
+from trainables.data.segmentation.masks import raw_values
 from trainables.data.store import in_order
 from trainables.environment import Environment
 from trainables.errors import InputError
@@ -228,3 +229,48 @@ def test_the_check_names_a_bad_image_in_any_split(tmp_path, monkeypatch, cache_g
 def test_a_sliver_is_not_scaled_to_billions_of_pixels():
     with pytest.raises(InputError, match="sliver is so narrow"):
         PhotoDecoder(3, (224, 224))(ImageRef(np.zeros((1, 60_000), np.uint8), "sliver"))
+
+
+def test_a_mask_is_turned_as_its_image_is(tmp_path):
+    mask = trees.blocks(0, 16, 24, [0, 1, 2])
+    SAVERS["turned"](Image.fromarray(mask), tmp_path / "mask")
+    assert np.array_equal(raw_values(ImageRef.file(tmp_path / "mask.png")), mask)
+
+
+def test_images_that_use_12_of_16_bits(tmp_path, clean):
+    keep(tmp_path, lambda image, path: Image.fromarray(np.asarray(image).astype(np.uint16) * 16).save(f"{path}.png"))
+    with pytest.raises(InputError, match=r"Set data\.bits to 12"):
+        seen_by_the_model(tmp_path)
+    assert seen_by_the_model(tmp_path, bits=12) == clean
+    with pytest.raises(InputError, match="need more than 10 bits"):
+        seen_by_the_model(tmp_path, bits=10)
+
+
+def test_the_users_own_split_is_kept_wherever_it_is_written(tmp_path):
+    rows = [(f"{row}.png", row % 2, "train" if row < 20 else "test") for row in range(26)]
+    for row, (file, label, split) in enumerate(rows):
+        for folder in (f"clean/{split}/{label}", "one/images", f"two/{split}_images", f"hub/{split}"):
+            save_image(tmp_path / folder / file, noise(row))
+    rows.sort(key=lambda row: (row[1], row[0]))
+    (tmp_path / "one/all.csv").write_text("\n".join(["path,label,subset", *(",".join(map(str, row)) for row in rows)]))
+    for split in ("train", "test"):
+        text = "\n".join(["path,label", *(f"{file},{label}" for file, label, own in rows if own == split)])
+        for table in (f"two/{split}.csv", f"hub/{split}/metadata.csv"):
+            (tmp_path / table).write_text(text)
+    files, labels, splits = zip(*rows, strict=True)
+    write_parquet(tmp_path / "all.parquet", [noise(int(file[:-4])) for file in files], map(float, labels), split=splits)
+    clean = seen_by_the_model(tmp_path / "clean")
+    for path, kind in {"one/all.csv": "table", "two": "table", "hub": "table", "all.parquet": "parquet"}.items():
+        assert seen_by_the_model(tmp_path / path, format=kind) == clean
+
+
+def test_black_and_white_masks_keep_their_foreground(tmp_path):
+    for row in range(8):
+        save_image(tmp_path / f"images/{row}.png", noise(row, 32, 32))
+        save_image(tmp_path / f"masks/{row}.png", trees.blocks(row, 32, 32, [0, 255]))
+    settings = {"format": "folder", "path": tmp_path, "classes": ["skin", "lesion"]}
+    for void in ({}, {"void": 255}):
+        with pytest.raises(InputError, match=r"set data\.void to null"):
+            load_data("segmentation", **settings, **void)
+    data = load_data("segmentation", **settings, void=None)
+    assert (data.classes, data.splits["train"].decoder.class_values) == (["skin", "lesion"], (0, 255))

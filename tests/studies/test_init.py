@@ -30,12 +30,19 @@ def table(header, cells):
     return write
 
 
-def masks(images, annotations):
+def with_notes(folder):
+    trees.write_classes(folder, ["query", "b"])
+    (folder / "query/0.png").rename(folder / "query/IMG_2020_01.png")
+    (folder / "sizes.csv").write_text("path,width\nb/0.png,12\nb/1.png,13\n")
+    (folder / "notes.csv").write_bytes("café".encode("latin-1"))
+
+
+def masks(images, annotations, values=(0, 1, 2)):
     def write(folder):
         (folder / "classes.txt").write_text("sky\nroad\n")
         for row in range(12):
             save_image(folder / images / f"{row}.jpg", noise(row, 32, 40))
-            save_image(folder / annotations / f"{row}.png", trees.blocks(row, 32, 40, [0, 1, 2]))
+            save_image(folder / annotations / f"{row}.png", trees.blocks(row, 32, 40, list(values)))
 
     return write
 
@@ -60,6 +67,11 @@ def initialised(tmp_path, write, *overrides):
         (table("path,labels", lambda row: ["a", "a;b", "b"][row % 3]), "multilabel", {"format": "table"}),
         (table("path,a,b", lambda row: f"{row % 2},{row % 3 // 2}"), "multilabel", {"format": "table"}),
         (table("path,identity", lambda row: row // 4), "reid", {"format": "table"}),
+        (table("path,y,group", lambda row: f"{row % 2},{row // 2 % 2}"), "classification", {"label_column": "y"}),
+        (table("filename,a,b", lambda row: f"{row % 2},{row % 3 // 2}"), "multilabel", {"image_column": "filename"}),
+        (lambda folder: trees.write_classes(folder / "unzipped/train", "ab"), "classification", {"format": "folder"}),
+        (with_notes, "classification", {"format": "folder"}),
+        (masks("image", "mask", [0, 255]), "segmentation", {"void": None}),
         (trees.voc, "multilabel", {"format": "voc"}),
         (trees.ade20k, "segmentation", {"format": "ade20k"}),
         (masks("images", "masks"), "segmentation", {"format": "folder", "void": 2}),
@@ -79,6 +91,28 @@ def test_each_layout_gets_a_file_that_trains(tmp_path, write, task, data):
     VALIDATOR.validate(content)
     file = load_study_file(tmp_path / "study.yaml", ["train.steps_per_epoch=1", "model.pretrained=false"])
     assert start_run(tmp_path / "run", make_plan(file).arms["zut"].values({}, 0)).train_epoch().validation
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda folder: trees.write_classes(folder, ["seg_train/a", "seg_test/a"]), "look like splits"),
+        (lambda folder: trees.write_classes(folder, ["a/train", "a/test", "b/train", "b/test"]), "a holds splits"),
+        (table("path,a,b", lambda row: f"{row % 2},{1 - row % 2}"), "marks exactly one class"),
+        (table("path,label", lambda row: ["1", "1.0", "2"][row % 3]), "look like one class"),
+        (table("path,dx,sex", lambda row: f"{row % 3},f"), "Choose one of dx, sex"),
+        (masks("images", "masks", [0, 128, 255]), "255 may well be a class"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, write, message):
+    with pytest.raises(InputError, match=message):
+        initialised(tmp_path, write)
+
+
+def test_its_advice_works(tmp_path):
+    write = table("Scan,dx,sex", lambda row: f"{row % 3},f")
+    _, printed = initialised(tmp_path, write, "data.image_column=Scan", "data.label_column=dx")
+    assert "3 classes." in printed
 
 
 def test_it_reports_imbalance_and_suits_the_arms_and_the_model_to_the_data(tmp_path):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from study.backends import chosen_servers, split_password
 from study.folders import StudyFolder
 from study.jobs import server_arguments
+from study.patience import Patience
 from study.record import Record
 from study.retention import Retention
 from study.snapshots import on_local_disk
@@ -34,23 +35,23 @@ def brief_leases(monkeypatch):
 
 def test_a_live_holder_keeps_the_lock_and_a_silent_one_loses_it(tmp_path, brief_leases):
     with held(tmp_path, wait=False):
-        assert not Lease(tmp_path, "elsewhere").acquire()
+        assert not Lease(tmp_path, "elsewhere").acquire(wait=False)
     silent = Lease(tmp_path, "elsewhere")
-    assert silent.acquire()
+    assert silent.acquire(wait=False)
     with held(tmp_path, wait=False) as lease:
         with pytest.raises(LockTakenError, match="taken over"):
             silent.require()
         lease.require()
 
 
-def test_contenders_never_hold_the_lock_together(tmp_path, brief_leases):
+def test_contenders_outwait_a_dead_holder_and_never_hold_the_lock_together(tmp_path, brief_leases):
+    Lease(tmp_path, "dead").acquire(wait=False)
     inside, seen = [], []
 
     def contend(name):
         lease = Lease(tmp_path, name)
         for _ in range(3):
-            while not lease.acquire():
-                time.sleep(0.02)
+            lease.acquire(wait=True)
             inside.append(name)
             time.sleep(0.02)
             seen.append(len(inside))
@@ -108,6 +109,37 @@ def test_passwords_move_to_the_environment_and_never_into_a_job(monkeypatch):
     with pytest.raises(InputError) as refusal:
         locate("s3://key:s3cret@bucket/x")
     assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("record", "mlflow"),
+    [
+        ("postgresql://me@db/x?sslpassword=s3cret", None),
+        ("postgresql://me@db:s3cret/x", None),
+        ("postgresql://me@db:5432/x?application_name=s3cret@b", None),
+        ("mysql://me:s3cret@db/x", None),
+        (None, "https://s3cret@site"),
+        (None, "https://site?token=s3cret"),
+    ],
+)
+def test_a_url_that_would_leak_or_mislead_is_refused_unquoted(record, mlflow):
+    with pytest.raises(InputError) as refusal:
+        chosen_servers(record, mlflow)
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_study_without_nodes_says_so_and_then_stops():
+    told, now = [], 0
+    patience = Patience(20, told.append, lambda: now * 60)
+    for now in (1, 3, 21):  # noqa: B007
+        patience.note(idle=True)
+    assert len(told) == 1
+    patience.note(idle=False)
+    now = 42
+    patience.note(idle=True)
+    now = 44
+    with pytest.raises(OSError, match="no node has taken a trial"):
+        patience.note(idle=True)
 
 
 def test_only_known_local_file_systems_get_sqlite():

@@ -28,6 +28,7 @@ class PhotoDecoder:
     size: tuple[int, int]
     fit: Literal["crop", "cover", "stretch", "original"] = "crop"
     crop_share: float = 1.0
+    bits: int = 16
 
     def __call__(self, ref: ImageRef) -> np.ndarray:
         with ref.open() as stored:
@@ -36,7 +37,7 @@ class PhotoDecoder:
             # An image that the caller passed is not ours to turn.
             image = stored.copy() if stored is ref.source else stored
             ImageOps.exif_transpose(image, in_place=True)
-            image = _plain(image, self.channels)
+            image = _plain(self._in_8_bits(image, ref) if image.mode.startswith("I") else image, self.channels)
         if ref.tint:
             image = ImageChops.multiply(
                 image.convert("L").convert("RGB"), Image.new("RGB", image.size, ref.tint)
@@ -64,11 +65,15 @@ class PhotoDecoder:
         scales = (self.size / sizes).max(1) / self.crop_share if self.fit == "cover" else 1.0
         return float((sizes.prod(1) * scales**2).sum()) * self.channels
 
+    def _in_8_bits(self, image: Image.Image, ref: ImageRef) -> Image.Image:
+        """Pillow's own conversion clips 16-bit values at 255, which turns most of an image white."""
+        values = np.asarray(image).clip(0, 65535) >> (self.bits - 8)
+        if values.max() > 255:
+            raise InputError(f"data.bits: {ref.name} has values that need more than {self.bits} bits.")
+        return Image.fromarray(values.astype(np.uint8))
+
 
 def _plain(image: Image.Image, channels: int) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values at 255, which turns most of an image white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     mode = "L" if channels == 1 else "RGB"

@@ -2,8 +2,7 @@
 
 import hashlib
 import io
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,18 +11,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from trainables.errors import InputError
+from trainables.errors import InputError, UnreachableError
 from trainables.files import cache_folder, write_text
+from trainables.pictures import spread
 
-IMAGE_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".tga"),
-    *(".ppm", ".pgm", ".pnm", ".pbm"),
-}
-# Pillow reads these only with further packages. As images, they give an error and are not passed over.
-IMAGE_SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm"}
+IMAGES_FOR_DEPTH = 100
 QUARTER_TURNS = (5, 6, 7, 8)
-# What macOS, Windows and Synology's servers leave behind without a dot in front.
-LITTER = {"__macosx", "icon\r", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "@eadir"}
 # Above a 200-megapixel camera's. Pillow's own limit is lower, and only warns up to twice its value.
 MOST_PIXELS = Image.MAX_IMAGE_PIXELS = 250_000_000
 
@@ -61,20 +54,25 @@ class ImageRef:
         except Image.DecompressionBombError:
             raise InputError(f"{self.name} has over {MOST_PIXELS:,} pixels, the limit. Scale it down.") from None
         except (OSError, SyntaxError, ValueError, EOFError) as error:
-            raise InputError(f"{self.name} cannot be read: {error}") from None
+            # Pillow's own complaints about a file's content have no error number.
+            fault = UnreachableError if getattr(error, "errno", None) else InputError
+            raise fault(f"{self.name} cannot be read: {error}") from None
 
-    def inspect(self) -> tuple[bytes, tuple[int, int], bool]:
-        """The content's hash, the height and width as shown, and whether the image is grey. All without the tint."""
+    def inspect(self) -> tuple[bytes, tuple[int, int], str]:
+        """The content's hash, the height and width as shown, and Pillow's mode. All without the tint."""
         if isinstance(self.source, np.ndarray | Image.Image):
             pixels = np.asarray(self.source)
-            return hashlib.sha256(pixels.tobytes()).digest(), (pixels.shape[0], pixels.shape[1]), pixels.ndim == 2
+            return (
+                hashlib.sha256(pixels.tobytes()).digest(),
+                (pixels.shape[0], pixels.shape[1]),
+                "L" if pixels.ndim == 2 else "RGB",
+            )
         with self.open() as image:
             content = self.source.read_bytes() if isinstance(self.source, Path) else self.source
             size = (image.height, image.width)
             if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS:
                 size = (image.width, image.height)
-            grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
-            return hashlib.sha256(content).digest(), size, grey
+            return hashlib.sha256(content).digest(), size, image.mode
 
 
 class ImageList:
@@ -94,7 +92,7 @@ class ImageList:
         return ImageList(self.refs[row] for row in rows)
 
     @cached_property
-    def _inspected(self) -> list[tuple[bytes, tuple[int, int], bool]]:
+    def _inspected(self) -> list[tuple[bytes, tuple[int, int], str]]:
         return [ref.inspect() for ref in self.refs]
 
     @property
@@ -105,14 +103,31 @@ class ImageList:
     def sizes(self) -> np.ndarray:
         return np.array([size for _, size, _ in self._inspected]).reshape(-1, 2)
 
+    @property
+    def median_size(self) -> tuple[int, int]:
+        height, width = np.median(self.sizes, axis=0)
+        return int(height), int(width)
+
     @cached_property
     def grey(self) -> bool:
         """By what the images show, however they are stored. Remembered, since it may take decoding them all."""
         known = cache_folder() / "grey" / self.digest
-        coloured = (ref for ref, (_, _, grey) in zip(self.refs, self._inspected, strict=True) if not grey)
+        coloured = self._with_mode(lambda mode: mode == "P" or Image.getmodebase(mode) != "L")
         if not known.exists() and not any(ref.tint for ref in self.refs) and all(map(_looks_grey, coloured)):
             write_text(known, "")
         return known.exists()
+
+    @cached_property
+    def bits_used(self) -> int | None:
+        """By the brightest pixel in a sample of the 16-bit images, if there are any."""
+        deep, brightest = self._with_mode(lambda mode: mode.startswith("I;16")), 0
+        for row in spread(len(deep), IMAGES_FOR_DEPTH):
+            with deep[row].open() as image:
+                brightest = max(brightest, int(np.asarray(image).max()))
+        return brightest.bit_length() if deep else None
+
+    def _with_mode(self, wanted: Callable[[str], bool]) -> list[ImageRef]:
+        return [ref for ref, (_, _, mode) in zip(self.refs, self._inspected, strict=True) if wanted(mode)]
 
     @cached_property
     def digest(self) -> str:
@@ -130,34 +145,3 @@ def _looks_grey(ref: ImageRef) -> bool:
 def refuse_lfs_pointer(source: object, name: str) -> None:
     if isinstance(source, Path) and source.stat().st_size < 1024 and b"git-lfs" in source.read_bytes():
         raise InputError(f"{name} is a Git LFS pointer, and not the file itself. Run `git lfs pull`.")
-
-
-def composed(name: str) -> str:
-    """macOS stores accents as separate characters, which would make two classes of one name."""
-    return unicodedata.normalize("NFC", name)
-
-
-def visible(folder: Path) -> list[Path]:
-    """A folder's entries in a fixed order, without what operating systems and notebooks leave behind."""
-    entries = (entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in LITTER)
-    return sorted(entries, key=lambda entry: composed(entry.name))
-
-
-def image_files(folder: Path) -> list[Path]:
-    """The images in `folder` and below it."""
-    found = []
-    for entry in visible(folder):
-        if entry.is_dir():
-            found += image_files(entry)
-        elif entry.suffix.lower() in IMAGE_SUFFIXES:
-            found.append(entry)
-    return found
-
-
-def by_stem(paths: Iterable[Path], root: Path) -> dict[str, Path]:
-    """By their path from `root`, without the extension."""
-    found: dict[str, Path] = {}
-    for path in paths:
-        if (other := found.setdefault(composed(path.relative_to(root).with_suffix("").as_posix()), path)) != path:
-            raise InputError(f"data.path: {other} and {path.name} differ only in their extension. Remove one.")
-    return found

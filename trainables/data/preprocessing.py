@@ -28,10 +28,11 @@ class Preprocessing(Section):
     crop_share: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    bits: int = 16
 
     @property
     def decoder(self) -> PhotoDecoder:
-        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share)
+        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share, self.bits)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From (rows, height, width, channels) on the 0-255 scale to channels-last (rows, channels, height, width)."""
@@ -60,7 +61,12 @@ def choose_preprocessing(
     """Settle what `data` leaves open, from the model's pretrained weights or else from the training images."""
     channels = data.channels or (len(model.statistics[0]) if model.statistics else 1 if train.grey else 3)
     size = data.size or model.size or _native_size(train)
-    decoder = PhotoDecoder(channels, size, fit, crop_share)
+    if data.bits is None and (used := train.bits_used) is not None and used <= 12:
+        raise InputError(
+            f"data.bits: the 16-bit images use only {used} bits, so they would be read as nearly black. "
+            f"Set data.bits to {max(8, used)}, or to 16 if they are meant to be that dark."
+        )
+    decoder = PhotoDecoder(channels, size, fit, crop_share, data.bits or 16)
     mean, std = data.mean, data.std
     if mean is None or std is None:
         usable = model.statistics if model.statistics and len(model.statistics[0]) == channels else None
@@ -72,11 +78,13 @@ def choose_preprocessing(
                 f"data.{key}: has {len(values)} values, but the images are read with {channels} channels. "
                 "Give one value for each, or set data.channels."
             )
-    return Preprocessing(channels=channels, size=size, fit=fit, crop_share=crop_share, mean=mean, std=std)
+    return Preprocessing(
+        channels=channels, size=size, fit=fit, crop_share=crop_share, mean=mean, std=std, bits=decoder.bits
+    )
 
 
 def _native_size(images: ImageList) -> tuple[int, int]:
-    height, width = (int(side) for side in np.median(images.sizes, axis=0))
+    height, width = images.median_size
     return (height, width) if max(height, width) <= LARGEST_NATIVE_SIDE else (224, 224)
 
 

@@ -65,8 +65,7 @@ class CachedImages:
                 for image in batch:
                     file.write(image.numpy().tobytes())
                     shapes.append(image.shape)
-            with atomic(path.with_suffix(".npy")) as partial_shapes, partial_shapes.open("wb") as shapes_file:
-                np.save(shapes_file, np.array(shapes))
+            write_array(path.with_suffix(".npy"), np.array(shapes))
 
     def batches(self, row_batches: Iterable[Tensor]) -> Iterator[Pixels]:
         for rows in row_batches:
@@ -120,9 +119,13 @@ def memory_mapped(array: np.ndarray) -> np.ndarray:
     name = digest([hashlib.sha256(array.data).hexdigest(), array.shape, array.dtype.str])
     path = cache_folder() / "arrays" / f"{name}.npy"
     if not path.exists():
-        with atomic(path) as partial, partial.open("wb") as file:
-            np.save(file, array)
+        write_array(path, array)
     return np.load(path, mmap_mode="r").view(np.ndarray)
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.save(file, array)
 
 
 def in_order(count: int, batch_size: int) -> tuple[Tensor, ...]:

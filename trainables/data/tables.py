@@ -4,16 +4,22 @@ import csv
 import io
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
-from trainables.data.images import composed
-from trainables.data.splitting import SPLITS, split_named
+from trainables.data.listing import composed, visible
+from trainables.data.splitting import SPLITS, split_folders, split_named
 from trainables.errors import InputError, suggestion
 
+TABLE_SUFFIXES = (".csv", ".tsv")
 DELIMITERS = ",;\t"
 LINES_ABOVE_HEADER = 20
+
+
+class MissingHeaderError(InputError):
+    pass
 
 
 def read_text(path: Path) -> str:
@@ -54,10 +60,11 @@ class Row:
         self.text(column)
         written = self.written[column].replace("\\", "/")
         # Files that have been on a Mac may spell their accents the other way.
-        for spelling in (written, composed(written), unicodedata.normalize("NFD", written)):
-            if (path := self.table.parent / Path(spelling).expanduser()).exists():
+        spellings = dict.fromkeys([written, composed(written), unicodedata.normalize("NFD", written)])
+        for folder, spelling in product((".", self.table.stem, f"{self.table.stem}_images", "images"), spellings):
+            if (path := self.table.parent / folder / Path(spelling).expanduser()).exists():
                 return path
-        raise self.problem(f"{path} does not exist.")
+        raise self.problem(f"{self.table.parent / written} does not exist.")
 
     def coded(self, column: str, meanings: Sequence[str]) -> str:
         """The cell as a position in `meanings`."""
@@ -76,7 +83,13 @@ class Row:
 def read_table(path: Path, required: list[str]) -> list[Row]:
     """The rows under the first line that names the `required` columns. Every cell stays text."""
     if path.is_dir():
-        raise InputError(f"data.path: {path} is a folder. For a table, name the CSV file.")
+        if "train" not in (tables := split_tables(path)):
+            raise InputError(f"data.path: {path} is a folder without a train.csv. For one table, name the CSV file.")
+        return [
+            _in_split(row, split)
+            for split, table in tables.items()
+            for row in read_table(table, required[:1] if split == "test" else required)
+        ]
     text = read_text(path)
     delimiter, header_line, header = _find_header(path, text, required)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -91,7 +104,22 @@ def read_table(path: Path, required: list[str]) -> list[Row]:
         rows.append(row)
     if not rows:
         raise InputError(f"{path} has no rows under its header.")
+    for column in () if "split" in header else header:
+        if all(split_named(row.written[column]) for row in rows) and column not in required:
+            return [_in_split(row, row.written[column], instead_of=column) for row in rows]
     return rows
+
+
+def split_tables(folder: Path) -> dict[str, Path]:
+    """A table for each split: `train.csv`, or `train/metadata.csv` as Hugging Face has it."""
+    inner = {split: own / "metadata.csv" for split, own in split_folders(visible(folder)).items()}
+    beside = {split_named(entry.stem): entry for entry in visible(folder) if entry.suffix.lower() in TABLE_SUFFIXES}
+    return {split: table for split in SPLITS if (table := beside.get(split) or inner.get(split)) and table.is_file()}
+
+
+def _in_split(row: Row, split: str, instead_of: str | None = None) -> Row:
+    kept = {column: cell for column, cell in row.written.items() if column != instead_of}
+    return replace(row, written={"split": split} | kept)
 
 
 def refuse_repeated_files(rows: list[Row], column: str) -> None:
@@ -111,4 +139,4 @@ def _find_header(path: Path, text: str, required: list[str]) -> tuple[str, int, 
                 if repeated := [name for name in header if name and header.count(name) > 1]:
                     raise InputError(f"{path}, line {number}: the column '{repeated[0]}' appears twice.")
                 return delimiter, number, header
-    raise InputError(f"{path} needs a header with the columns {', '.join(required)}.")
+    raise MissingHeaderError(f"{path} needs a header with the columns {', '.join(required)}.")

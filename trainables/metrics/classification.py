@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from trainables.metrics.averaging import defined_mean, ratio
+from trainables.metrics.averaging import defined_mean, rates
 from trainables.results import Metrics
-
-
-def class_accuracies(predicted: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    return ratio(np.bincount(labels[predicted == labels], minlength=classes), np.bincount(labels, minlength=classes))
 
 
 def shot_groups(train_counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -17,7 +13,7 @@ def shot_groups(train_counts: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def accuracy_metrics(predicted: np.ndarray, labels: np.ndarray, train_counts: np.ndarray) -> Metrics:
-    by_class = class_accuracies(predicted, labels, len(train_counts))
+    by_class = rates(predicted == labels, labels, len(train_counts))
     return {
         "accuracy": float((predicted == labels).mean()),
         "balanced_accuracy": defined_mean(by_class),

@@ -2,19 +2,15 @@
 
 import numpy as np
 
-from trainables.metrics.averaging import ratio
+from trainables.metrics.averaging import rates
 from trainables.results import Metrics
 
 GROUP_METRICS = ("worst_group_accuracy", "mean_group_accuracy", "demographic_parity_gap", "equalised_odds_gap")
 
 
-def group_accuracies(correct: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    return ratio(np.bincount(groups[correct], minlength=count), np.bincount(groups, minlength=count))
-
-
 def group_metrics(predicted: np.ndarray, labels: np.ndarray, groups: np.ndarray, attributes: np.ndarray) -> Metrics:
     """Accuracy goes by `groups` and the gaps by `attributes`. They differ where groups are split by class too."""
-    accuracies = group_accuracies(predicted == labels, groups, groups.max() + 1)
+    accuracies = rates(predicted == labels, groups, groups.max() + 1)
     parity, odds = [], []
     for label in np.unique(np.concatenate([predicted, labels])):
         claimed, true = predicted == label, labels == label
@@ -26,5 +22,5 @@ def group_metrics(predicted: np.ndarray, labels: np.ndarray, groups: np.ndarray,
 
 def _gap(claimed: np.ndarray, attributes: np.ndarray) -> float:
     """Between the highest and the lowest rate. An attribute with no rows has no rate."""
-    rates = group_accuracies(claimed, attributes, attributes.max() + 1)
-    return np.nanmax(rates) - np.nanmin(rates)
+    own = rates(claimed, attributes, attributes.max() + 1)
+    return np.nanmax(own) - np.nanmin(own)

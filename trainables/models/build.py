@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from trainables.config import ModelSettings
-from trainables.errors import InputError, suggestion
+from trainables.errors import InputError, UnreachableError, suggestion
 from trainables.inputs import Expectations
 from trainables.models.backbone import Backbone
 from trainables.models.cifar_resnet import CifarResNet
@@ -105,7 +105,7 @@ def _timm_network(settings: ModelSettings, channels: int, size: tuple[int, int],
         return timm.create_model(settings.name, **request | _options(settings))
     except OSError as error:
         cause = str(error).splitlines()[0]
-        raise InputError(f"model.name: cannot fetch the weights of {settings.name}: {cause}") from None
+        raise UnreachableError(f"model.name: cannot fetch the weights of {settings.name}: {cause}") from None
     except (TypeError, RuntimeError, AssertionError) as error:
         raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
 

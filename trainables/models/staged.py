@@ -1,6 +1,6 @@
 """The shape that fairtrial's own networks share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from torch import Tensor, nn
@@ -12,11 +12,10 @@ class StagedNet(nn.Module):
     # Substitutions that turn the tensor names of the authors' checkpoints into this network's.
     published_names: ClassVar[dict[str, str]] = {}
 
-    def __init__(self, stages: Iterable[nn.Module], widths: Iterable[int], classes: int) -> None:
+    def __init__(self, stages: Iterable[nn.Module], widths: Sequence[int], classes: int) -> None:
         super().__init__()
         self.stages = nn.ModuleList(stages)
-        self.widths = list(widths)
-        self.head = nn.Linear(self.widths[-1], classes) if classes else nn.Identity()
+        self.head = nn.Linear(widths[-1], classes) if classes else nn.Identity()
 
     def feature_maps(self, inputs: Tensor) -> list[Tensor]:
         maps = []

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings
-from trainables.errors import InputError
+from trainables.errors import InputError, UnreachableError
 from trainables.storage import locate
 from trainables.transfer import on_this_machine
 from trainables.validation import existing_path
@@ -36,7 +36,7 @@ def weights_file(weights: str) -> Path:
     try:
         return Path(hf_hub_download("/".join(parts[:2]), "/".join(parts[2:]) or "model.safetensors"))
     except (OSError, ValueError) as error:
-        raise InputError(f"model.weights: cannot fetch {weights}: {str(error).splitlines()[0]}") from None
+        raise UnreachableError(f"model.weights: cannot fetch {weights}: {str(error).splitlines()[0]}") from None
 
 
 def load_weights(model: nn.Module, weights: str, heads: Collection[str]) -> None:

@@ -20,7 +20,7 @@ from trainables.regularizers.probe_correct import ProbeCorrect
 from trainables.regularizers.reference_only import ReferenceOnly
 from trainables.regularizers.resample import Resample
 from trainables.regularizers.retrain_head import RetrainHead
-from trainables.regularizers.stack import Probed, Stack
+from trainables.regularizers.stack import Stack
 from trainables.regularizers.tau_norm import TauNorm
 from trainables.regularizers.zero_input import ZeroInput, uniformity_loss
 from trainables.validation import validate
@@ -33,7 +33,6 @@ __all__ = [
     "Head",
     "LogitAdjust",
     "Penalty",
-    "Probed",
     "Regularizer",
     "Sources",
     "Stack",

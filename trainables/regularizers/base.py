@@ -85,6 +85,12 @@ class Regularizer(nn.Module):
         """What the task must offer, by the names in `trainables.tasks.offers`."""
         return set()
 
+    def uses_logits(self) -> bool:
+        """Whether it has a hook that only a task with logits calls."""
+        return any(
+            getattr(type(self), hook) is not getattr(Regularizer, hook) for hook in ("probe", "adjust", "penalty")
+        )
+
     def conflict(self, before: Sequence["Regularizer"], after: Sequence["Regularizer"]) -> str | None:
         """Why it cannot be stacked with the methods listed around it, if it cannot."""
         return None

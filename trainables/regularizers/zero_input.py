@@ -5,7 +5,7 @@ Pan, Zhu and Zeng, "Fair Training with Zero Inputs", AAAI 2025.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from pydantic import NonNegativeFloat
@@ -16,7 +16,9 @@ from trainables.randomness import stream
 from trainables.regularizers.base import Batch, Context, Penalty, Regularizer
 from trainables.validation import Section
 
+BlankInput = Literal["zero", "one", "mean", "random"]
 UniformityLoss = Literal["std", "mean", "entropy"]
+BLANK_INPUTS, UNIFORMITY_LOSSES = get_args(BlankInput), get_args(UniformityLoss)
 
 
 def uniformity_loss(logits: Tensor, kind: UniformityLoss = "std") -> Tensor:
@@ -41,7 +43,7 @@ class ZeroInput(Regularizer):
 
     class Settings(Section):
         alpha: NonNegativeFloat = 0.01
-        input: Literal["zero", "one", "mean", "random"] = "zero"
+        input: BlankInput = "zero"
         loss: UniformityLoss = "std"
         warmup_epochs: NonNegativeFloat = 0.0
         head_pass: Literal["joint", "separate"] = "joint"

@@ -51,7 +51,7 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
     methods = {name: build_regularizer(name, own, methods_key) for name, own in values.get("regularizers", {}).items()}
     stack = list(methods.values())
     for place, (name, method) in enumerate(methods.items()):
-        if lacking := describe_lacking(method.needs(), task.offers):
+        if lacking := describe_lacking(method.needs() | ({"logits"} if method.uses_logits() else set()), task.offers):
             raise InputError(
                 f"{methods_key}.{name}: this method needs {lacking}, which {values['task']} does not have."
             )

@@ -13,10 +13,10 @@ from trainables.data.classification.dataset import READERS, ClassificationData, 
 from trainables.data.classification.source import ClassificationDataSettings
 from trainables.environment import Environment
 from trainables.metrics import Direction
-from trainables.metrics.averaging import by_name
+from trainables.metrics.averaging import by_name, rates
 from trainables.metrics.bootstrap import Items
-from trainables.metrics.classification import accuracy_metrics, class_accuracies, shot_groups
-from trainables.metrics.groups import GROUP_METRICS, group_accuracies, group_metrics
+from trainables.metrics.classification import accuracy_metrics, shot_groups
+from trainables.metrics.groups import GROUP_METRICS, group_metrics
 from trainables.models.heads import head_inputs
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
@@ -126,10 +126,10 @@ class Classification(LabellingTask):
             return metrics
 
         details = {
-            "class_accuracy": by_name(self.data.classes, class_accuracies(predicted, labels, len(self.data.classes)))
+            "class_accuracy": by_name(self.data.classes, rates(predicted == labels, labels, len(self.data.classes)))
         }
         if groups:
-            by_group = group_accuracies(predicted == labels, groups.members[split], len(groups.names))
+            by_group = rates(predicted == labels, groups.members[split], len(groups.names))
             details["group_accuracy"] = by_name(groups.names, by_group)
         blank = {"blank_top_probability": self.blank_logits().softmax(0).max().item()}
         return Scores(score(np.arange(len(labels))) | blank, details, Items(len(labels), score))

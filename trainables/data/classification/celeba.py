@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
-from trainables.data.images import ImageList, image_files
+from trainables.data.images import ImageList
+from trainables.data.listing import image_files
 from trainables.data.splitting import SPLITS
 from trainables.data.tables import read_text
 from trainables.errors import InputError, suggestion

@@ -1,12 +1,15 @@
 """Image files, labelled by the folder that they are in or by a table."""
 
+import re
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
-from trainables.data.images import IMAGE_SUFFIXES, ImageRef, composed, image_files, visible
+from trainables.data.images import ImageRef
+from trainables.data.listing import IMAGE_SUFFIXES, composed, image_files, visible
 from trainables.data.splitting import SPLITS, split_folders, split_named
-from trainables.data.tables import read_table, refuse_repeated_files
+from trainables.data.tables import TABLE_SUFFIXES, read_table, refuse_repeated_files
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
 
@@ -25,6 +28,9 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
         for entry in visible(root)
         if splits and entry.is_dir() and entry not in splits.values()
     ]
+    if not splits:
+        _refuse_hidden_splits(root)
+    notes += [f"{entry} is not used." for entry in visible(root) if entry.suffix.lower() in TABLE_SUFFIXES]
     samples = []
     skipped: Counter[str] = Counter()
     for split, folder in (splits or {"train": root}).items():
@@ -53,18 +59,42 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
     return Source.of(samples, notes)
 
 
+def _refuse_hidden_splits(root: Path) -> None:
+    """Taken for classes, or pooled, such folders would give scores that mean nothing."""
+    folders, roles = [entry for entry in visible(root) if entry.is_dir()], {}
+    for folder in folders:
+        words = re.split(r"[\W_]+", folder.name.lower())
+        rest = tuple(word for word in words if not split_named(word))
+        roles |= {(rest, split_named(word)): folder for word in words if split_named(word) and rest}
+        if len(split_folders(visible(folder))) > 1:
+            raise InputError(
+                f"data.path: {folder} holds splits. Arrange the images as SPLIT/CLASS, or name that folder."
+            )
+    for (rest, split), folder in roles.items():
+        if split != "train" and (train := roles.get((rest, "train"))):
+            raise InputError(
+                f"data.path: {train} and {folder.name} look like splits, not classes. Name them train and {split}, "
+                "each with a folder for each class, or name a table of labels."
+            )
+
+
 def read_label_table(settings: ClassificationDataSettings) -> Source:
     image, label = (settings.image_column or "path").lower(), (settings.label_column or "label").lower()
     rows = read_table(existing_path(settings.path, "data.path"), [image, label])
     refuse_repeated_files(rows, image)
     notes = []
     test = [row for row in rows if row.split() == "test"]
-    if test and not any(row.cells[label] for row in test):
+    if test and not any(row.cells.get(label) for row in test):
         rows = [row for row in rows if row.split() != "test"]
         notes.append(f"The {len(test)} test rows have no labels, so they are not used.")
     group = settings.wanted_group_column(rows[0].cells, rows[0].table)
     samples = (
-        Sample(row.split(), ImageRef.file(row.file(image)), row.text(label), row.cells[group] if group else "")
+        Sample(
+            row.split(),
+            ImageRef.file(row.file(image)),
+            row.text(label),
+            row.cells.get(group or "", "") if group else "",
+        )
         for row in rows
     )
     return Source.of(samples, notes)

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
 from trainables.data.images import ImageRef, refuse_lfs_pointer
-from trainables.data.splitting import split_named
+from trainables.data.splitting import SPLITS, split_named
 from trainables.errors import InputError, suggestion
 from trainables.files import atomic, cache_folder, file_digest
 from trainables.validation import existing_path
@@ -35,7 +35,7 @@ def read_parquet(settings: ClassificationDataSettings) -> Source:
             group = next((name for name in table.column_names if settings.is_group_column(name)), None)
             images = _images(table, settings.image_column, path)
             labels, groups = _names(table, label, classes, path), _names(table, group, _class_names(table, group), path)
-            samples += (Sample(split, *row) for row in zip(images, labels, groups, strict=True))
+            samples += map(Sample, _splits(table, path, split), images, labels, groups)
     settings.wanted_group_column(columns, root)
     notes = []
     test = [sample for sample in samples if sample.split == "test"]
@@ -50,9 +50,23 @@ def read_parquet(settings: ClassificationDataSettings) -> Source:
     return Source.of(samples, notes, classes)
 
 
+def _splits(table: pa.Table, path: Path, by_name: str) -> list[str]:
+    """For each row. A `split` column says more than the file's name."""
+    named = next((name for name in table.column_names if name.lower() == "split"), None)
+    if named is None:
+        return [by_name] * len(table)
+    written = _names(table, named, _class_names(table, named), path)
+    for row, name in enumerate(written):
+        if not split_named(name):
+            raise InputError(f"{path}, row {row}: unknown split '{name}'. {suggestion(name, SPLITS)}")
+    return [str(split_named(name)) for name in written]
+
+
 def _names(table: pa.Table, column: str | None, names: list[str] | None, path: Path) -> list[str]:
     """A column's values as text, or as the `names` that they number. "" stands for a missing one."""
     values = table[column].to_pylist() if column in table.column_names else [None] * len(table)
+    # pandas turns whole numbers into floats once one is missing.
+    values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
     # Hugging Face marks a missing label with -1. Beside 1, and without names, it is a label itself.
     missing = (None, -1) if names or set(map(str, values)) == {"-1"} else (None,)
     texts = []

@@ -114,6 +114,9 @@ class Source:
         for sample in samples:
             by_split[sample.split].append(sample)
         classes = classes or sorted_names(sample.label for members in by_split.values() for sample in members)
+        for name in classes:
+            if name.endswith(".0") and name[:-2].isdecimal() and name[:-2] in classes:
+                raise InputError(f"data: the labels '{name[:-2]}' and '{name}' look like one class. Write it one way.")
         numbers = {name: number for number, name in enumerate(classes)}
         splits = {}
         for split, members in by_split.items():

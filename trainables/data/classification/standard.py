@@ -86,6 +86,8 @@ def _read_cifar(
     folder = root / subfolder if (root / subfolder).is_dir() else root
     if not (folder / meta).exists() and any(folder.rglob("*.parquet")):
         return read_parquet(settings)
+    if settings.label_column not in (None, label) or settings.group_column not in (None, "group"):
+        raise InputError(f"data: the pickles in {folder} have no columns to choose. For that, use the Parquet files.")
     splits = {}
     for split, names in files.items():
         parts = [read_array_pickle(existing_path(folder / file, "data.path")) for file in names]

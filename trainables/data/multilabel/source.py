@@ -14,6 +14,7 @@ class MultilabelDataSettings(HoldOutSettings):
     year: int | None = None
     train_list: Literal["train", "trainval"] = "train"
     label_separators: Annotated[str, Field(min_length=1)] = ";|,"
+    image_column: str = "path"
     label_columns: tuple[str, ...] | None = None
 
 

@@ -12,18 +12,19 @@ MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "-1": F
 
 
 def read_multilabel_table(settings: MultilabelDataSettings) -> Source:
+    image = settings.image_column.lower()
     named = [name.lower() for name in settings.label_columns or ()]
-    rows = read_table(existing_path(settings.path, "data.path"), ["path", *named])
-    refuse_repeated_files(rows, "path")
+    rows = read_table(existing_path(settings.path, "data.path"), [image, *named])
+    refuse_repeated_files(rows, image)
     header = [name for name in rows[0].cells if name]
     listing = None if named else next((name for name in LIST_COLUMNS if name in header), None)
-    columns = [listing] if listing else named or [name for name in header if name not in ("path", "split")]
+    columns = [listing] if listing else named or [name for name in header if name not in (image, "split")]
 
     by_split: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         by_split[row.split()].append(row)
     notes = []
-    if "test" in by_split and not any(row.cells[column] for row in by_split["test"] for column in columns):
+    if "test" in by_split and not any(row.cells.get(column) for row in by_split["test"] for column in columns):
         notes.append(f"The {len(by_split.pop('test'))} test rows have no labels, so they are not used.")
 
     def labels(row: Row) -> set[str]:
@@ -34,7 +35,7 @@ def read_multilabel_table(settings: MultilabelDataSettings) -> Source:
         return {column for column in columns if _marked(row, column)}
 
     return Source(
-        {split: [Annotation(row.file("path"), labels(row)) for row in own] for split, own in by_split.items()}, notes
+        {split: [Annotation(row.file(image), labels(row)) for row in own] for split, own in by_split.items()}, notes
     )
 
 

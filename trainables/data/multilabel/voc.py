@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-from trainables.data.images import by_stem, composed, image_files, visible
+from trainables.data.listing import by_stem, composed, image_files, visible
 from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
 from trainables.data.tables import read_lines
 from trainables.errors import InputError

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 import torch
@@ -98,7 +98,7 @@ def load_reid(settings: ReidDataSettings) -> ReidData:
         if split == "test" and source.query:
             continue
         count = wanted or max(2, round(HELD_OUT_SHARES[split] * len(sightings)))
-        held = {name for _, name in zip(range(count), shuffled, strict=False)}
+        held = set(islice(shuffled, count))
         retrievals[split] = source.divide([each for each in train if each.identity in held])
         train = [each for each in train if each.identity not in held]
         if len(held) < count or len({each.identity for each in train}) < 2 or not all(retrievals[split]):

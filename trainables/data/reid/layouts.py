@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainables.data.images import image_files, visible
+from trainables.data.listing import image_files, visible
 from trainables.data.reid.source import PROTOCOLS, ReidDataSettings, Sighting, Source
 from trainables.data.splitting import split_named
 from trainables.data.tables import read_table, read_text, refuse_repeated_files

@@ -7,7 +7,7 @@ import numpy as np
 from trainables.data.dataset import SplitData, read_source
 from trainables.data.images import ImageList
 from trainables.data.segmentation.layouts import Layout, SegmentationDataSettings, read_ade20k, read_folders
-from trainables.data.segmentation.masks import MaskDecoder, value_counts
+from trainables.data.segmentation.masks import MaskDecoder, are_shades, value_counts
 from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
 from trainables.errors import InputError
 from trainables.files import digest
@@ -40,12 +40,10 @@ def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
     masks = {split: ImageList.of_files(mask for _, mask in own) for split, own in pairs.items()}
     counts = {split: value_counts(own) for split, own in masks.items()}
     found = np.flatnonzero(counts["train"].any(0)).tolist()
-    names = layout.names or {value: str(value) for value in found if value not in layout.void}
-    if not 2 <= len(names) <= 255:
-        raise InputError(
-            f"data.void: segmentation needs 2 to 255 classes, but found {len(names)} besides the void value "
-            f"{settings.void}. If that value is a class, set data.void to null."
-        )
+    names = _class_names(settings, layout, found)
+    if void := layout.void.intersection(found):
+        share = counts["train"][:, list(void)].sum() / counts["train"].sum()
+        notes.append(f"{share:.1%} of the training pixels are void ({min(void)}), and count in no loss or score.")
     decoder = MaskDecoder(tuple(names))
     splits = {}
     for split, own in pairs.items():
@@ -59,6 +57,26 @@ def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
         if not masked.pixels.any():
             raise InputError(f"data: every pixel of the {split} split is void.")
     return SplitData(list(names.values()), {split: splits[split] for split in SPLITS}, notes, unit="pixel")
+
+
+def _class_names(settings: SegmentationDataSettings, layout: Layout, found: list[int]) -> dict[int, str]:
+    """By mask value. `found` are the values in the training masks."""
+    if settings.format == "folder" and are_shades(found):
+        if "void" not in settings.model_fields_set:
+            raise InputError(
+                f"data.void: the masks hold {found}, so 255 may well be a class. If it is, set data.void to null. "
+                "If it marks pixels to ignore, set data.void to 255."
+            )
+        if layout.names and len(layout.names) == len(found) and settings.void is None:
+            return dict(zip(found, layout.names.values(), strict=True))
+    names = layout.names or {value: str(value) for value in found if value not in layout.void}
+    count = len(names) if len(names) > 255 else len(names.keys() & found)
+    if not 2 <= count <= 255:
+        raise InputError(
+            f"data.void: segmentation needs 2 to 255 classes, but found {count} besides the void value "
+            f"{settings.void}. If that value is a class, set data.void to null."
+        )
+    return names
 
 
 def _check_masks(images: ImageList, masks: ImageList, counts: np.ndarray, known: set[int]) -> None:

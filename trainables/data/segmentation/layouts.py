@@ -8,14 +8,14 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from trainables.config import HoldOutSettings
-from trainables.data.images import by_stem, image_files, visible
+from trainables.data.listing import by_stem, image_files, visible
 from trainables.data.splitting import split_folders
 from trainables.data.tables import read_lines, read_table
 from trainables.errors import InputError
 from trainables.validation import existing_folder
 
-IMAGE_FOLDERS = ("images", "imgs", "img")
-MASK_FOLDERS = ("annotations", "masks", "labels")
+IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+MASK_FOLDERS = ("annotations", "masks", "mask", "labels")
 
 
 class SegmentationDataSettings(HoldOutSettings):

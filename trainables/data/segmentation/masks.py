@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import ImageOps
 
 from trainables.data.images import ImageList, ImageRef
+from trainables.data.store import write_array
 from trainables.errors import InputError
-from trainables.files import atomic, cache_folder
+from trainables.files import cache_folder
 from trainables.inputs import VOID
 
 
 def raw_values(ref: ImageRef) -> np.ndarray:
     """The values as stored. In a palette image they are the indices, not the colours."""
     with ref.open() as image:
+        ImageOps.exif_transpose(image, in_place=True)
         values = np.asarray(image.convert("RGB") if image.mode in ("RGBA", "LA") else image)
     if values.ndim == 3:
         if (values != values[..., :1]).any():
@@ -28,9 +31,13 @@ def value_counts(masks: ImageList) -> np.ndarray:
     path = cache_folder() / "mask-counts" / f"{masks.digest}.npy"
     if not path.exists():
         counts = [np.bincount(raw_values(ref).ravel(), minlength=256) for ref in masks.refs]
-        with atomic(path) as partial, partial.open("wb") as file:
-            np.save(file, np.array(counts, dtype=np.int32))
+        write_array(path, np.array(counts, dtype=np.int32))
     return np.load(path)
+
+
+def are_shades(values: list[int]) -> bool:
+    """Whether mask values are spread out to be seen, as 0, 128 and 255 are, and do not count classes."""
+    return len(values) > 1 and values[-1] == 255 and bool(np.diff(values).min() >= 16)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from trainables.environment import Environment
 from trainables.errors import InputError
 from trainables.fits import fit_helper
 from trainables.hardware import placed
+from trainables.metrics.averaging import rates
 from trainables.metrics.bootstrap import Items
-from trainables.metrics.classification import class_accuracies
 from trainables.metrics.generation import DISCREPANCIES, discrepancy_metrics, frechet_distance, moments
 from trainables.models.autoencoder import Autoencoder
 from trainables.models.build import build_network
@@ -96,7 +96,7 @@ class Judges:
         real = self._on_real(self.classifier, split).softmax(1)
         return {
             "attribute_accuracy": float((predicted == labels).mean()),
-            "attribute_worst_group_accuracy": float(np.nanmin(class_accuracies(predicted, labels, groups))),
+            "attribute_worst_group_accuracy": float(np.nanmin(rates(predicted == labels, labels, groups))),
             "hard_discrepancy_of_real_images": discrepancy_metrics(real, real.mean(0))["hard_discrepancy"],
         }
 

@@ -120,6 +120,8 @@ class Reid(Task):
         return train.steps_per_epoch or max(1, samples // train.batch_size)
 
     def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
+        if sampling_weights is not None:
+            raise InputError("Re-identification samples by identity, so it cannot follow a method's sampling weights.")
         train, seed, steps = self.config.train, self.config.seed, self.steps_per_epoch()
         order = stream(seed, "order", epoch)
         row_batches: list[Tensor] = []
