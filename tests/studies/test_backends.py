@@ -52,18 +52,17 @@ def kill_again_and_again(out, tmp_path, *options):
     in_confirm = max(1, KILLS // 3)
     moments = chance.choices(range(1, searched - 1), k=KILLS - in_confirm)
     moments += chance.choices(range(searched + 2, count - 1), k=in_confirm)
-    before_kills, stages = [], []
+    before_kills, stages, orphans = [], [], []
     for ended in sorted(moments):
         with started(*command) as driver:
             # Where a moment repeats, the kill falls in the next start-up.
             wait_for(lambda: driver.children() and ended_trials(out) >= ended, 300, driver)  # noqa: B023
             time.sleep(chance.uniform(0, 0.4))
-            children = driver.children(recursive=True)
+            orphans += driver.children(recursive=True)
             driver.kill()
             assert driver.wait() == -9
             before_kills.append((histories(out), results(out)))
             stages.append(Record.read(StudyFolder(out)).trials[-1].stage)
-            wait_for(lambda: not alive(children), 120)  # noqa: B023
     fairtrial(*command)
     print(f"Killed in: {stages}")
     assert set(stages) == {"search", "confirm"}
@@ -75,6 +74,7 @@ def kill_again_and_again(out, tmp_path, *options):
         assert finished.items() <= final_results.items()
     assert not [name for name in files_under(out) if "checkpoint" in name]
     assert_same_as_unbroken(out, tmp_path)
+    wait_for(lambda: not alive(orphans), 120)
     return count, epochs
 
 

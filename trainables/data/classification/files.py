@@ -61,8 +61,8 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
 
 def _refuse_hidden_splits(root: Path) -> None:
     """Taken for classes, or pooled, such folders would give scores that mean nothing."""
-    folders, roles = [entry for entry in visible(root) if entry.is_dir()], {}
-    for folder in folders:
+    roles: dict[tuple[tuple[str, ...], str | None], Path] = {}
+    for folder in filter(Path.is_dir, visible(root)):
         words = re.split(r"[\W_]+", folder.name.lower())
         rest = tuple(word for word in words if not split_named(word))
         roles |= {(rest, split_named(word)): folder for word in words if split_named(word) and rest}

@@ -5,19 +5,22 @@
 // Rows that are summed in float32 before they are added to a float64 total.
 #define RUN 64
 
-#define EACH_RUN                                                                                   \
+#define EACH_RUN \
     for (long first = rows * part / parts, end = rows * (part + 1) / parts; first < end; first += RUN) \
         for (long lane = 0; lane < channels; lane += 2 * LANES)
-#define EACH_VECTOR                                                                                       \
-    for (long row = first; row < smaller(first + RUN, end); row++)                                         \
-        UNROLLED for (long half = 0, own = lane, at = row * channels + lane; half < 2; half++, own += LANES, at += LANES)
+// `at` is the place in the maps, and `own` that among the channels.
+#define EACH_VECTOR \
+    for (long row = first; row < smaller(first + RUN, end); row++) \
+        UNROLLED for (long half = 0, own = lane, at = row * channels + lane; half < 2; \
+                      half++, own += LANES, at += LANES)
 
 // NaN is kept, so that a run that diverges is seen to.
 INLINE vector where_active(vector activation, vector values) { return (vector)((mask)values & ~(activation <= 0)); }
 
 INLINE void add_up(vector sums[2][2], double *totals, long channels) {
     for (int kind = 0; kind < 2; kind++)
-        for (int lane = 0; lane < 2 * LANES; lane++) totals[kind * channels + lane] += sums[kind][lane / LANES][lane % LANES];
+        for (int lane = 0; lane < 2 * LANES; lane++)
+            totals[kind * channels + lane] += sums[kind][lane / LANES][lane % LANES];
 }
 
 // totals: (parts, 2, channels), zero on entry: the sums of y - centre and of its square.
@@ -42,7 +45,8 @@ void activate(const float *y, const float *mean, const float *scale, const float
 }
 
 // The gradient before the ReLU. Without a shortcut, the activation is computed again, which saves reading it.
-#define PASSED(centred) where_active(out ? load(out + at) : (centred) * load(scale + own) + load(bias + own), load(gradient + at))
+#define PASSED(centred) \
+    where_active(out ? load(out + at) : (centred) * load(scale + own) + load(bias + own), load(gradient + at))
 
 // totals: as for the moments, of that gradient and of its product with y - mean.
 void gradient_moments(const float *y, const float *mean, const float *scale, const float *bias, const float *out,

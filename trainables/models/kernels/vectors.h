@@ -57,5 +57,6 @@ INLINE void clear_image(float *all, Maps maps, long image) {
     memset(all + offset(maps, image, 0, 0), 0, offset(maps, 1, 0, 0) * sizeof(float));
 }
 
-#define EACH_BLOCK(from, to) for (long start = (from), count; (count = smaller(BLOCK, (to) - start)) > 0; start += BLOCK)
+#define EACH_BLOCK(from, to) \
+    for (long start = (from), count; (count = smaller(BLOCK, (to) - start)) > 0; start += BLOCK)
 #define ZEROED(name, size) float name[size] __attribute__((aligned(64))); memset(name, 0, sizeof name)

@@ -48,6 +48,13 @@ INLINE int interior(Maps maps, Tile tile, int side) {
     return inside(maps, tile.top, tile.left) && inside(maps, tile.top + side - 1, tile.left + side - 1);
 }
 
+// The same row of the tile below, a part for each lane. The hardware does not foresee that jump.
+INLINE void prefetch_below(const float *start, Maps maps, long lane) {
+    const float *below = start + 4 * maps.width * maps.channels + 3 * lane;
+    __builtin_prefetch(below, 0, 2);
+    __builtin_prefetch(below + 2 * LANES, 0, 2);
+}
+
 INLINE void to_planes(const float *from, Maps maps, Tile tile, int side, int whole, Transform change, float *planes) {
     for (long lane = 0; lane < maps.channels; lane += LANES) {
         vector line[6], rows[6][6], changed[6];
@@ -55,8 +62,7 @@ INLINE void to_planes(const float *from, Maps maps, Tile tile, int side, int who
             const float *start = from + offset(maps, tile.image, tile.top + i, tile.left) + lane;
             UNROLLED for (int j = 0; j < side; j++)
                 line[j] = whole || inside(maps, tile.top + i, tile.left + j) ? load(start + j * maps.channels) : ZERO;
-            __builtin_prefetch(start + 4 * maps.width * maps.channels + lane * 3, 0, 2);
-            __builtin_prefetch(start + 4 * maps.width * maps.channels + lane * 3 + 16, 0, 2);
+            prefetch_below(start, maps, lane);
             change(line, rows[i]);
         }
         for (int j = 0; j < 6; j++) {
@@ -77,13 +83,14 @@ INLINE void from_planes(const float *planes, Maps maps, Tile tile, int side, int
         }
         for (int i = 0; i < side; i++) {
             float *start = to + offset(maps, tile.image, tile.top + i, tile.left) + lane;
-            __builtin_prefetch(start + 4 * maps.width * maps.channels + lane * 3, 1, 2);
-            __builtin_prefetch(start + 4 * maps.width * maps.channels + lane * 3 + 16, 1, 2);
+            prefetch_below(start, maps, lane);
             UNROLLED for (int j = 0; j < 6; j++) line[j] = columns[j][i];
             change(line, changed);
             UNROLLED for (int j = 0; j < side; j++)
-                if (whole || inside(maps, tile.top + i, tile.left + j))
-                    store(start + j * maps.channels, side == 6 ? changed[j] + load(start + j * maps.channels) : changed[j]);
+                if (whole || inside(maps, tile.top + i, tile.left + j)) {
+                    float *pixel = start + j * maps.channels;
+                    store(pixel, side == 6 ? changed[j] + load(pixel) : changed[j]);
+                }
         }
     }
 }
@@ -127,7 +134,7 @@ INLINE void pass(const float *x, const float *filters, const float *y_gradient, 
     }
 }
 
-// filters: (36, inputs, outputs). filter_gradients: one such for each part, zero on entry.
+// The stride is 1. filters: (36, inputs, outputs). filter_gradients: one such for each part, zero on entry.
 void winograd(const float *x, const float *filters, const float *y_gradient, float *result, float *filter_gradients,
               long images, long height, long width, long inputs, long outputs, long stride, long parts) {
     EACH_PART {
