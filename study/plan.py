@@ -12,6 +12,7 @@ from study.goal import Goal
 from study.locations import PATH_SETTINGS, settings_in
 from study.study_file import BASELINE, StudyFile
 from trainables import plugins
+from trainables.acceleration import start_building_kernels
 from trainables.config import RunConfig
 from trainables.environment import Environment
 from trainables.errors import InputError, suggestion
@@ -91,6 +92,7 @@ class Plan(Design):
 def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
     design = make_design(file)
+    start_building_kernels(design.base_config)
     plan = Plan(design.file, design.arms, load_data(design.base_config))
     _check_models(plan, fetch_weights)
     return plan

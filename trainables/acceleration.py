@@ -2,6 +2,7 @@
 
 import copy
 import re
+import threading
 from collections.abc import Callable
 
 import torch
@@ -32,6 +33,12 @@ def choose_hardware(config: RunConfig, steps: int, cpus: float, use_gpu: bool) -
     if kernels == "compiled" and config.task not in COMPILABLE_TASKS:
         raise InputError(f"train.kernels: only {' and '.join(COMPILABLE_TASKS)} can be compiled. Use 'auto'.")
     return Hardware(device, precision, train.threads or max(1, int(cpus)), kernels)
+
+
+def start_building_kernels(config: RunConfig) -> None:
+    """In the background, since the first build on a machine takes as long as reading a small data set."""
+    if re.fullmatch(SMALL_NETWORKS, config.model.name) and config.train.kernels in ("auto", "native"):
+        threading.Thread(target=library.supported).start()
 
 
 def compiled(model: nn.Module, device: str) -> Callable[[Tensor], Tensor]:

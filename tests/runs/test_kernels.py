@@ -12,6 +12,8 @@ from tests.helpers import CPU, DIGITS, merged, start_run
 from trainables.acceleration import choose_hardware, compiling_works
 from trainables.errors import InputError, NonFiniteError
 from trainables.hardware import Hardware
+from trainables.models.cifar_resnet import BasicBlock
+from trainables.models.conv_unit import use_native_kernels
 from trainables.models.kernels import library
 from trainables.models.kernels.functions import activate, convolve
 from trainables.tasks import parse_config
@@ -68,6 +70,17 @@ def test_normalisation_equals_pytorchs(channels, images, height, width, with_sho
         norm.running_mean.normal_()
         norm.running_var.uniform_(0.5, 2)
         torch.testing.assert_close(activate(maps, norm.eval(), shortcut), (norm(maps) + shortcut).relu())
+
+
+@native
+@pytest.mark.parametrize("side", [7, 8])
+def test_a_block_that_halves_its_maps_equals_pytorchs(side):
+    def natively(block, inputs):
+        use_native_kernels(block)
+        return block(inputs)
+
+    torch.manual_seed(0)
+    assert_same_function(natively, BasicBlock.__call__, BasicBlock(16, 32), [torch.randn(3, 16, side, side)], 1)
 
 
 @native

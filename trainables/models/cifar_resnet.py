@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainables.models.conv_unit import ConvUnit
+from trainables.models.kernels.functions import with_every_second_pixel
 from trainables.models.staged import StagedNet
 
 WIDTHS = (16, 32, 64)
@@ -17,12 +18,13 @@ class BasicBlock(nn.Module):
         self.residual = ConvUnit(outputs, outputs, before=first)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        shortcut = inputs
-        if self.added_channels:
-            half = self.added_channels // 2
-            # Every second pixel. Slicing, or padding channels-first, would put gradients in a slow layout.
-            shortcut = F.pad(F.avg_pool2d(inputs, 1, stride=2).movedim(1, -1), (half, half)).movedim(-1, 1)
-        return self.residual(inputs, shortcut)
+        if not self.added_channels:
+            return self.residual(inputs, inputs)
+        inputs, quarter = (
+            with_every_second_pixel(inputs) if self.residual.native else (inputs, F.avg_pool2d(inputs, 1, 2))
+        )
+        # Padding channels-first would put the gradients in a slow layout.
+        return self.residual(inputs, F.pad(quarter.movedim(1, -1), [self.added_channels // 2] * 2).movedim(-1, 1))
 
 
 class CifarResNet(StagedNet):

@@ -42,6 +42,11 @@ def activate(maps: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None) -> Ten
     return _Activate.apply(maps, norm.weight, norm.bias, shortcut, mean, (variance + norm.eps).rsqrt())
 
 
+def with_every_second_pixel(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """`maps`, for a convolution alone, and a quarter of them. Plain slicing fills whole maps with zero gradients."""
+    return _Fork.apply(maps)
+
+
 def _packed(maps: Tensor) -> Tensor:
     return maps.contiguous(memory_format=torch.channels_last)
 
@@ -68,6 +73,19 @@ def _batch_statistics(maps: Tensor, norm: nn.BatchNorm2d, rows: int) -> tuple[Te
     for running, new in zip(_running_statistics(norm), (mean, variance * (rows / (rows - 1))), strict=True):
         running.lerp_(new, momentum)
     return mean, variance
+
+
+class _Fork(torch.autograd.Function):
+    @staticmethod
+    def forward(saved: Any, maps: Tensor) -> tuple[Tensor, Tensor]:
+        return maps.view_as(maps), maps[:, :, ::2, ::2]
+
+    @staticmethod
+    @once_differentiable
+    def backward(saved: Any, whole: Tensor, quarter: Tensor) -> Tensor:
+        # In place, since the convolution has just made it.
+        whole[:, :, ::2, ::2] += quarter
+        return whole
 
 
 class _Convolve(torch.autograd.Function):

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 from torch import Tensor
 
 from trainables.files import atomic, cache_folder, digest
@@ -31,9 +32,13 @@ def supported() -> bool:
 def library() -> ctypes.CDLL:
     sources = [path.read_text() for path in sorted(SOURCES.glob("*.[ch]"))]
     path = cache_folder() / "kernels" / f"{digest([COMPILER, sources])}.so"
-    if not path.exists():
-        with atomic(path) as partial:
-            subprocess.run([*COMPILER, *sorted(SOURCES.glob("*.c")), "-o", partial], check=True, capture_output=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            with atomic(path) as partial:
+                subprocess.run(
+                    [*COMPILER, *sorted(SOURCES.glob("*.c")), "-o", partial], check=True, capture_output=True
+                )
     return ctypes.CDLL(str(path))
 
 
