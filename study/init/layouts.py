@@ -117,9 +117,8 @@ def _table(path: Path, given: dict[str, Any]) -> Finding:
                 f"Each row of {path} marks exactly one class. For classification, name it in a column `label`."
             )
         return "multilabel", data
-    raise InputError(
-        f"{path} has no column `label`. Choose one of {', '.join(others)} with --set data.label_column=NAME."
-    )
+    advice = f" Choose one of {', '.join(others)} with --set data.label_column=NAME." if others else ""
+    raise InputError(f"{path} has no column `label`.{advice}")
 
 
 def _listing(table: Path, column: str | None) -> tuple[str, list[Row]]:

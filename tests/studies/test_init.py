@@ -100,6 +100,7 @@ def test_each_layout_gets_a_file_that_trains(tmp_path, write, task, data):
         (lambda folder: trees.write_classes(folder, ["a/train", "a/test", "b/train", "b/test"]), "a holds splits"),
         (table("path,a,b", lambda row: f"{row % 2},{1 - row % 2}"), "marks exactly one class"),
         (table("path,label", lambda row: ["1", "1.0", "2"][row % 3]), "look like one class"),
+        (table("path,label,set", lambda row: f"{row % 2},{'test' if row < 9 else 'train.'}"), "unknown split 'train.'"),
         (table("path,dx,sex", lambda row: f"{row % 3},f"), "Choose one of dx, sex"),
         (masks("images", "masks", [0, 128, 255]), "255 may well be a class"),
     ],

@@ -14,6 +14,7 @@ from trainables.data.splitting import SPLITS, split_folders, split_named
 from trainables.errors import InputError, suggestion
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+SPLIT_COLUMNS = ("subset", "set", "partition", "phase")
 DELIMITERS = ",;\t"
 LINES_ABOVE_HEADER = 20
 
@@ -105,7 +106,8 @@ def read_table(path: Path, required: list[str]) -> list[Row]:
     if not rows:
         raise InputError(f"{path} has no rows under its header.")
     for column in () if "split" in header else header:
-        if all(split_named(row.written[column]) for row in rows) and column not in required:
+        named = sum(split_named(row.written[column]) is not None for row in rows)
+        if column not in required and named > (0 if column in SPLIT_COLUMNS else len(rows) / 2):
             return [_in_split(row, row.written[column], instead_of=column) for row in rows]
     return rows
 
