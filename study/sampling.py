@@ -4,6 +4,7 @@ A trial's setting depends only on the study's seed and on the trials at least `l
 the order in which parallel trials end, and any crash, changes nothing that is chosen.
 """
 
+import heapq
 import math
 import random
 from collections.abc import Sequence
@@ -23,11 +24,16 @@ from trainables.randomness import derive_seed
 RANDOM_START = 8
 TPE_ATTEMPTS = 3
 RANDOM_ATTEMPTS = 50
+LATEST_REMEMBERED = 100
+BEST_REMEMBERED = 25
 
 
 class Sampler:
     def __init__(self, arm: Arm, search: Search, goal: Goal) -> None:
         self.arm, self.goal = arm, goal
+        # The trials whose results are known, as TPE sees them, and how good each is.
+        self.seen: list[FrozenTrial] = []
+        self.ranks: list[tuple[float, ...]] = []
         self.grid = arm.space.grid()
         if self.grid:
             random.Random(derive_seed(arm.file.seed, "grid")).shuffle(self.grid)
@@ -50,12 +56,22 @@ class Sampler:
                         directions=["maximize"] * len(self.goal.objectives),
                         sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1),
                     )
-                    study.add_trials([self._as_seen(trial, trial.index < known) for trial in earlier])
+                    study.add_trials(self._history(earlier, known))
                 else:
                     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
                 if (point := suggest(study.ask(), self.arm.space)) not in tried:
                     return point
         return next(point for point in self.grid or () if point not in tried)
+
+    def _history(self, earlier: Sequence[Trial], known: int) -> list[FrozenTrial]:
+        """The latest trials and the best of the older ones, so that a choice costs the same in any size of study."""
+        for trial in earlier[len(self.seen) : known]:
+            self.seen.append(self._as_seen(trial, known=True))
+            self.ranks.append(self.goal.rank(trial.validation) if trial.complete else ())
+        older = max(0, known - LATEST_REMEMBERED)
+        best = sorted(heapq.nlargest(BEST_REMEMBERED, range(older), key=self.ranks.__getitem__))
+        running = (self._as_seen(trial, known=False) for trial in earlier[known:])
+        return [*(self.seen[index] for index in best), *self.seen[older:known], *running]
 
     def _as_seen(self, trial: Trial, known: bool) -> FrozenTrial:
         ending: dict[str, Any]

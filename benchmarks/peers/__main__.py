@@ -24,7 +24,7 @@ def with_tune(peer: str, workload: Workload, slots: int) -> float:
         ):
             tune.report({"accuracy": accuracy})
 
-    ray.init(num_cpus=slots, include_dashboard=False)
+    ray.init("local", num_cpus=slots, include_dashboard=False)
     search = tune.TuneConfig(
         metric="accuracy",
         mode="max",

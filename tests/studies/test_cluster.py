@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -92,8 +93,11 @@ def cluster(tmp_path_factory):
     mounted = ["unshare", "--map-root-user", "--mount", "bash", "-c", 'mount -t tmpfs none unshared && exec "$@"', "-"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     command = [*mounted, sys.executable, "-c", CLUSTER, port]
-    with running(command, env=os.environ | variables | own, cwd=home, **pipes) as process:
-        yield Cluster(process, port, home, variables)
+    # Ray notes the cluster's address in its temporary folder, where other programs would go on finding it.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        variables["RAY_TMPDIR"] = scratch
+        with running(command, env=os.environ | variables | own, cwd=home, **pipes) as process:
+            yield Cluster(process, port, home, variables)
 
 
 def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(cluster, tmp_path):

@@ -43,6 +43,11 @@ def moved(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:
     if settings.shift or settings.flip:
         offsets = torch.randint(2 * settings.shift + 1, (count, 2), generator=random)
         flipped = (torch.rand(count, generator=random) < 0.5) & settings.flip
+        if not settings.shift and pixels.is_cpu:
+            # Five times as fast as the gather, which a GPU prefers since it is one call.
+            return torch.stack(
+                [image.flip(1) if own else image for image, own in zip(pixels, flipped.tolist(), strict=True)]
+            )
         pixels = crop_and_flip(F.pad(pixels, (0, 0, *[settings.shift] * 4)), offsets, flipped, (height, width))
     return pixels
 

@@ -38,7 +38,15 @@ class Preprocessing(Section):
         """From (rows, height, width, channels) on the 0-255 scale to channels-last (rows, channels, height, width)."""
         # Repeated along a row of pixels, since broadcasting over three channels is many times slower.
         mean, std = _on_device(self.mean * pixels.shape[-2], self.std * pixels.shape[-2], pixels.device)
-        return (pixels.flatten(-2) / 255).sub_(mean).div_(std).reshape(pixels.shape).movedim(-1, 1)
+        return (
+            pixels.flatten(-2)
+            .to(torch.float32, copy=True)
+            .div_(255)
+            .sub_(mean)
+            .div_(std)
+            .reshape(pixels.shape)
+            .movedim(-1, 1)
+        )
 
     def pixels(self, inputs: Tensor) -> Tensor:
         """The inverse of `normalise`, in 8 bits."""
