@@ -5,6 +5,7 @@ import random
 import time
 
 import pytest
+import requests
 
 from study.folders import StudyFolder, Workspace
 from study.record import Record
@@ -12,7 +13,7 @@ from study.snapshots import fetch
 from tests.helpers import DIGITS, fairtrial, plan_of, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of, trial_runs
 from tests.processes import alive, free_port, started, wait_for
-from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server
+from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server, succeeds
 from tests.trees import write_classes
 from trainables.errors import InputError
 from trainables.predict import load_model
@@ -86,6 +87,12 @@ def test_kills_with_snapshots_in_s3(s3, tmp_path):
     sizes = kill_again_and_again(s3, tmp_path)
     fetch(StudyFolder(s3), Workspace(tmp_path / "published"))
     assert_all_trials_once(tmp_path / "published", *sizes)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with started("ui", s3, "--port", port) as server:
+        wait_for(lambda: succeeds(lambda: requests.get(url), requests.ConnectionError), while_running=server)
+        client, runs = trial_runs(s3, url)
+        assert len(runs) == sizes[0]
+        assert "metrics.json" in {each.path for each in client.list_artifacts(runs[0].info.run_id)}
 
 
 def test_kills_with_servers(database, tmp_path):
