@@ -22,6 +22,8 @@ from study.mirroring import Mirroring
 from study.plan import Plan
 from study.plan_display import show_data, show_plan
 from study.record import Record
+from study.report.evidence import Evidence
+from study.report.page import write_report
 from study.resume import adopt
 from study.snapshots import on_local_disk, published_workspace
 from study.summary import Summary, summarise
@@ -81,9 +83,6 @@ def _opened(
 
 
 def _conclude(record: LiveRecord, folder: StudyFolder, summary: Summary, console: Console, problems: list[str]) -> None:
-    from study.report.evidence import Evidence
-    from study.report.page import write_report
-
     record.note("summary", summary)
     write_json(folder.summary, summary)
     if not _nothing_won(summary):

@@ -2,16 +2,15 @@
 
 import os
 import threading
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from study.backends import Backends
 from study.folders import StudyFolder, Workspace
 from study.log import noting_failure
+from study.mirror import Mirror
+from study.mlflow_findings import publish_findings
 from study.record import Record
 from study.summary import Summary
-
-if TYPE_CHECKING:
-    from study.mirror import Mirror
 
 SECONDS_BETWEEN_SYNCS = 5
 # When the study is interrupted. The next run adds what is missing.
@@ -50,8 +49,6 @@ class Mirroring:
         self.stop.set()
         self.thread.join()
         if self._sync(self.problems) and self.mirror:
-            from study.mlflow_findings import publish_findings
-
             with noting_failure("MLflow lacks the verdicts", self.problems):
                 publish_findings(self.mirror, summary)
 
@@ -64,9 +61,6 @@ class Mirroring:
         # A write that failed may have gone through, so after a fault the store is read afresh.
         mirror, self.mirror = self.mirror, None
         with noting_failure("MLflow is incomplete", problems):
-            # Imported here, while the driver waits for Ray to start.
-            from study.mirror import Mirror
-
             mirror = mirror or Mirror(self.record, self.folder, self.workspace, self.backends, self.name)
             mirror.sync()
             problems += mirror.problems[:1]
