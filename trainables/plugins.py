@@ -111,9 +111,8 @@ def _is_local_package(name: str) -> bool:
 
 def _local_modules() -> dict[str, tuple[str, Path]]:
     # A copy, since other threads import meanwhile.
-    return _local(
-        {name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.copy().items()}
-    )
+    modules = sys.modules.copy()
+    return _local({name: getattr(module, "__dict__", {}).get("__file__") for name, module in modules.items()})
 
 
 def _local(files: Mapping[str, object]) -> dict[str, tuple[str, Path]]:
