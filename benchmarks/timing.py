@@ -44,5 +44,5 @@ def _timed(command: list[str], folder: Path, variables: dict[str, str]) -> tuple
     started = time.monotonic()
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(done.stdout + done.stderr)
+        sys.exit(done.stdout + done.stderr + "".join(log.read_text()[-3000:] for log in folder.glob("out/*.log")))
     return time.monotonic() - started, done.stdout

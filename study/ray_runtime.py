@@ -1,6 +1,7 @@
 """Starting a private Ray on this machine, or joining a cluster."""
 
 import contextlib
+import gc
 import os
 import secrets
 import site
@@ -26,7 +27,12 @@ def ray_session(address: str | None) -> Iterator[None]:
                 _join(address)
             yield
         finally:
-            ray.shutdown()
+            # If another thread collects one of Ray's references during the shutdown, Ray ends the process.
+            gc.disable()
+            try:
+                ray.shutdown()
+            finally:
+                gc.enable()
 
 
 def _start_local(home: Path) -> None:

@@ -1,6 +1,7 @@
 """Batches of model inputs of one size. Rows of shape (clips, frames) give clips instead of images."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from trainables.data.augment import Augment, erased, moved, resized_crop
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
-from trainables.data.store import ImageStore, Pixels, nearest_to, open_store
+from trainables.data.store import ImageStore, Pixels, StreamedImages, nearest_to, open_store
 
 
 class Feed:
@@ -35,11 +36,13 @@ class Feed:
     def augmented(self, row_batches: Iterable[Tensor], random: torch.Generator) -> Iterator[Tensor]:
         """Random numbers are drawn on the host, so a seed gives the same batches on any device."""
         settings, preprocessing = self.augmentation, self.preprocessing
-        for rows, pixels in self._read(self.training_store(), row_batches):
-            if settings.resized_crop is not None:
-                crops = [resized_crop(image, preprocessing.size, settings.resized_crop, random) for image in pixels]
-                pixels = torch.stack(crops)
-            inputs = preprocessing.normalise(moved(self._on_device(pixels, rows), settings, random))
+        store = self.training_store()
+        for rows, pixels in self._read(store, row_batches):
+            with _one_thread() if isinstance(store, StreamedImages) else nullcontext():
+                if settings.resized_crop is not None:
+                    size, area = preprocessing.size, settings.resized_crop
+                    pixels = torch.stack([resized_crop(image, size, area, random) for image in pixels])
+                inputs = preprocessing.normalise(moved(self._on_device(pixels, rows), settings, random))
             yield erased(inputs, settings.erase, preprocessing.mean, random) if settings.erase else inputs
 
     def plain(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -53,3 +56,14 @@ class Feed:
     def _on_device(self, pixels: Pixels, rows: Tensor) -> Tensor:
         assert isinstance(pixels, Tensor)
         return pixels.unflatten(0, rows.shape).to(self.device, non_blocking=True)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """PyTorch's threads spin between small operations, on the cores that are decoding the next batch."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
