@@ -55,7 +55,7 @@ def epochs(scratch: Path, cifar: str, depth: int, device: str, kernels: list[str
     _time_epochs("tutorial", lambda: next(peer), repeats)
     for kind in kernels:
         run = cifar_run(scratch / kind, cifar, depth, device, {"zero_input": {}}, kind)
-        _time_epochs(str(run.hardware), run.train_epoch, repeats)
+        _time_epochs(str(run.task.hardware), run.train_epoch, repeats)
 
 
 def _time_epochs(name: str, train_epoch: Callable[[], object], repeats: int) -> None:
