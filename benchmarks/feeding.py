@@ -13,13 +13,13 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, io
 from torchvision.transforms import v2
 
+from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.augment import Augment
 from trainables.data.feed import Feed
 from trainables.data.images import ImageList
 from trainables.data.listing import image_files
 from trainables.data.preprocessing import Preprocessing
-from trainables.hardware import Hardware
-from trainables.inputs import IMAGENET_MEAN, IMAGENET_STD
+from trainables.training.hardware import Hardware
 
 SIDE, IMAGES, BATCH = 224, 2048, 64
 

@@ -15,12 +15,12 @@ from study.plan import make_plan
 from study.single_run import train_once
 from study.study_file import load_study_file
 from study.terminal import make_console
-from trainables.acceleration import choose_hardware
-from trainables.files import read_json
-from trainables.hardware import Hardware
-from trainables.loop import Run
-from trainables.results import RunFolder
+from trainables.models.acceleration import choose_hardware
+from trainables.run.loop import Run
+from trainables.storage.files import read_json
+from trainables.storage.run_folder import RunFolder
 from trainables.tasks import load_data, parse_config
+from trainables.training.hardware import Hardware
 
 # As in the CIFAR-100-LT preset, so that kernels are chosen as they are for it.
 PRESET_STEPS = 200 * 84

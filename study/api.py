@@ -21,8 +21,8 @@ from study.report.tables import verdict_rows
 from study.summary import Summary
 from study.trials_table import trials_table
 from trainables.errors import InputError
-from trainables.files import write_json
-from trainables.storage import locate
+from trainables.storage.files import write_json
+from trainables.storage.location import locate
 
 __all__ = ["InputError", "Results", "load", "run"]
 

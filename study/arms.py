@@ -10,9 +10,9 @@ from search_spaces.space import Path, Point, Space, varying_paths
 from study.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
 from trainables.errors import InputError
-from trainables.hardware import CHOSEN_ONCE
 from trainables.regularizers import build_regularizer, regularizer_named
 from trainables.tasks import parse_config, task_named, without_corrections
+from trainables.training.hardware import CHOSEN_ONCE
 
 SHARED_SECTIONS = ("model", "train")
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from study.folders import StudyFolder
 from trainables.errors import InputError
-from trainables.files import digest, read_json_if_present, write_json
+from trainables.storage.files import digest, read_json_if_present, write_json
 
 # As an option's value: back to the SQLite file in the study's folder.
 LOCAL = "local"

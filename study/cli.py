@@ -13,7 +13,7 @@ import typer
 
 from study.isolation import isolate
 from trainables.errors import InputError, NonFiniteError
-from trainables.storage import locate
+from trainables.storage.location import locate
 
 if TYPE_CHECKING:
     from study.plan import Plan
@@ -59,7 +59,7 @@ def _checked_plan(
     from study.plan import make_plan
     from study.resources import allocate, this_machine
     from study.study_file import load_study_file
-    from trainables.acceleration import choose_hardware
+    from trainables.models.acceleration import choose_hardware
 
     study_file = load_study_file(file, overrides or ())
     allocation = allocate(study_file.resources, [this_machine()]) if on_this_machine else None
@@ -237,7 +237,7 @@ def report(study: Study) -> None:
     from study.record import Record
     from study.report.evidence import Evidence
     from study.report.page import write_report
-    from trainables.transfer import on_this_machine
+    from trainables.storage.transfer import on_this_machine
 
     folder = StudyFolder.existing(locate(study))
     record = Record.read(folder)

@@ -14,12 +14,12 @@ from study.folders import StudyFolder
 from study.plan import Plan
 from study.resources import DEFAULT_WAIT_MINUTES, Allocation, Node, allocate
 from study.study_file import Resources
-from trainables.acceleration import choose_hardware
-from trainables.access import obstacle
 from trainables.errors import InputError
-from trainables.files import write_text
-from trainables.hardware import Hardware
-from trainables.storage import read_if_present
+from trainables.models.acceleration import choose_hardware
+from trainables.storage.files import write_text
+from trainables.storage.location import read_if_present
+from trainables.storage.node_check import obstacle
+from trainables.training.hardware import Hardware
 
 # On a cluster that grows without saying how far.
 DEFAULT_AT_ONCE = 8

@@ -22,10 +22,10 @@ from study.rounds import Round
 from study.stages import Stages
 from study.terminal import say
 from study.trial import Trial
-from trainables.acceleration import choose_hardware
 from trainables.errors import InputError
-from trainables.hardware import Hardware
-from trainables.job import Job
+from trainables.models.acceleration import choose_hardware
+from trainables.run.worker import Job
+from trainables.training.hardware import Hardware
 
 
 def run_trials(

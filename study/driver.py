@@ -29,8 +29,8 @@ from study.snapshots import on_local_disk, published_workspace
 from study.summary import Summary, summarise
 from study.terminal import say
 from trainables.errors import InputError
-from trainables.files import write_json
-from trainables.storage import Location, ObjectPath
+from trainables.storage.files import write_json
+from trainables.storage.location import Location, ObjectPath
 
 
 def run_study(plan: Plan, out: Location, address: str | None, servers: dict[str, Any]) -> None:

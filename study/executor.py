@@ -14,7 +14,7 @@ from study.patience import Patience
 from study.resources import Allocation
 from study.stages import Stages
 from study.trial import Trial
-from trainables.job import Job
+from trainables.run.worker import Job
 from trainables.tune import TrialTrainable
 
 TUNE_SETTINGS = {

@@ -16,11 +16,11 @@ from study.trial import Trial
 from study.trials_table import trials_table
 from study.yaml_io import dump_yaml
 from trainables.errors import InputError, suggestion
-from trainables.files import atomic, read_json, write_files, write_json, write_text
-from trainables.hardware import CHOSEN_ONCE, Hardware
-from trainables.results import RunFolder
+from trainables.storage.files import atomic, read_json, write_files, write_json, write_text
+from trainables.storage.run_folder import RunFolder
+from trainables.storage.transfer import copy_file
 from trainables.tasks import parse_config
-from trainables.transfer import copy_file
+from trainables.training.hardware import CHOSEN_ONCE, Hardware
 
 
 def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:

@@ -5,10 +5,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from trainables.errors import InputError, require_format
-from trainables.files import read_json_if_present, write_json
-from trainables.locks import Lease, LockTakenError, held
-from trainables.results import RunFolder
-from trainables.storage import Location
+from trainables.storage.files import read_json_if_present, write_json
+from trainables.storage.lease import Lease, LockTakenError, held
+from trainables.storage.location import Location
+from trainables.storage.run_folder import RunFolder
 
 FORMAT = 1
 

@@ -17,8 +17,8 @@ from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 from study.backends import split_password
 from study.isolation import NO_REPORTING
 from trainables.errors import InputError
-from trainables.files import cache_folder, digest, read_json_if_present, write_json
-from trainables.storage import Location
+from trainables.storage.files import cache_folder, digest, read_json_if_present, write_json
+from trainables.storage.location import Location
 
 OUT_TAG = "fairtrial.out"
 # Ray sends SIGTERM, and SIGKILL after this long.

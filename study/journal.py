@@ -10,9 +10,9 @@ from typing import Any
 
 from study.folders import StudyFolder
 from trainables.errors import InputError
-from trainables.files import read_json_if_present, write_json
-from trainables.storage import files_under
-from trainables.transfer import PARALLEL_REQUESTS
+from trainables.storage.files import read_json_if_present, write_json
+from trainables.storage.location import files_under
+from trainables.storage.transfer import PARALLEL_REQUESTS
 
 # A trial under "trial", beside what Optuna needs to store it.
 Entry = dict[str, Any]

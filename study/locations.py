@@ -8,7 +8,7 @@ from typing import Any
 from trainables.errors import InputError
 from trainables.models.weights import HUB_PREFIX
 from trainables.plugins import is_plugin
-from trainables.storage import absolute, locate
+from trainables.storage.location import absolute, locate
 
 PATH_SETTINGS = (("data", "path"), ("data", "reference"), ("data", "labelled"), ("model", "weights"))
 PLUGIN_SETTINGS = (("data", "format"), ("model", "name"))

@@ -24,9 +24,9 @@ from study.mlflow_values import (
 )
 from study.record import Record
 from study.trial import Trial
-from trainables.files import write_json
-from trainables.storage import files_under
-from trainables.transfer import copy_files
+from trainables.storage.files import write_json
+from trainables.storage.location import files_under
+from trainables.storage.transfer import copy_files
 
 ARTIFACTS_TAG = "fairtrial.artifacts"
 LONGEST_PARAMETER = 6000

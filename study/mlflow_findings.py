@@ -21,11 +21,11 @@ from study.stored_code import use_stored_code
 from study.summary import Summary, label, shown_trial
 from study.terminal import describe_point
 from study.trial import Trial
-from trainables.files import digest
 from trainables.pictures import png_bytes
 from trainables.predict import load_model
 from trainables.serving import TableModel
-from trainables.storage import read_if_present
+from trainables.storage.files import digest
+from trainables.storage.location import read_if_present
 from trainables.tasks.generation.predictor import ImageSampler
 
 # What the `trainables` package, which is saved with the model, needs for prediction.

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from study.folders import sqlite_url
-from trainables.files import atomic, cache_folder
-from trainables.storage import Location
+from trainables.storage.files import atomic, cache_folder
+from trainables.storage.location import Location
 
 # Identifies the study's experiment and runs, whatever a user renames them to.
 ID_TAG = "fairtrial.id"

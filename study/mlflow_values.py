@@ -9,8 +9,8 @@ from mlflow.entities import Metric
 from study.arms import config_in_full, flatten
 from study.trial import Trial
 from trainables.errors import InputError
-from trainables.files import digest
-from trainables.results import Epoch, Result
+from trainables.storage.files import digest
+from trainables.storage.run_folder import Epoch, Result
 from trainables.tasks import parse_config
 
 # Sent last for each epoch, so it shows how far a run's curves have come.

@@ -12,19 +12,19 @@ from study.goal import Goal
 from study.locations import PATH_SETTINGS, settings_in
 from study.study_file import BASELINE, StudyFile
 from trainables import plugins
-from trainables.acceleration import start_building_kernels
 from trainables.config import RunConfig
-from trainables.environment import Environment
 from trainables.errors import InputError, suggestion
-from trainables.files import cache_folder, digest, file_digest
-from trainables.fits import Fits
-from trainables.hardware import Hardware
+from trainables.models.acceleration import start_building_kernels
 from trainables.models.build import expectations
 from trainables.models.weights import HUB_PREFIX, needs_download, weights_file
 from trainables.regularizers import build_regularizer
-from trainables.storage import Location, locate
+from trainables.storage.files import cache_folder, digest, file_digest
+from trainables.storage.location import Location, locate
 from trainables.tasks import TASKS, Task, TaskData, load_data, task_named
 from trainables.tasks.offers import describe_lacking
+from trainables.training.environment import Environment
+from trainables.training.hardware import Hardware
+from trainables.training.helper_models import Fits
 
 DEFAULT_FIT_SHARE = 0.5
 

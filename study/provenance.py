@@ -11,7 +11,7 @@ from study.folders import StudyFolder
 from study.live_record import LiveRecord
 from study.plan import Plan
 from study.stored_code import use_stored_code
-from trainables.files import write_files
+from trainables.storage.files import write_files
 
 PACKAGES = ("fairtrial", "torch", "timm", "numpy", "pillow", "ray", "optuna", "mlflow")
 

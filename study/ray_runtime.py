@@ -13,7 +13,7 @@ import ray
 
 from study.resources import this_machine
 from trainables.errors import InputError
-from trainables.files import cache_folder
+from trainables.storage.files import cache_folder
 
 
 @contextlib.contextmanager

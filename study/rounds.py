@@ -13,7 +13,7 @@ from search_spaces.space import Point
 from study.plan import Plan
 from study.record import Record
 from study.trial import Trial
-from trainables.randomness import derive_seed
+from trainables.training.randomness import derive_seed
 
 if TYPE_CHECKING:
     from study.live_record import LiveRecord

@@ -19,7 +19,7 @@ from study.arms import Arm
 from study.goal import Goal
 from study.study_file import Search
 from study.trial import Trial
-from trainables.randomness import derive_seed
+from trainables.training.randomness import derive_seed
 
 RANDOM_START = 8
 TPE_ATTEMPTS = 3

@@ -6,10 +6,10 @@ from pydantic import BaseModel
 
 from search_spaces.presets import preset_names
 from study.study_file import StudyFile
-from trainables.hardware import CHOSEN_ONCE
 from trainables.plugins import PLUGIN_NAME
 from trainables.regularizers import REGULARIZERS
 from trainables.tasks import TASKS
+from trainables.training.hardware import CHOSEN_ONCE
 
 Schema = dict[str, Any]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from study.study_file import StudyFile
 from study.yaml_io import dump_yaml
 from trainables import plugins
-from trainables.files import write_files, write_text
+from trainables.storage.files import write_files, write_text
 
 STUDY_FILE = "submitted/study.yaml"
 

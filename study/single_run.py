@@ -13,13 +13,13 @@ from study.resources import allocate, this_machine
 from study.study_file import BASELINE
 from study.terminal import describe_point, make_table, say
 from trainables import plugins
-from trainables.acceleration import choose_hardware
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
-from trainables.files import read_json, write_files, write_json
-from trainables.hardware import Hardware
-from trainables.loop import Run
-from trainables.results import Result, RunFolder
+from trainables.models.acceleration import choose_hardware
+from trainables.run.loop import Run
+from trainables.storage.files import read_json, write_files, write_json
+from trainables.storage.run_folder import Result, RunFolder
+from trainables.training.hardware import Hardware
 
 
 def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) -> Result:

@@ -14,9 +14,9 @@ import psutil
 
 from study.folders import StudyFolder, Workspace
 from study.mlflow_store import relocate_artifacts
-from trainables.files import digest
-from trainables.storage import Location, files_under
-from trainables.transfer import bring_up_to_date, copy_file, copy_files
+from trainables.storage.files import digest
+from trainables.storage.location import Location, files_under
+from trainables.storage.transfer import bring_up_to_date, copy_file, copy_files
 
 LOCAL_FILE_SYSTEMS = {"apfs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "overlay", "tmpfs", "xfs", "zfs"}
 SHORTEST_PAUSE = 10.0

@@ -17,8 +17,8 @@ from study.sampling import Sampler
 from study.selection import best_trial, trials_to_confirm
 from study.trial import Trial
 from trainables.errors import InputError
-from trainables.files import digest
-from trainables.results import Result
+from trainables.storage.files import digest
+from trainables.storage.run_folder import Result
 from trainables.tasks import parse_config, without_corrections
 
 ATTEMPTS = 3

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from study.folders import StudyFolder
 from trainables import plugins
-from trainables.transfer import on_this_machine
+from trainables.storage.transfer import on_this_machine
 
 
 def use_stored_code(folder: StudyFolder) -> Path | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from search_spaces.space import Point
-from trainables.results import Metrics, Outcome
+from trainables.storage.run_folder import Metrics, Outcome
 
 
 @dataclass

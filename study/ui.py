@@ -11,8 +11,8 @@ from study.mlflow_store import experiment_id, relocate_artifacts
 from study.snapshots import fetch, on_local_disk
 from study.terminal import plain
 from trainables.errors import InputError
-from trainables.files import cache_folder, digest
-from trainables.storage import ObjectPath
+from trainables.storage.files import cache_folder, digest
+from trainables.storage.location import ObjectPath
 
 HOST = "127.0.0.1"
 

@@ -16,10 +16,10 @@ from study.study_file import StudyFile
 from study.yaml_io import dump_yaml
 from tests.conftest import PLAIN_ENVIRONMENT
 from trainables import tasks
-from trainables.hardware import Hardware
-from trainables.loop import Run
-from trainables.results import RunFolder
+from trainables.run.loop import Run
+from trainables.storage.run_folder import RunFolder
 from trainables.tasks import parse_config
+from trainables.training.hardware import Hardware
 
 ROOT = Path(__file__).parent.parent
 FAIRTRIAL = str(Path(sys.executable).with_name("fairtrial"))

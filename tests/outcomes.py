@@ -8,13 +8,13 @@ from mlflow import MlflowClient
 from study.folders import StudyFolder, sqlite_url
 from study.record import Record
 from trainables import plugins
-from trainables.files import read_json
-from trainables.hardware import Hardware
-from trainables.loop import Run
-from trainables.results import RunFolder
-from trainables.storage import files_under
+from trainables.run.loop import Run
+from trainables.storage.files import read_json
+from trainables.storage.location import files_under
+from trainables.storage.run_folder import RunFolder
 from trainables.tasks import load_data, parse_config
 from trainables.testing import finish
+from trainables.training.hardware import Hardware
 
 
 def summary_of(folder):

@@ -17,7 +17,7 @@ from pyarrow import fs
 
 from tests.conftest import PLAIN_ENVIRONMENT
 from tests.processes import free_port, running, wait_for
-from trainables.storage import locate
+from trainables.storage.location import locate
 
 # With characters that people paste into a URL without escaping them.
 DATABASE_PASSWORD = "pg/s3cr@t#1"

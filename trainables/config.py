@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from trainables.files import file_digest
-from trainables.storage import S3, locate
-from trainables.transfer import on_this_machine
+from trainables.storage.files import file_digest
+from trainables.storage.location import S3, locate
+from trainables.storage.transfer import on_this_machine
 from trainables.validation import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image, ImageOps
 
-from trainables.files import write_bytes, write_json
-from trainables.inputs import VOID
-from trainables.storage import Location
+from trainables.conventions import VOID
+from trainables.storage.files import write_bytes, write_json
+from trainables.storage.location import Location
 
 LARGEST_TILE = 200
 SMALLEST_TILE = 96

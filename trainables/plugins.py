@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from trainables.errors import InputError, suggestion
-from trainables.files import file_digest
+from trainables.storage.files import file_digest
 
 Found = TypeVar("Found")
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from trainables import plugins
 from trainables.errors import InputError, require_format
-from trainables.files import read_json
-from trainables.outputs import MODEL_FORMAT
-from trainables.results import RunFolder
-from trainables.storage import Location, locate
+from trainables.run.saving import MODEL_FORMAT
+from trainables.storage.files import read_json
+from trainables.storage.location import Location, locate
+from trainables.storage.run_folder import RunFolder
+from trainables.storage.transfer import on_this_machine
 from trainables.tasks import Predictor, task_named
-from trainables.transfer import on_this_machine
 
 
 def load_model(folder: str | Location, device: str = "cpu", code: Path | None = None) -> Predictor:

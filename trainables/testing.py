@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import torch
 
 from trainables import plugins
-from trainables.hardware import Hardware
-from trainables.loop import Run
-from trainables.results import Result, RunFolder
+from trainables.run.loop import Run
+from trainables.storage.run_folder import Result, RunFolder
 from trainables.tasks import load_data, parse_config
+from trainables.training.hardware import Hardware
 
 # Long-tailed digits with groups, a reference set and a part to fit on, so that it meets any method's needs.
 CLASSIFICATION = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from ray import tune
 
-from trainables.job import StudyBlockedError, Worker
+from trainables.run.worker import StudyBlockedError, Worker
 
 # A report is a round trip to the driver, so very short epochs share one.
 SECONDS_BETWEEN_REPORTS = 1.0

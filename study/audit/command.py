@@ -18,8 +18,8 @@ from study.terminal import describe_point, make_table, say
 from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
 from trainables.errors import InputError
-from trainables.files import write_files
 from trainables.predict import load_model
+from trainables.storage.files import write_files
 from trainables.tasks import Predictor, load_data
 
 FIGURE_KINDS = ("png", "svg", "pdf")

@@ -10,12 +10,12 @@ from PIL import Image
 from study.locations import find_plugins
 from trainables import plugins
 from trainables.config import ModelSettings, RunConfig
+from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.segmentation.dataset import Masked
 from trainables.data.tables import read_lines
 from trainables.errors import InputError
-from trainables.inputs import IMAGENET_MEAN, IMAGENET_STD
 from trainables.models.backbone import require_logits
 from trainables.models.build import build_network, expectations, timm_config
 from trainables.models.weights import load_weights

@@ -21,7 +21,7 @@ from study.schema import TITLE, study_schema
 from study.study_file import FILE_FORMAT, apply_override, study_from
 from study.terminal import describe_point, plain, say
 from trainables.errors import InputError
-from trainables.files import atomic, write_json
+from trainables.storage.files import atomic, write_json
 from trainables.tasks import TASKS, load_data, parse_config
 from trainables.validation import existing_path
 

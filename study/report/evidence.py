@@ -14,7 +14,7 @@ from study.stored_code import use_stored_code
 from study.study_file import BASELINE, StudyFile
 from study.summary import Summary, shown_trial, summarise
 from study.trial import Trial
-from trainables.results import RunFolder
+from trainables.storage.run_folder import RunFolder
 from trainables.tasks import parse_config
 
 

@@ -19,8 +19,8 @@ from study.summary import Summary
 from study.terminal import describe_point
 from study.verdict import INCLUDES_ZERO, ROUNDING
 from study.yaml_io import dump_yaml
-from trainables.files import read_json, write_files, write_text
 from trainables.regularizers.zero_input import BLANK_INPUTS
+from trainables.storage.files import read_json, write_files, write_text
 
 METRIC_WORDS = {
     "map": "mAP",

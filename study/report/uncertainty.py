@@ -8,7 +8,7 @@ from safetensors.numpy import load
 from scipy.special import stdtrit
 
 from study.verdict import ERROR_RATE, FEWEST_SEEDS, ROUNDING
-from trainables.results import RunFolder
+from trainables.storage.run_folder import RunFolder
 
 POWER = 0.8
 MOST_SEEDS = 1000

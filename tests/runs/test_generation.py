@@ -12,7 +12,6 @@ from tests import trees
 from tests.helpers import CPU, load_data, noise, plan_of, save_image, start_run, write_parquet
 from trainables.data.generation.bias import Bias, as_in_the_paper
 from trainables.errors import InputError
-from trainables.loop import Run
 from trainables.metrics.density_ratio import effective_share, lowest_possible_loss, reliability
 from trainables.metrics.generation import discrepancy_metrics, frechet_distance, moments
 from trainables.models.biggan import biggan
@@ -21,7 +20,8 @@ from trainables.regularizers import Batch, Stack
 from trainables.regularizers.base import RowWeights
 from trainables.regularizers.density_ratio import calibration
 from trainables.regularizers.importance_weight import tempered
-from trainables.results import RunFolder
+from trainables.run.loop import Run
+from trainables.storage.run_folder import RunFolder
 from trainables.tasks.generation.task import discriminator_loss, generator_loss
 from trainables.testing import finish, same_weights
 

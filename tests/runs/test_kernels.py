@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.helpers import CPU, DIGITS, merged, start_run
-from trainables.acceleration import choose_hardware, compiling_works
 from trainables.errors import InputError, NonFiniteError
-from trainables.hardware import Hardware
+from trainables.models.acceleration import choose_hardware, compiling_works
 from trainables.models.cifar_resnet import BasicBlock
 from trainables.models.conv_unit import use_native_kernels
 from trainables.models.kernels import library
 from trainables.models.kernels.functions import activate, convolve
 from trainables.tasks import parse_config
 from trainables.testing import finish, same_weights
+from trainables.training.hardware import Hardware
 
 NATIVE = Hardware("cpu", "float32", 1, "native")
 native = pytest.mark.skipif(not library.supported(), reason=f"needs {library.REQUIREMENTS}")

@@ -6,12 +6,12 @@ import torch
 from tests.helpers import CPU, DIGITS, load_data, merged, start_run, write_digits
 from trainables.config import TrainSettings
 from trainables.errors import NonFiniteError
-from trainables.hardware import Hardware
-from trainables.job import Job, StudyBlockedError, Worker
-from trainables.optimization import Updater, lr_factor
 from trainables.predict import load_model
-from trainables.results import RunFolder
+from trainables.run.worker import Job, StudyBlockedError, Worker
+from trainables.storage.run_folder import RunFolder
 from trainables.testing import finish, same_weights
+from trainables.training.hardware import Hardware
+from trainables.training.optimization import Updater, lr_factor
 
 STACKED = {"zero_input": {"alpha": 0.1, "input": "random", "warmup_epochs": 1}, "logit_adjust": {}}
 

@@ -16,9 +16,9 @@ from trainables.data.decoding import PhotoDecoder
 from trainables.data.images import ImageRef
 from trainables.data.segmentation.masks import raw_values
 from trainables.data.store import in_order
-from trainables.environment import Environment
 from trainables.errors import InputError
-from trainables.fits import Fits
+from trainables.training.environment import Environment
+from trainables.training.helper_models import Fits
 
 CLASSES = ["café", "cafeteria", "z z"]
 PICTURES = {

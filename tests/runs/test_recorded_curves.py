@@ -2,7 +2,7 @@ import pytest
 
 from tests import trees
 from tests.helpers import ROOT, start_run
-from trainables.files import read_json
+from trainables.storage.files import read_json
 
 RECORDED = read_json(ROOT / "tests/fixtures/curves.json")
 

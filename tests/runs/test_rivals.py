@@ -8,13 +8,13 @@ from torchvision.ops import sigmoid_focal_loss
 
 from tests import trees
 from tests.helpers import CPU, plan_of, start_run
+from trainables.conventions import VOID
 from trainables.data.classification.source import Labelled
 from trainables.errors import InputError
-from trainables.inputs import VOID
-from trainables.loop import Run
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS, Batch, Context, Head, Stack, build_regularizer
-from trainables.results import RunFolder
+from trainables.run.loop import Run
+from trainables.storage.run_folder import RunFolder
 from trainables.tasks import TASKS, parse_config
 from trainables.testing import CLASSIFICATION, finish, same_weights
 

@@ -8,12 +8,12 @@ from sklearn.metrics import jaccard_score, recall_score
 
 from tests import trees
 from tests.helpers import load_data, noise, plan_of, save_image, start_run
+from trainables.conventions import VOID
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
 from trainables.data.segmentation.masks import MaskDecoder
 from trainables.data.segmentation.transforms import JointAugment, training_pair
 from trainables.errors import InputError
-from trainables.inputs import VOID
 from trainables.metrics.segmentation import class_scores, pixel_counts, segmentation_metrics
 from trainables.models.semantic_fpn import bilinear
 from trainables.predict import load_model

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.preprocessing import Preprocessing
-from trainables.inputs import IMAGENET_MEAN, IMAGENET_STD
 from trainables.regularizers import Batch, Context, LogitAdjust, Regularizer, Stack, ZeroInput, uniformity_loss
 
 

@@ -17,8 +17,8 @@ from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server, succeeds
 from tests.trees import write_classes
 from trainables.errors import InputError
 from trainables.predict import load_model
-from trainables.storage import files_under
-from trainables.transfer import bring_up_to_date
+from trainables.storage.location import files_under
+from trainables.storage.transfer import bring_up_to_date
 
 pytestmark = pytest.mark.slow
 

@@ -18,7 +18,7 @@ from tests.helpers import fairtrial, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
 from tests.processes import free_port, named, running, started, wait_for
 from trainables.predict import load_model
-from trainables.storage import files_under
+from trainables.storage.location import files_under
 
 pytestmark = pytest.mark.slow
 

@@ -10,8 +10,8 @@ from study.study_file import load_study_file
 from tests import trees
 from tests.helpers import CPU, ROOT
 from trainables.errors import InputError
-from trainables.loop import Run
-from trainables.results import RunFolder
+from trainables.run.loop import Run
+from trainables.storage.run_folder import RunFolder
 
 SMALL = {
     "classification": ["train.batch_size=4"],

@@ -21,7 +21,7 @@ from tests import trees
 from tests.helpers import noise, save_image, start_run, write_digits
 from tests.studies.test_stages import Study
 from trainables.predict import load_model
-from trainables.results import RunFolder
+from trainables.storage.run_folder import RunFolder
 from trainables.testing import GENERATION, finish
 
 ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"

@@ -14,7 +14,7 @@ from study.stages import Stages
 from study.summary import summarise
 from tests.helpers import CPU, DIGITS, merged, plan_of, start_run, write_digits
 from trainables.errors import InputError
-from trainables.job import Job, Worker
+from trainables.run.worker import Job, Worker
 from trainables.testing import finish
 
 ARMS = {"zut": {"zero_input": {}}, "adjusted": {"logit_adjust": {"tau": 1}}}

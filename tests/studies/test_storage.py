@@ -20,11 +20,11 @@ from study.snapshots import on_local_disk
 from study.study_file import load_study_file
 from tests.helpers import write_study
 from tests.studies.test_stages import Study
-from trainables import locks
 from trainables.errors import InputError
-from trainables.locks import Lease, LockTakenError, held
-from trainables.results import Result, RunFolder
-from trainables.storage import locate
+from trainables.storage import lease as locks
+from trainables.storage.lease import Lease, LockTakenError, held
+from trainables.storage.location import locate
+from trainables.storage.run_folder import Result, RunFolder
 
 
 @pytest.fixture

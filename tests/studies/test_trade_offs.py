@@ -13,8 +13,8 @@ from study.terminal import make_console
 from tests.helpers import DIGITS, merged, plan_of, start_run
 from tests.studies.test_stages import Study
 from trainables.errors import InputError
-from trainables.loop import Run
 from trainables.metrics import Direction
+from trainables.run.loop import Run
 from trainables.testing import finish
 from trainables.validation import validate
 

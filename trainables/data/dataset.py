@@ -10,8 +10,8 @@ import numpy as np
 from trainables.config import DataSettings
 from trainables.data.images import ImageList
 from trainables.errors import InputError
-from trainables.files import digest
 from trainables.plugins import lookup
+from trainables.storage.files import digest
 
 Source = TypeVar("Source")
 

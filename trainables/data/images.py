@@ -12,8 +12,8 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from trainables.errors import InputError, UnreachableError
-from trainables.files import cache_folder, write_text
 from trainables.pictures import spread
+from trainables.storage.files import cache_folder, write_text
 
 IMAGES_FOR_DEPTH = 100
 QUARTER_TURNS = (5, 6, 7, 8)

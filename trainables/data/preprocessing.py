@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from trainables.config import DataSettings
+from trainables.conventions import Expectations, Statistics
 from trainables.data.decoding import PhotoDecoder
 from trainables.data.images import ImageList
 from trainables.errors import InputError
-from trainables.inputs import Expectations, Statistics
 from trainables.pictures import spread
 from trainables.validation import Section
 

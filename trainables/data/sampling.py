@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trainables.config import TrainSettings
-from trainables.randomness import stream
+from trainables.training.randomness import stream
 
 
 def steps_in_epoch(count: int, train: TrainSettings) -> int:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from trainables.data.decoding import Decoder
 from trainables.data.images import ImageList
-from trainables.files import atomic, cache_folder, digest
+from trainables.storage.files import atomic, cache_folder, digest
 
 # Raise this when decoding changes, so that no old pixels are served.
 DECODING_VERSION = 2

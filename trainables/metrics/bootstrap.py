@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 
 RESAMPLES = 1000
 

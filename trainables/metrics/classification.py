@@ -3,7 +3,7 @@
 import numpy as np
 
 from trainables.metrics.averaging import defined_mean, rates
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 
 
 def shot_groups(train_counts: np.ndarray) -> dict[str, np.ndarray]:

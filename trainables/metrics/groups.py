@@ -3,7 +3,7 @@
 import numpy as np
 
 from trainables.metrics.averaging import rates
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 
 GROUP_METRICS = ("worst_group_accuracy", "mean_group_accuracy", "demographic_parity_gap", "equalised_odds_gap")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trainables.metrics.averaging import defined_mean, ratio
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 
 
 def average_precisions(scores: np.ndarray, positive: np.ndarray, counted: np.ndarray) -> np.ndarray:

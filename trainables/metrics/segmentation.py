@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.inputs import VOID
+from trainables.conventions import VOID
 from trainables.metrics.averaging import defined_mean, ratio
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 
 
 def pixel_counts(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:

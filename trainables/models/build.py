@@ -6,8 +6,8 @@ from typing import Any
 from torch import nn
 
 from trainables.config import ModelSettings
+from trainables.conventions import Expectations
 from trainables.errors import InputError, UnreachableError, suggestion
-from trainables.inputs import Expectations
 from trainables.models.backbone import Backbone
 from trainables.models.cifar_resnet import CifarResNet
 from trainables.models.riformer import RIFormer

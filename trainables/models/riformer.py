@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from trainables.inputs import IMAGENET_MEAN, IMAGENET_STD
+from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.models.residual import ScaledBlock, rising_drop_rates
 from trainables.models.staged import StagedNet
 

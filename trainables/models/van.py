@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainables.inputs import IMAGENET_MEAN, IMAGENET_STD
+from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.models.residual import ScaledBlock, rising_drop_rates
 from trainables.models.staged import StagedNet
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from trainables.config import ModelSettings
 from trainables.errors import InputError, UnreachableError
-from trainables.storage import locate
-from trainables.transfer import on_this_machine
+from trainables.storage.location import locate
+from trainables.storage.transfer import on_this_machine
 from trainables.validation import existing_path
 
 HUB_PREFIX = "hf-hub:"

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
-from trainables.fits import Fits
 from trainables.pictures import Picture
+from trainables.training.helper_models import Fits
 from trainables.validation import Section, validate
 
 

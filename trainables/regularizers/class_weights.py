@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from trainables.config import Share
+from trainables.conventions import VOID
 from trainables.errors import InputError
-from trainables.inputs import VOID
 from trainables.regularizers.base import Batch, Context, Regularizer
 from trainables.validation import Section
 

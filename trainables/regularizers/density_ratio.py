@@ -16,11 +16,11 @@ from trainables.config import ModelSettings
 from trainables.data.augment import Augment
 from trainables.data.feed import Feed
 from trainables.errors import InputError
-from trainables.fits import fit_helper
-from trainables.hardware import placed
 from trainables.metrics.density_ratio import balanced_loss
 from trainables.models.build import build_network
 from trainables.regularizers.base import Context, Sources
+from trainables.training.hardware import placed
+from trainables.training.helper_models import fit_helper
 from trainables.validation import Section
 
 # One in this many of a classifier's images is kept back, to choose its epoch and to calibrate it.

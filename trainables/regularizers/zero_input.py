@@ -11,9 +11,9 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from trainables.inputs import IMAGENET_MEAN
-from trainables.randomness import stream
+from trainables.conventions import IMAGENET_MEAN
 from trainables.regularizers.base import Batch, Context, Penalty, Regularizer
+from trainables.training.randomness import stream
 from trainables.validation import Section
 
 BlankInput = Literal["zero", "one", "mean", "random"]

@@ -8,7 +8,8 @@ from trainables.data.dataset import TaskData
 from trainables.errors import InputError
 from trainables.plugins import lookup_class
 from trainables.regularizers import Correction, build_regularizer, regularizer_named
-from trainables.storage import ObjectPath, locate
+from trainables.storage.location import ObjectPath, locate
+from trainables.storage.transfer import on_this_machine
 from trainables.tasks.base import Scores, Task
 from trainables.tasks.classification import Classification
 from trainables.tasks.generation.task import Generation
@@ -17,7 +18,6 @@ from trainables.tasks.offers import describe_lacking
 from trainables.tasks.predictor import Predictor
 from trainables.tasks.reid.task import Reid
 from trainables.tasks.segmentation.task import Segmentation
-from trainables.transfer import on_this_machine
 from trainables.validation import validate
 
 __all__ = [

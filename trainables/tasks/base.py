@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
 from trainables.data.preprocessing import Preprocessing
-from trainables.environment import Environment
 from trainables.errors import NonFiniteError
 from trainables.metrics import Direction
 from trainables.metrics.bootstrap import Items
-from trainables.optimization import Updater
 from trainables.pictures import Picture
 from trainables.regularizers import Batch, Context, Stack
 from trainables.regularizers.correction import Features
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 from trainables.tasks.predictor import Predictor
+from trainables.training.environment import Environment
+from trainables.training.optimization import Updater
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from torch import Tensor
 from trainables.config import RunConfig
 from trainables.data.classification.dataset import READERS, ClassificationData, load_classification
 from trainables.data.classification.source import ClassificationDataSettings
-from trainables.environment import Environment
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name, rates
 from trainables.metrics.bootstrap import Items
@@ -21,11 +20,12 @@ from trainables.models.heads import head_inputs
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Scores
 from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
 from trainables.tasks.shuffled import AugmentedTrainSettings
+from trainables.training.environment import Environment
 
 IMAGES_FOR_MISTAKES = 256
 

@@ -7,19 +7,19 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from trainables.acceleration import compiled
 from trainables.config import ModelSettings
 from trainables.data.feed import Feed
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
-from trainables.environment import Environment
-from trainables.hardware import placed
+from trainables.models.acceleration import compiled
 from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations
 from trainables.models.heads import head_name, use_cosine_head
-from trainables.optimization import Updater
 from trainables.regularizers import Batch, Stack
 from trainables.tasks.base import finite
 from trainables.tasks.shuffled import ShuffledTask
+from trainables.training.environment import Environment
+from trainables.training.hardware import placed
+from trainables.training.optimization import Updater
 
 
 class LabellingTask(ShuffledTask):

@@ -13,18 +13,18 @@ from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
 from trainables.data.multilabel.dataset import READERS, Tagged, load_multilabel
 from trainables.data.multilabel.source import MultilabelDataSettings
-from trainables.environment import Environment
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name, defined_mean
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.multilabel import average_precisions, threshold_metrics
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Scores
 from trainables.tasks.labelling import LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
 from trainables.tasks.shuffled import AugmentedTrainSettings
+from trainables.training.environment import Environment
 
 
 class MultilabelConfig(RunConfig):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
-from trainables.hardware import placed
+from trainables.training.hardware import placed
 
 # A file, a Pillow image, or 8-bit pixels of shape (height, width) or (height, width, 3).
 ImageLike = str | Path | Image.Image | np.ndarray

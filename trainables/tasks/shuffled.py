@@ -8,9 +8,9 @@ from trainables.config import TrainSettings
 from trainables.data.augment import Augment
 from trainables.data.feed import Feed
 from trainables.data.sampling import shuffled_batches, steps_in_epoch
-from trainables.randomness import stream
 from trainables.regularizers import Batch
 from trainables.tasks.base import Task
+from trainables.training.randomness import stream
 
 
 class AugmentedTrainSettings(TrainSettings):

@@ -14,7 +14,7 @@ from trainables.data.images import ImageList
 from trainables.data.splitting import HELD_OUT_SHARES, SPLITS, ClassPools, assign_official, long_tail_counts
 from trainables.data.unlabelled import read_unlabelled
 from trainables.errors import InputError, suggestion
-from trainables.randomness import derive_seed
+from trainables.training.randomness import derive_seed
 
 READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
     "digits": standard.read_digits,

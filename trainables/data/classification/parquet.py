@@ -12,7 +12,7 @@ from trainables.data.classification.source import ClassificationDataSettings, Sa
 from trainables.data.images import ImageRef, refuse_lfs_pointer
 from trainables.data.splitting import SPLITS, split_named
 from trainables.errors import InputError, suggestion
-from trainables.files import atomic, cache_folder, file_digest
+from trainables.storage.files import atomic, cache_folder, file_digest
 from trainables.validation import existing_path
 
 IMAGE_COLUMNS = ("image", "img")

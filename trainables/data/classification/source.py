@@ -14,7 +14,7 @@ from trainables.data.dataset import sorted_names
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.store import memory_mapped
 from trainables.errors import InputError, suggestion
-from trainables.files import digest
+from trainables.storage.files import digest
 from trainables.validation import Section
 
 

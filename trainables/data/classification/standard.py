@@ -7,11 +7,11 @@ from urllib.error import URLError
 
 import numpy as np
 
-from trainables.data.array_pickle import read_array_pickle
+from trainables.data.classification.array_pickle import read_array_pickle
 from trainables.data.classification.parquet import read_parquet
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
 from trainables.errors import InputError
-from trainables.files import cache_folder
+from trainables.storage.files import cache_folder
 from trainables.validation import existing_path
 
 FASHION_CLASSES = [

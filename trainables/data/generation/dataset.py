@@ -14,7 +14,7 @@ from trainables.data.images import ImageList
 from trainables.data.splitting import ClassPools, hold_out_covering
 from trainables.data.unlabelled import read_unlabelled
 from trainables.errors import InputError, suggestion
-from trainables.files import digest
+from trainables.storage.files import digest
 
 HELD_OUT = ("validation", "test")
 PLAIN_FORMATS = ("folder", "parquet")

@@ -11,7 +11,7 @@ from trainables.data.multilabel.table import read_multilabel_table
 from trainables.data.multilabel.voc import read_voc
 from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
 from trainables.errors import InputError
-from trainables.files import digest
+from trainables.storage.files import digest
 
 READERS = {"voc": read_voc, "table": read_multilabel_table}
 

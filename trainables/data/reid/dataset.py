@@ -14,8 +14,8 @@ from trainables.data.reid import layouts
 from trainables.data.reid.source import ReidDataSettings, Sighting, Source
 from trainables.data.splitting import HELD_OUT_SHARES
 from trainables.errors import InputError
-from trainables.files import digest
 from trainables.metrics.ranking import Protocol
+from trainables.storage.files import digest
 
 READERS = {
     "prcc": layouts.read_prcc,

@@ -10,7 +10,7 @@ from trainables.data.segmentation.layouts import Layout, SegmentationDataSetting
 from trainables.data.segmentation.masks import MaskDecoder, are_shades, value_counts
 from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
 from trainables.errors import InputError
-from trainables.files import digest
+from trainables.storage.files import digest
 
 READERS = {"ade20k": read_ade20k, "folder": read_folders}
 

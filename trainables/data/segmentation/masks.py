@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import ImageOps
 
+from trainables.conventions import VOID
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.store import write_array
 from trainables.errors import InputError
-from trainables.files import cache_folder
-from trainables.inputs import VOID
+from trainables.storage.files import cache_folder
 
 
 def raw_values(ref: ImageRef) -> np.ndarray:

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
+from trainables.conventions import VOID
 from trainables.data.augment import resize
 from trainables.data.preprocessing import Preprocessing
-from trainables.inputs import VOID
 from trainables.validation import Section
 
 CROP_ATTEMPTS = 10

@@ -10,7 +10,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from trainables.files import atomic, cache_folder, digest
+from trainables.storage.files import atomic, cache_folder, digest
 
 SOURCES = Path(__file__).parent
 # One instruction set for all machines, so that they all round alike.

@@ -17,16 +17,16 @@ from trainables.data.generation.dataset import GenerationData
 from trainables.data.preprocessing import Preprocessing
 from trainables.data.sampling import shuffled_batches
 from trainables.data.store import in_order
-from trainables.environment import Environment
 from trainables.errors import InputError
-from trainables.fits import fit_helper
-from trainables.hardware import placed
 from trainables.metrics.averaging import rates
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.generation import DISCREPANCIES, discrepancy_metrics, frechet_distance, moments
 from trainables.models.autoencoder import Autoencoder
 from trainables.models.build import build_network
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
+from trainables.training.environment import Environment
+from trainables.training.hardware import placed
+from trainables.training.helper_models import fit_helper
 from trainables.validation import Section
 
 BATCH_SIZE = 64

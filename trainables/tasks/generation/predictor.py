@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from trainables.models.gan import NOISE_SIZE
-from trainables.randomness import stream
 from trainables.tasks.base import finite
 from trainables.tasks.predictor import Predictor
+from trainables.training.randomness import stream
 
 SAMPLING_BATCH = 100
 

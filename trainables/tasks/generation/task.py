@@ -13,24 +13,24 @@ from trainables.data.classification.dataset import READERS
 from trainables.data.feed import Feed
 from trainables.data.generation.dataset import GenerationData, load_generation
 from trainables.data.preprocessing import Preprocessing
-from trainables.environment import Environment
 from trainables.errors import InputError
-from trainables.hardware import placed
 from trainables.metrics import Direction
 from trainables.metrics.generation import DISCREPANCIES
 from trainables.models.biggan import biggan
 from trainables.models.gan import NOISE_SIZE, small_gan
-from trainables.optimization import Updater
 from trainables.pictures import Picture
 from trainables.plugins import lookup
-from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Sources, Stack
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Scores
 from trainables.tasks.generation.judges import Judges, inception_distance
 from trainables.tasks.generation.predictor import ImageSampler, draw
 from trainables.tasks.generation.settings import GanSettings, GenerationConfig
 from trainables.tasks.shuffled import ShuffledTask
+from trainables.training.environment import Environment
+from trainables.training.hardware import placed
+from trainables.training.optimization import Updater
+from trainables.training.randomness import stream
 
 GANS: dict[str, Callable[..., tuple[nn.Module, nn.Module]]] = {"small_gan": small_gan, "biggan": biggan}
 BATCHES_FOR_STATISTICS = 8

@@ -14,23 +14,23 @@ from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.reid.dataset import READERS, People, ReidData, load_reid
 from trainables.data.reid.sampling import chunk_count, covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
-from trainables.environment import Environment
 from trainables.errors import InputError
-from trainables.hardware import placed
 from trainables.metrics import Direction
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.ranking import rank_gallery
 from trainables.models.build import architecture, build_backbone, expectations
 from trainables.models.embedder import Embedder, keep_resolution_in_last_stage
-from trainables.optimization import Updater
 from trainables.pictures import Picture, framed, spread
-from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Stack
-from trainables.results import Metrics
+from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Scores, Task, finite
 from trainables.tasks.reid.losses import ClothesClassifier, clothes_adversarial_loss, triplet_loss
 from trainables.tasks.reid.predictor import Reidentifier, raw_embeddings
 from trainables.tasks.reid.settings import ReidConfig, ReidModelSettings
+from trainables.training.environment import Environment
+from trainables.training.hardware import placed
+from trainables.training.optimization import Updater
+from trainables.training.randomness import stream
 
 RANKS = (1, 5, 10)
 SCORES = (*(f"rank{rank}" for rank in RANKS), "map")

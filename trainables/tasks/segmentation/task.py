@@ -9,15 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from trainables.conventions import VOID
 from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.sampling import shuffled_batches, steps_in_epoch
 from trainables.data.segmentation.dataset import READERS, Masked, load_segmentation
 from trainables.data.segmentation.transforms import training_pair
 from trainables.data.store import ImageStore, Pixels, open_store
-from trainables.environment import Environment
-from trainables.hardware import placed
-from trainables.inputs import VOID
 from trainables.metrics import Direction
 from trainables.metrics.averaging import by_name
 from trainables.metrics.bootstrap import Items
@@ -25,13 +23,15 @@ from trainables.metrics.segmentation import class_scores, pixel_counts, segmenta
 from trainables.models.backbone import trial_outputs
 from trainables.models.build import architecture, build_backbone, expectations
 from trainables.models.semantic_fpn import SemanticFPN, bilinear
-from trainables.optimization import Updater
 from trainables.pictures import Picture, class_colours, spread
-from trainables.randomness import stream
 from trainables.regularizers import Batch, Context, Stack
 from trainables.tasks.base import Scores, Task
 from trainables.tasks.segmentation.predictor import SIZE_MULTIPLE, Segmenter, segment
 from trainables.tasks.segmentation.settings import SegmentationConfig, SegmentationModelSettings
+from trainables.training.environment import Environment
+from trainables.training.hardware import placed
+from trainables.training.optimization import Updater
+from trainables.training.randomness import stream
 
 
 class Segmentation(Task):

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from trainables.fits import Fits
-from trainables.hardware import Hardware
+from trainables.training.hardware import Hardware
+from trainables.training.helper_models import Fits
 
 
 @dataclass(frozen=True)

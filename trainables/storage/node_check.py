@@ -1,7 +1,7 @@
 """What a node of a cluster can reach. It imports little, since every node runs it before a study starts."""
 
-from trainables.files import write_bytes
-from trainables.storage import Location, read_if_present
+from trainables.storage.files import write_bytes
+from trainables.storage.location import Location, read_if_present
 
 
 def obstacle(inputs: dict[str, Location], greeting: Location, reply: Location) -> str | None:

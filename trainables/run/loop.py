@@ -13,18 +13,18 @@ import torch
 from torch import Tensor
 
 from trainables.config import RunConfig
-from trainables.environment import Environment
 from trainables.errors import NonFiniteError
-from trainables.fits import Fits
-from trainables.hardware import Hardware
 from trainables.models.conv_unit import use_native_kernels
-from trainables.optimization import lr_factor
-from trainables.outputs import save_evidence, save_model
-from trainables.randomness import seed_globals
 from trainables.regularizers import Head, Stack, build_regularizer
-from trainables.results import Epoch, Result, RunFolder
-from trainables.storage import Location
+from trainables.run.saving import save_evidence, save_model
+from trainables.storage.location import Location
+from trainables.storage.run_folder import Epoch, Result, RunFolder
 from trainables.tasks import Scores, TaskData, task_named
+from trainables.training.environment import Environment
+from trainables.training.hardware import Hardware
+from trainables.training.helper_models import Fits
+from trainables.training.optimization import lr_factor
+from trainables.training.randomness import seed_globals
 
 
 class Run:

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trainables.files import read_json_if_present, read_state, write_json, write_state, write_text
-from trainables.storage import Location, read_if_present
+from trainables.storage.files import read_json_if_present, read_state, write_json, write_state, write_text
+from trainables.storage.location import Location, read_if_present
 
 # None marks a metric that the data leaves undefined, such as few-shot accuracy without few-shot classes.
 Metrics = dict[str, float | None]

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from trainables.config import RunConfig
 from trainables.errors import InputError
-from trainables.hardware import Hardware, placed
 from trainables.models.cifar_resnet import CifarResNet
 from trainables.models.kernels import library
+from trainables.training.hardware import Hardware, placed
 
 SMALL_NETWORKS = r"small_cnn|resnet(8|20|32|44|56|110)"
 # The tasks whose step is one forward pass of one shape.

@@ -11,14 +11,14 @@ import torch
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError
-from trainables.files import write_text
-from trainables.hardware import Hardware
-from trainables.loop import Run
 from trainables.models.kernels import library
-from trainables.results import Result, RunFolder
-from trainables.storage import Location
+from trainables.run.loop import Run
+from trainables.storage.files import write_text
+from trainables.storage.location import Location
+from trainables.storage.run_folder import Result, RunFolder
+from trainables.storage.transfer import on_this_machine
 from trainables.tasks import TaskData, load_data, parse_config, without_corrections
-from trainables.transfer import on_this_machine
+from trainables.training.hardware import Hardware
 
 # The rest is for each process's own CUDA context.
 USABLE_GPU_MEMORY = 0.9

@@ -7,8 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from trainables.errors import UnreachableError
-from trainables.files import atomic, cache_folder, digest, read_json, write_json
-from trainables.storage import Location, ObjectPath, files_under
+from trainables.storage.files import atomic, cache_folder, digest, read_json, write_json
+from trainables.storage.location import Location, ObjectPath, files_under
 
 PARALLEL_REQUESTS = 16
 STUDY_MARKER = ".fairtrial-study.json"

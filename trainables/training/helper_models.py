@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from trainables.errors import NonFiniteError
-from trainables.files import digest, read_state, write_state
-from trainables.locks import held
-from trainables.randomness import derive_seed
-from trainables.storage import Location, read_if_present
+from trainables.storage.files import digest, read_state, write_state
+from trainables.storage.lease import held
+from trainables.storage.location import Location, read_if_present
+from trainables.training.randomness import derive_seed
 
 
 class Fits:

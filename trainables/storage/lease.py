@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from trainables.files import cache_folder, digest, write_text
-from trainables.storage import Location, files_under, read_if_present
+from trainables.storage.files import cache_folder, digest, write_text
+from trainables.storage.location import Location, files_under, read_if_present
 
 HEARTBEAT = 2.0
 EXPIRY = 20.0

@@ -4,10 +4,10 @@ import torch
 from safetensors.numpy import save as encode_arrays
 from safetensors.torch import save as encode_tensors
 
-from trainables.files import write_bytes, write_json
 from trainables.pictures import save_pictures
 from trainables.regularizers import Context, Stack
-from trainables.results import RunFolder
+from trainables.storage.files import write_bytes, write_json
+from trainables.storage.run_folder import RunFolder
 from trainables.tasks import Scores, Task
 
 MODEL_FORMAT = 1

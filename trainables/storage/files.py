@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainables.storage import Location, ObjectPath, read_if_present
+from trainables.storage.location import Location, ObjectPath, read_if_present
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from trainables.config import TrainSettings
-from trainables.hardware import Hardware
+from trainables.training.hardware import Hardware
 
 
 def lr_factor(train: TrainSettings, step: int, steps_per_epoch: int) -> float:

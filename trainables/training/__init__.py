@@ -1,0 +1,1 @@
+"""What any training needs: hardware, optimizers, random streams and shared helper models."""
