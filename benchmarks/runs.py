@@ -11,10 +11,10 @@ import torch
 
 from benchmarks.peers import tutorial
 from benchmarks.peers.workload import BATCH, Workload, resnet
-from study.plan import make_plan
-from study.single_run import train_once
-from study.study_file import load_study_file
-from study.terminal import make_console
+from study.commands.train import train_once
+from study.console import make_console
+from study.spec.plan import make_plan
+from study.spec.study_file import load_study_file
 from trainables.models.acceleration import choose_hardware
 from trainables.run.loop import Run
 from trainables.storage.files import read_json

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peers.workload import Workload
-from study.isolation import NO_REPORTING
-from study.yaml_io import dump_yaml
+from study.no_telemetry import NO_REPORTING
+from study.spec.yaml_io import dump_yaml
 
 SLOTS = 2
 ROOT = Path(__file__).parent.parent

@@ -13,13 +13,13 @@ from typing import Any
 
 import pandas
 
-from study.export import export_study
-from study.folders import StudyFolder
-from study.locations import PATH_SETTINGS, resolve_paths
-from study.record import Record
-from study.report.tables import verdict_rows
-from study.summary import Summary
-from study.trials_table import trials_table
+from study.findings.summarise import Summary
+from study.findings.tables import verdict_rows
+from study.outputs.export import export_study
+from study.outputs.trials_table import trials_table
+from study.record.folder import StudyFolder
+from study.record.record import Record
+from study.spec.paths import PATH_SETTINGS, resolve_paths
 from trainables.errors import InputError
 from trainables.storage.files import write_json
 from trainables.storage.location import locate

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from study.isolation import isolate
+from study.no_telemetry import isolate
 from trainables.errors import InputError, NonFiniteError
 from trainables.storage.location import locate
 
 if TYPE_CHECKING:
-    from study.plan import Plan
+    from study.spec.plan import Plan
 
 app = typer.Typer(
     help="Find out whether a fairness method helps your vision model, and with which settings.",
@@ -42,7 +42,7 @@ Overrides = Annotated[
 
 
 def _say(text: str, **options: bool) -> None:
-    from study.terminal import plain
+    from study.console import plain
 
     typer.echo(plain(text), **options)  # type: ignore[arg-type]
 
@@ -56,9 +56,9 @@ def _local(written: str, option: str) -> Path:
 def _checked_plan(
     file: Path, overrides: list[str] | None, on_this_machine: bool = True, fetch_weights: bool = True
 ) -> "Plan":
-    from study.plan import make_plan
-    from study.resources import allocate, this_machine
-    from study.study_file import load_study_file
+    from study.spec.plan import make_plan
+    from study.spec.resources import allocate, this_machine
+    from study.spec.study_file import load_study_file
     from trainables.models.acceleration import choose_hardware
 
     study_file = load_study_file(file, overrides or ())
@@ -76,8 +76,8 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Look at your data, say what it is, and write a study file for it."""
-    from study.init.command import init_study
-    from study.terminal import make_console
+    from study.commands.init.command import init_study
+    from study.console import make_console
 
     init_study(_local(path, "PATH"), _local(to, "--to"), overrides or (), make_console())
 
@@ -85,8 +85,8 @@ def init(
 @app.command()
 def check(file: File, overrides: Overrides = None) -> None:
     """Validate a study file and its data, and print the plan. Starts nothing."""
-    from study.plan_display import show_data, show_plan
-    from study.terminal import make_console
+    from study.commands.plan_display import show_data, show_plan
+    from study.console import make_console
 
     plan, console = _checked_plan(file, overrides, fetch_weights=False), make_console()
     show_data(console, plan, each_class=True)
@@ -105,11 +105,11 @@ def run(
     """Run a study. The same command resumes it, and a larger search.trials extends it."""
     isolate(local=address is None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    from study.backends import chosen_servers
+    from study.record.servers import chosen_servers
 
     place, servers = locate(out), chosen_servers(record, mlflow)
     plan = _checked_plan(file, overrides, on_this_machine=address is None)
-    from study.driver import run_study
+    from study.commands.run import run_study
 
     try:
         run_study(plan, place, address, servers)
@@ -129,11 +129,11 @@ def submit(
     follow: Annotated[bool, typer.Option("--follow", help="Show the job's output until it ends.")] = False,
 ) -> None:
     """Run a study on a Ray cluster, as a job. Submitting it again resumes it."""
-    from study.backends import chosen_servers
-    from study.jobs import StudyJobs, server_arguments
-    from study.plan import make_design
-    from study.shipping import STUDY_FILE, pack
-    from study.study_file import load_study_file
+    from study.execution.job_package import STUDY_FILE, pack
+    from study.execution.jobs import StudyJobs, server_arguments
+    from study.record.servers import chosen_servers
+    from study.spec.plan import make_design
+    from study.spec.study_file import load_study_file
 
     place, servers = locate(out), server_arguments(record, mlflow)
     chosen_servers(record, mlflow)
@@ -148,10 +148,10 @@ def submit(
 @app.command()
 def status(study: Study, address: Dashboard = None) -> None:
     """Show how far a study has come, and the state of its job if it was submitted."""
-    from study.folders import StudyFolder, claimed
-    from study.jobs import StudyJobs, remembered_address
-    from study.status import show_status
-    from study.terminal import make_console
+    from study.commands.status import show_status
+    from study.console import make_console
+    from study.execution.jobs import StudyJobs, remembered_address
+    from study.record.folder import StudyFolder, claimed
 
     place = locate(study)
     if present := claimed(place, "study"):
@@ -178,7 +178,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", help="Go on until the job ends, and fail if it did.")] = False,
 ) -> None:
     """Show the output of a submitted study."""
-    from study.jobs import StudyJobs
+    from study.execution.jobs import StudyJobs
 
     ending = StudyJobs(locate(study), address).show_logs(partial(_say, nl=False), follow)
     if follow and ending != "SUCCEEDED":
@@ -188,7 +188,7 @@ def logs(
 @app.command()
 def stop(study: Study, address: Dashboard = None) -> None:
     """Stop a submitted study. Submitting it again resumes it."""
-    from study.jobs import StudyJobs
+    from study.execution.jobs import StudyJobs
 
     _say(f"The job is {StudyJobs(locate(study), address).stop().value}.")
 
@@ -201,8 +201,8 @@ def train(
     arm: Annotated[str | None, typer.Option(help="By default the file's only arm, or else the baseline.")] = None,
 ) -> None:
     """Train once, without Ray, and write metrics.json and the model."""
-    from study.single_run import train_once
-    from study.terminal import make_console
+    from study.commands.train import train_once
+    from study.console import make_console
 
     train_once(_checked_plan(file, overrides), _local(out, "--out"), arm, make_console())
 
@@ -214,8 +214,8 @@ def export(
     arm: Annotated[str | None, typer.Option(help="By default the winner.")] = None,
 ) -> None:
     """Write the best config, its model and a table of all trials."""
-    from study.export import export_study
-    from study.folders import StudyFolder
+    from study.outputs.export import export_study
+    from study.record.folder import StudyFolder
 
     exported = export_study(StudyFolder.existing(locate(study)), _local(to, "--to"), arm)
     _say(f"Exported {exported} to {to}. `fairtrial train` on its best.yaml repeats the run.")
@@ -224,8 +224,8 @@ def export(
 @app.command()
 def ui(study: Study, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Browse a study's trials in MLflow, on this machine only."""
-    from study.folders import StudyFolder
-    from study.ui import serve
+    from study.commands.ui import serve
+    from study.record.folder import StudyFolder
 
     serve(StudyFolder.existing(locate(study)), port)
 
@@ -233,10 +233,10 @@ def ui(study: Study, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000
 @app.command()
 def report(study: Study) -> None:
     """Write a study's report.html and verdict tables. It works while the study runs, too."""
-    from study.folders import StudyFolder
-    from study.record import Record
-    from study.report.evidence import Evidence
-    from study.report.page import write_report
+    from study.outputs.report.evidence import Evidence
+    from study.outputs.report.page import write_report
+    from study.record.folder import StudyFolder
+    from study.record.record import Record
     from trainables.storage.transfer import on_this_machine
 
     folder = StudyFolder.existing(locate(study))
@@ -262,10 +262,10 @@ def audit(
     option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the model's constructor.")] = None,
 ) -> None:
     """Show which classes a model favours when its input is blank."""
-    from study.audit.command import audit as run_audit
-    from study.audit.subject import OutsideModel
-    from study.terminal import make_console
-    from study.yaml_io import parse_yaml
+    from study.commands.audit import audit as run_audit
+    from study.commands.outside_model import OutsideModel
+    from study.console import make_console
+    from study.spec.yaml_io import parse_yaml
 
     options = {key: parse_yaml(value, "--option") for key, _, value in (each.partition("=") for each in option or ())}
     run_audit(OutsideModel(model, weights, classes, size, options), data, overrides or (), to, make_console())
@@ -274,8 +274,8 @@ def audit(
 @app.command("list")
 def list_built_in() -> None:
     """Show the built-in tasks, methods, models and presets, with settings and default ranges."""
-    from study.catalogue import show_catalogue
-    from study.terminal import make_console
+    from study.commands.catalogue import show_catalogue
+    from study.console import make_console
 
     show_catalogue(make_console())
 
@@ -285,7 +285,7 @@ def schema() -> None:
     """Print the JSON Schema of study files, for an editor."""
     import json
 
-    from study.schema import study_schema
+    from study.spec.schema import study_schema
 
     typer.echo(json.dumps(study_schema(), indent=2))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from study.terminal import make_console
+from study.console import make_console
 
 _logged: set[tuple[str, type]] = set()
 

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from study.isolation import isolate
+from study.no_telemetry import isolate
 
 # Commands under test get the environment as it was, so that they must isolate themselves.
 PLAIN_ENVIRONMENT = dict(os.environ)

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from study.plan import make_plan
-from study.study_file import StudyFile
-from study.yaml_io import dump_yaml
+from study.spec.plan import make_plan
+from study.spec.study_file import StudyFile
+from study.spec.yaml_io import dump_yaml
 from tests.conftest import PLAIN_ENVIRONMENT
 from trainables import tasks
 from trainables.run.loop import Run

@@ -5,8 +5,8 @@ from collections import Counter
 import optuna
 from mlflow import MlflowClient
 
-from study.folders import StudyFolder, sqlite_url
-from study.record import Record
+from study.record.folder import StudyFolder, sqlite_url
+from study.record.record import Record
 from trainables import plugins
 from trainables.run.loop import Run
 from trainables.storage.files import read_json

@@ -5,11 +5,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from study import plotting
-from study.audit.answers import Answer
-from study.audit.command import audit
-from study.audit.subject import OutsideModel, position_priors
-from study.terminal import make_console
+from study.commands.audit import audit
+from study.commands.outside_model import OutsideModel, position_priors
+from study.console import make_console
+from study.outputs import plotting
+from study.outputs.blank_answers import Answer
 from tests import trees
 from tests.helpers import load_data, noise, save_image, start_run, write_study
 from trainables.config import ModelSettings

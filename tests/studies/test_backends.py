@@ -7,9 +7,9 @@ import time
 import pytest
 import requests
 
-from study.folders import StudyFolder, Workspace
-from study.record import Record
-from study.snapshots import fetch
+from study.record.folder import StudyFolder, Workspace
+from study.record.record import Record
+from study.record.snapshots import fetch
 from tests.helpers import DIGITS, fairtrial, plan_of, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of, trial_runs
 from tests.processes import alive, free_port, started, wait_for

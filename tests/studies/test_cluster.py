@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from study.folders import StudyFolder
-from study.record import Record
+from study.record.folder import StudyFolder
+from study.record.record import Record
 from tests.helpers import fairtrial, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
 from tests.processes import free_port, named, running, started, wait_for

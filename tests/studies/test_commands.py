@@ -12,7 +12,7 @@ import pandas
 import pyarrow.parquet as pq
 import pytest
 
-from study.folders import StudyFolder, exclusive, sqlite_url
+from study.record.folder import StudyFolder, exclusive, sqlite_url
 from tests.helpers import fairtrial, png, write_digits, write_study
 from tests.outcomes import summary_of, trial_runs
 from trainables.errors import InputError

@@ -9,9 +9,9 @@ import typer
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from study.cli import app
-from study.cluster import _growth
-from study.study_file import load_study_file
-from study.yaml_io import read_yaml
+from study.execution.preflight import _growth
+from study.spec.study_file import load_study_file
+from study.spec.yaml_io import read_yaml
 from tests.helpers import ROOT, write_study
 
 

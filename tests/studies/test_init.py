@@ -9,12 +9,12 @@ import pytest
 
 from search_spaces.presets import preset_file, preset_names
 from study import api
-from study.init.command import init_study
-from study.plan import make_plan
-from study.schema import study_schema
-from study.study_file import load_study_file
-from study.terminal import make_console
-from study.yaml_io import parse_yaml, read_yaml
+from study.commands.init.command import init_study
+from study.console import make_console
+from study.spec.plan import make_plan
+from study.spec.schema import study_schema
+from study.spec.study_file import load_study_file
+from study.spec.yaml_io import parse_yaml, read_yaml
 from tests import trees
 from tests.helpers import DIGITS, ROOT, fairtrial, merged, noise, save_image, start_run, write_digits
 from trainables.errors import InputError

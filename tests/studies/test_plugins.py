@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from study.plan import make_plan
-from study.study_file import load_study_file
+from study.spec.plan import make_plan
+from study.spec.study_file import load_study_file
 from tests.helpers import ROOT, fairtrial, noise, write_study
 from tests.outcomes import summary_of, trial_runs
 from trainables.errors import InputError

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from search_spaces.presets import preset_names
-from study.arms import build_arms
-from study.plan import make_plan
-from study.study_file import load_study_file
+from study.spec.arms import build_arms
+from study.spec.plan import make_plan
+from study.spec.study_file import load_study_file
 from tests import trees
 from tests.helpers import CPU, ROOT
 from trainables.errors import InputError

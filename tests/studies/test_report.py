@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study.provenance import note_launch
-from study.report.evidence import Evidence
-from study.report.importance import variance_explained
-from study.report.page import headline, write_report
-from study.report.tables import paper_tables
-from study.report.uncertainty import bootstrap_interval, seeds_to_settle
-from study.terminal import make_console, make_table, say
-from study.verdict import INCLUDES_ZERO
+from study.console import make_console, make_table, say
+from study.findings.tables import paper_tables
+from study.findings.verdict import INCLUDES_ZERO
+from study.outputs.report.evidence import Evidence
+from study.outputs.report.importance import variance_explained
+from study.outputs.report.page import headline, write_report
+from study.outputs.report.uncertainty import bootstrap_interval, seeds_to_settle
+from study.record.launch import note_launch
 from tests import trees
 from tests.helpers import noise, save_image, start_run, write_digits
 from tests.studies.test_stages import Study

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from search_spaces.optuna_form import as_optuna_trial, suggest
 from search_spaces.space import Space
-from study.arms import build_arms
-from study.study_file import StudyFile
-from study.yaml_io import dump_yaml, parse_yaml
+from study.spec.arms import build_arms
+from study.spec.study_file import StudyFile
+from study.spec.yaml_io import dump_yaml, parse_yaml
 from tests.helpers import DIGITS, merged
 
 

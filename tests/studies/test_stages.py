@@ -5,13 +5,13 @@ import random
 import optuna
 import pytest
 
-from study.folders import StudyFolder, sqlite_url
-from study.journal import Journal
-from study.live_record import LiveRecord
-from study.resume import adopt
-from study.retention import Retention
-from study.stages import Stages
-from study.summary import summarise
+from study.findings.summarise import summarise
+from study.record.folder import StudyFolder, sqlite_url
+from study.record.journal import Journal
+from study.record.live_record import LiveRecord
+from study.record.resume import adopt
+from study.search.retention import Retention
+from study.search.stages import Stages
 from tests.helpers import CPU, DIGITS, merged, plan_of, start_run, write_digits
 from trainables.errors import InputError
 from trainables.run.worker import Job, Worker

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study.backends import chosen_servers, split_password
-from study.folders import StudyFolder
-from study.jobs import server_arguments
-from study.patience import Patience
-from study.record import Record
-from study.retention import Retention
-from study.snapshots import on_local_disk
-from study.study_file import load_study_file
+from study.execution.jobs import server_arguments
+from study.execution.no_node_timeout import Patience
+from study.record.folder import StudyFolder
+from study.record.record import Record
+from study.record.servers import chosen_servers, split_password
+from study.record.snapshots import on_local_disk
+from study.search.retention import Retention
+from study.spec.study_file import load_study_file
 from tests.helpers import write_study
 from tests.studies.test_stages import Study
 from trainables.errors import InputError

@@ -1,8 +1,8 @@
 import pytest
 
-from study.plan import make_plan
-from study.resources import Allocation, Node, allocate
-from study.study_file import Resources, load_study_file
+from study.spec.plan import make_plan
+from study.spec.resources import Allocation, Node, allocate
+from study.spec.study_file import Resources, load_study_file
 from tests.helpers import ROOT, write_study
 from trainables.errors import InputError
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study.findings_display import show_findings
-from study.folders import sqlite_url
-from study.goal import Goal
-from study.study_file import Search
-from study.terminal import make_console
+from study.commands.findings_display import show_findings
+from study.console import make_console
+from study.record.folder import sqlite_url
+from study.spec.goal import Goal
+from study.spec.study_file import Search
 from tests.helpers import DIGITS, merged, plan_of, start_run
 from tests.studies.test_stages import Study
 from trainables.errors import InputError

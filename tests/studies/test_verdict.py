@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from study.verdict import judge
+from study.findings.verdict import judge
 from trainables.metrics import Direction
 
 BASELINE = [0.75, 0.77, 0.76, 0.74, 0.76]

@@ -1,1 +1,0 @@
-"""What a model answers to blank inputs."""

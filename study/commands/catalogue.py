@@ -1,0 +1,37 @@
+"""`fairtrial list`: what is built in."""
+
+import inspect
+import json
+
+from rich.console import Console
+
+from search_spaces.defaults import default_space
+from search_spaces.presets import preset_names
+from search_spaces.space import Space
+from study.console import make_table, say
+from trainables.models.build import OWN_MODELS
+from trainables.regularizers import REGULARIZERS
+from trainables.tasks import TASKS
+from trainables.tasks.generation.task import GANS
+
+
+def show_catalogue(console: Console) -> None:
+    tasks = make_table("task", "data formats", "metrics")
+    for name, task in TASKS.items():
+        metrics = (metric + " (lower)" * (direction.sign < 0) for metric, direction in task.metrics.items())
+        tasks.add_row(name, ", ".join(task.formats), ", ".join(metrics))
+    console.print(tasks)
+    for name, method in REGULARIZERS.items():
+        serves = [task_name for task_name, task in TASKS.items() if method().needs() <= task.offers]
+        say(console, f"{name} ({', '.join(serves)})", "bold")
+        say(console, f"  {inspect.getdoc(method)}")
+        spaces = {task: Space(default_space(name, task)).varying for task in serves}
+        for setting, field in method.Settings.model_fields.items():
+            ranges = {task: str(own[setting,]) for task, own in spaces.items() if (setting,) in own}
+            usual = ranges.get(serves[0])
+            searched = f"; searched over {usual}" if usual else ""
+            searched += "".join(f" (in {task}: {own})" for task, own in ranges.items() if own != usual)
+            say(console, f"  {setting}: {json.dumps(field.default)}{searched}")
+        say(console)
+    say(console, f"Models: {', '.join(OWN_MODELS)}, and any timm name. For generation: {', '.join(GANS)}.")
+    say(console, f"Presets: {', '.join(preset_names())}.")

@@ -1,0 +1,86 @@
+"""Looking at the data, and writing the study file once it has passed every check."""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+
+from search_spaces.presets import overlay
+from study.commands.init.layouts import recognise
+from study.commands.init.recipe import imbalance, recipe
+from study.commands.plan_display import show_data
+from study.console import describe_point, plain, say
+from study.spec.paths import PATH_SETTINGS, resolve_paths
+from study.spec.plan import make_plan
+from study.spec.schema import TITLE, study_schema
+from study.spec.study_file import FILE_FORMAT, apply_override, study_from
+from trainables.errors import InputError
+from trainables.storage.files import atomic, write_json
+from trainables.tasks import TASKS, load_data, parse_config
+from trainables.validation import existing_path
+
+SCHEMA_FILE = "fairtrial.schema.json"
+COMMENTS = {
+    "data": "Paths are relative to this file. `fairtrial check` shows the splits.",
+    "model": "Use the model that you care about: any timm name, or file.py:factory. A verdict holds for this one only.",
+    "train": "No augmentation is set, since a flip or a crop can change a label. Try `augment: {flip: true}`.",
+    "arms": "Each arm is compared with a baseline that has no method. `{}` searches the method's default ranges.\n"
+    "`fairtrial list` shows all methods.",
+    "search": "Trials for each arm, scored on validation. Raise this later, and the study goes on from where it is.",
+    "confirm": "Each arm's best setting is retrained on this many fresh seeds. A verdict needs 5.",
+}
+
+
+def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console) -> None:
+    if to.exists():
+        raise InputError(f"{to} exists already. Name another file with --to.")
+    given: dict[str, Any] = {}
+    for override in overrides:
+        apply_override(given, override)
+    resolve_paths(given, Path.cwd())
+    path = existing_path(path, "PATH")
+    task, data = _finding(path, given)
+    if task not in TASKS or task == "generation":
+        raise InputError(f"task: init has no recipe for {task}. Start from one of the examples or presets.")
+    say(console, f"Found {task} data: {describe_point(data)}.")
+    loaded = load_data(parse_config({"task": task, "data": data}))
+    balance, suggested = imbalance(loaded), recipe(task, loaded)
+    content = {"format_version": FILE_FORMAT, "name": path.stem or "study", "task": task, **suggested}
+    content = overlay(content | {"data": data | suggested["data"]}, given)
+    show_data(console, make_plan(study_from(content, to), fetch_weights=False), each_class=True)
+    if balance:
+        say(console, balance)
+    _write(content, to, balance)
+    command = shlex.join(["fairtrial", "run", os.path.relpath(to), "--out", f"runs/{path.stem}"])
+    say(console, f"\nWrote {os.path.relpath(to)}. Read it, then:\n  {command}")
+
+
+def _finding(path: Path, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """What the user has said comes first."""
+    own = given.get("data") or {}
+    task, data = (given["task"], {"path": str(path)}) if "task" in given and "format" in own else recognise(path, own)
+    return given.get("task", task), data | own
+
+
+def _write(content: dict[str, Any], to: Path, balance: str | None) -> None:
+    for section, key in PATH_SETTINGS:
+        if isinstance(written := content[section].get(key), str) and Path(written).is_relative_to(to.parent):
+            content[section][key] = Path(written).relative_to(to.parent).as_posix()
+    commented = CommentedMap(content)
+    for key, comment in COMMENTS.items():
+        found = f"\n{plain(balance, keep='')}" if key == "data" and balance and balance.isprintable() else ""
+        commented.yaml_set_comment_before_after_key(key, before=f"\n{comment}{found}")
+    schema = to.parent / SCHEMA_FILE
+    if not schema.exists() or json.dumps(TITLE).encode() in schema.read_bytes():
+        write_json(schema, study_schema())
+        commented.yaml_set_start_comment(f"yaml-language-server: $schema={SCHEMA_FILE}")
+    yaml = YAML()
+    yaml.width = 10_000
+    with atomic(to) as partial:
+        yaml.dump(commented, partial)

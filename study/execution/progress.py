@@ -1,0 +1,83 @@
+"""Live progress: a bar on a terminal, and a line for each trial in a log."""
+
+import time
+from datetime import timedelta
+from statistics import fmean
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from study.console import describe_point, say
+from study.findings.selection import best_trial
+from study.record.trial import Trial
+from study.search.stages import Stages
+
+SECONDS_BETWEEN_UPDATES = 2
+
+
+class StudyProgress:
+    def __init__(self, stages: Stages, console: Console) -> None:
+        self.stages, self.console = stages, console
+        self.unannounced = [trial for trial in stages.record.trials if trial.running]
+        self.seen, self.next_update = len(stages.record.trials), 0.0
+        self.best: Trial | None = None
+        self._consider(stages.record.trials)
+        self.bar = Progress(
+            BarColumn(20),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+        self.row = self.bar.add_task("starting Ray", total=None)
+
+    def update(self, trial_ended: bool) -> None:
+        # The estimate reads each running trial's folder, which may be far away.
+        if not trial_ended and (not self.console.is_terminal or time.monotonic() < self.next_update):
+            return
+        self.next_update = time.monotonic() + SECONDS_BETWEEN_UPDATES
+        self.unannounced += self.stages.record.trials[self.seen :]
+        self.seen = len(self.stages.record.trials)
+        news = [trial for trial in self.unannounced if not trial.running]
+        self.unannounced = [trial for trial in self.unannounced if trial.running]
+        self._consider(news)
+        done, total = self._counts()
+        best = f"best in search {self.best.score:.4f} ({self.best.arm})" if self.best else "no best yet"
+        status = f"{done}/{total} trials, {self._time_left(total - done)}, {best}"
+        self.bar.update(self.row, completed=done, total=total, description=status)
+        for trial in news:
+            if trial.outcome == "failed":
+                say(self.console, f"{trial.name} failed ({describe_point(trial.params)}): {trial.reason}", "yellow")
+            elif not self.console.is_terminal:
+                say(self.console, f"{trial.name} {trial.outcome}, validation {trial.score:.4f} | {status}")
+
+    def _counts(self) -> tuple[int, int]:
+        plan, current = self.stages.plan, self.stages.round
+        confirmed = sum(point is not None for point in current.settings.values()) if current else len(plan.arms)
+        total = sum(plan.budgets.values()) + plan.file.confirm.seeds * confirmed
+        rounds = (None, current.number) if current else (None,)
+        ended = sum(
+            not trial.running for trial in self.stages.record.trials if trial.arm in plan.arms and trial.round in rounds
+        )
+        return ended, total
+
+    def _time_left(self, trials_left: int) -> str:
+        """From the time that trials have taken, or before any has ended, from the first epochs."""
+        active = [self.stages.folder.run(key).read_history() for key in self.stages.active]
+        durations = [trial.seconds for trial in self.stages.record.trials if trial.seconds] or [
+            fmean(epoch.seconds for epoch in history) * self.stages.plan.base_config.train.epochs
+            for history in active
+            if history
+        ]
+        if not durations:
+            return "time left unknown"
+        spent = sum(epoch.seconds for history in active for epoch in history)
+        seconds = max(0, trials_left * fmean(durations) - spent) / max(1, min(self.stages.slots, trials_left))
+        return f"{timedelta(seconds=round(seconds))} left"
+
+    def _consider(self, trials: list[Trial]) -> None:
+        searched = (trial for trial in trials if trial.round is None and trial.arm in self.stages.plan.arms)
+        self.best = best_trial([*filter(None, [self.best]), *searched], self.stages.plan.goal)

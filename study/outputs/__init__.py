@@ -1,0 +1,1 @@
+"""Files for people: the export, the report and figures."""

@@ -1,0 +1,41 @@
+"""A study's own MLflow store, as an SQLite file."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from study.record.folder import sqlite_url
+from trainables.storage.files import atomic, cache_folder
+from trainables.storage.location import Location
+
+# Identifies the study's experiment and runs, whatever a user renames them to.
+ID_TAG = "fairtrial.id"
+
+
+def create_store(store: Path) -> None:
+    """MLflow builds a store by seconds of migrations, which a kill would leave half done. So an empty one is kept."""
+    empty = cache_folder() / "mlflow" / f"{version('mlflow')}.db"
+    if not empty.exists():
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        with atomic(empty) as partial:
+            SqlAlchemyStore(sqlite_url(partial), str(empty.parent)).engine.dispose()
+    with atomic(store) as partial:
+        shutil.copyfile(empty, partial)
+
+
+def relocate_artifacts(store: Path, artifacts: Location) -> None:
+    """MLflow stores absolute addresses and has no call to change them, so a moved study would lose its artifacts."""
+    with closing(sqlite3.connect(store, timeout=60)) as opened, opened:
+        own = "experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = :tag)"
+        values = {"root": artifacts.as_uri() if isinstance(artifacts, Path) else str(artifacts), "tag": ID_TAG}
+        opened.execute(f"UPDATE experiments SET artifact_location = :root WHERE {own}", values)
+        opened.execute(f"UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE {own}", values)
+
+
+def experiment_id(store: Path) -> int | None:
+    with closing(sqlite3.connect(store, timeout=60)) as opened:
+        found = opened.execute("SELECT experiment_id FROM experiment_tags WHERE key = ?", [ID_TAG]).fetchone()
+    return found and found[0]

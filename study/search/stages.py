@@ -1,0 +1,174 @@
+"""Which trial comes next. Starting, resuming and extending a study all read the answer from the record."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from search_spaces.optuna_form import as_optuna_trial
+from search_spaces.space import Point
+from study.findings.selection import best_trial, trials_to_confirm
+from study.record.folder import StudyFolder
+from study.record.live_record import LiveRecord
+from study.record.rounds import Round, current_round
+from study.record.trial import Trial
+from study.search.pruning import FEWEST_PEERS, pruning_bars
+from study.search.sampling import Sampler
+from study.spec.arms import Arm
+from study.spec.plan import Plan
+from trainables.errors import InputError
+from trainables.storage.files import digest
+from trainables.storage.run_folder import Result
+from trainables.tasks import parse_config, without_corrections
+
+ATTEMPTS = 3
+
+
+class Stages:
+    def __init__(self, plan: Plan, record: LiveRecord, folder: StudyFolder, slots: int) -> None:
+        """`slots` is the number of trials that run at once."""
+        self.plan, self.record, self.folder, self.slots = plan, record, folder, slots
+        # How many of an arm's trials may run without each other's results. With too many, its search would be random.
+        searching = sum(budget > 1 for budget in plan.budgets.values()) or 1
+        self.lag = max(min(slots, 2), min(math.ceil(slots / searching), plan.file.search.trials // 3))
+        self.samplers = {name: Sampler(arm, plan.file.search, plan.goal) for name, arm in plan.arms.items()}
+        self.round: Round | None = None
+        # By training key, since a model is trained by one worker at a time.
+        self.active: dict[str, Trial] = {}
+        self.waiting = deque(trial for trial in record.trials if trial.running)
+        # By run and the epochs that it had, so that only deaths without progress add up. Nodes get pre-empted.
+        self.lost_workers: Counter[tuple[str, int]] = Counter()
+
+    @property
+    def finished(self) -> bool:
+        return not self.has_work() and not self.active
+
+    def has_work(self) -> bool:
+        """Whether `take` has a trial to give."""
+        while True:
+            for trial in list(self.waiting):
+                if trial.training_key in self.active:
+                    continue
+                if not self._collect(trial):
+                    return True
+                self.waiting.remove(trial)
+            if (proposed := self._next_search_trial() or self._next_confirm_trial()) is None:
+                return False
+            self.waiting.append(proposed)
+
+    def take(self) -> Trial | None:
+        if not self.has_work():
+            return None
+        trial = next(trial for trial in self.waiting if trial.training_key not in self.active)
+        self.waiting.remove(trial)
+        self.active[trial.training_key] = trial
+        return trial
+
+    def returned(self, trial: Trial, worker_started: bool = True) -> None:
+        """The trial's worker has ended it, or has died."""
+        del self.active[trial.training_key]
+        if self._collect(trial):
+            return
+        place = (trial.key, len(self.folder.run(trial.training_key).read_history()))
+        self.lost_workers[place] += 1
+        if self.lost_workers[place] == ATTEMPTS:
+            if not worker_started:
+                raise OSError("Ray cannot start a worker. Every node needs fairtrial's dependencies; the log has more")
+            reason = (
+                f"Its worker died {ATTEMPTS} times in one epoch, most likely for lack of memory. "
+                "Lower train.batch_size, data.size or resources.at_once."
+            )
+            self.folder.run(trial.key).write_result(Result("failed", reason))
+        self.waiting.appendleft(trial)
+
+    def _collect(self, trial: Trial) -> bool:
+        """Record the trial's ending, if its folder has one."""
+        run = self.folder.run(trial.key)
+        if (result := run.read_result()) is None:
+            return False
+        if self._needs_dropped_weights(trial, result):
+            run.result.unlink()
+            return False
+        history = run.read_history()
+        self.record.end(
+            trial,
+            self.plan.goal,
+            outcome=result.outcome,
+            reason=result.reason,
+            epoch=result.epoch,
+            validation=result.validation,
+            test=result.test,
+            curve=[epoch.validation[trial.config["metric"]] for epoch in history],
+            seconds=sum(epoch.seconds for epoch in history),
+            ended=time.time(),
+        )
+        return True
+
+    def _needs_dropped_weights(self, trial: Trial, result: Result) -> bool:
+        """Without a confirm stage an arm's best search trial is exported, and another arm may have discarded it."""
+        if self.plan.file.confirm.seeds or result.outcome != "complete" or self.folder.run(trial.key).weights.exists():
+            return False
+        goal = self.plan.goal
+        best = best_trial(self.record.searched(trial.arm), goal)
+        return best is None or goal.rank(result.validation) >= goal.rank(best.validation)
+
+    def _next_search_trial(self) -> Trial | None:
+        # The arms take turns, so that one seldom has to wait for its own earlier trials.
+        searched = {name: self.record.searched(name) for name in self.plan.arms}
+        for name, earlier in sorted(searched.items(), key=lambda entry: len(entry[1])):
+            index, sampler = len(earlier), self.samplers[name]
+            if index >= self.plan.budgets[name]:
+                continue
+            known = earlier[: max(0, index - self.lag + 1)]
+            prunable = self.plan.file.search.prune and not self.plan.arms[name].corrects and len(known) >= FEWEST_PEERS
+            if (prunable or sampler.learns_at(index)) and any(trial.running for trial in known):
+                continue
+            point = sampler.next_point(earlier, len(known))
+            return self._start(self.plan.arms[name], index, None, point, self.plan.file.seed, known if prunable else ())
+        return None
+
+    def _next_confirm_trial(self) -> Trial | None:
+        if not self.plan.file.confirm.seeds:
+            return None
+        if self.round is None:
+            searched = {name: self.record.searched(name) for name in self.plan.arms}
+            if any(trial.running for trials in searched.values() for trial in trials):
+                return None
+            best = trials_to_confirm(searched, self.plan.goal)
+            if not any(best.values()):
+                return None
+            self.round = current_round(self.record, self.plan, best)
+        for index, seed in enumerate(self.round.seeds):
+            for name, point in self.round.settings.items():
+                if point is not None and len(self.record.confirmed(self.round.number, name)) == index:
+                    return self._start(self.plan.arms[name], index, self.round.number, point, seed)
+        return None
+
+    def _start(
+        self, arm: Arm, index: int, round_number: int | None, point: Point, seed: int, peers: Sequence[Trial] = ()
+    ) -> Trial:
+        values = arm.values(point, seed)
+        try:
+            config = parse_config(values)
+        except InputError:
+            # Values that are each allowed may clash together. The worker fails such a trial with the reason.
+            bars, key, training_key = {}, digest(values), digest(values)
+        else:
+            bars = pruning_bars(peers, config.train.epochs, self.plan.task.metrics[config.metric])
+            key, training_key = (
+                digest([run.identity(), list(run.regularizers), bars]) for run in (config, without_corrections(config))
+            )
+        trial = Trial(
+            stage="search" if round_number is None else "confirm",
+            arm=arm.name,
+            index=index,
+            round=round_number,
+            params=point,
+            config=values,
+            key=key,
+            training_key=training_key,
+            started=time.time(),
+            prune_below=bars,
+        )
+        self.record.start(trial, as_optuna_trial(arm.space, point), self.plan.goal)
+        return trial

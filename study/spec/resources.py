@@ -1,0 +1,66 @@
+"""Fitting a trial's request to the machines at hand."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from study.spec.study_file import Resources
+from trainables.errors import InputError
+
+DEFAULT_WAIT_MINUTES = 20
+MOST_CPUS_FOR_A_GPU = 8
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: float
+    gpus: float
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What each trial gets, and how many trials fit at once."""
+
+    cpus: float
+    gpus: float
+    slots: int
+
+    def slots_on(self, node: Node) -> int:
+        by_gpu = math.floor(1 / self.gpus) * int(node.gpus) if self.gpus else math.inf
+        return int(min(math.floor(node.cpus / self.cpus), by_gpu))
+
+
+def this_machine() -> Node:
+    cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+    if CONTAINER_LIMIT.exists():
+        quota, period = CONTAINER_LIMIT.read_text().split()
+        cpus = cpus if quota == "max" else min(cpus, max(1, int(quota) // int(period)))
+    return Node(cpus, torch.cuda.device_count())
+
+
+def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
+    most_cpus, most_gpus = max(node.cpus for node in nodes), max(node.gpus for node in nodes)
+    gpus = min(1, most_gpus) if request.gpus is None else request.gpus
+    # A GPU needs CPUs to decode its images, so a trial takes its share of the node's.
+    spare = min((node.cpus / node.gpus * gpus for node in nodes if node.gpus), default=0)
+    cpus = request.cpus or max(1, min(MOST_CPUS_FOR_A_GPU, math.floor(spare)))
+    if gpus > most_gpus:
+        raise InputError(
+            f"resources.gpus: each trial asks for {gpus:g}, but no machine has more than {most_gpus:g} GPUs. "
+            f"Use {min(1, most_gpus):g}."
+        )
+    if gpus > 1:
+        raise InputError(f"resources.gpus: a trial can use at most one GPU, got {gpus:g}. Use 1, or a fraction.")
+    slots = sum(map(Allocation(cpus, gpus, 0).slots_on, nodes))
+    if not slots:
+        usable = max(node.cpus for node in nodes if node.gpus >= gpus) if gpus else most_cpus
+        raise InputError(
+            f"resources.cpus: each trial asks for {cpus:g}, but no machine has more than {usable:g}."
+            + (f" Use {usable:g} or less." if usable else " Add workers, or wait for them with resources.wait_minutes.")
+        )
+    return Allocation(cpus, gpus, min(slots, request.at_once or slots))

@@ -1,0 +1,176 @@
+"""Reading a study file, with the command line's overrides."""
+
+import copy
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from search_spaces.presets import overlay, preset_file, preset_names
+from study.spec.paths import PATH_SETTINGS, PLUGIN_SETTINGS, find_plugins, resolve_paths, settings_in
+from study.spec.yaml_io import parse_yaml, read_yaml
+from trainables import plugins
+from trainables.config import Seed
+from trainables.errors import InputError, require_format, suggestion
+from trainables.validation import Section, existing_path, validate
+
+BASELINE = "baseline"
+FILE_FORMAT = 1
+
+
+class Bounds(Section):
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.at_least is None and self.at_most is None:
+            raise ValueError("give at_least, at_most or both.")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError("no score can meet this, since at_least is above at_most.")
+        return self
+
+    def excess(self, score: float) -> float:
+        below = -math.inf if self.at_least is None else self.at_least - score
+        return below if self.at_most is None else max(below, score - self.at_most)
+
+    def __str__(self) -> str:
+        return " and ".join(f"{name.replace('_', ' ')} {bound:g}" for name, bound in self if bound is not None)
+
+
+class Search(Section):
+    trials: PositiveInt = 24
+    metric: str | None = None
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    prune: bool = False
+    objectives: tuple[str, ...] = ()
+    # From the Pareto front: the best on one objective, or on a weighted sum of them.
+    pick: Annotated[
+        dict[str, PositiveFloat],
+        BeforeValidator(lambda pick: {pick: 1} if isinstance(pick, str) else pick, str | dict[str, float]),
+    ] = Field(default_factory=dict)
+    constraints: dict[str, Bounds] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if len(set(self.objectives)) > 1 and not self.pick:
+            raise ValueError(
+                f"several objectives need a rule to pick from their front, such as `pick: {self.objectives[0]}`."
+            )
+        if self.prune and (len(self.objectives) > 1 or self.constraints):
+            raise ValueError("pruning goes by one metric, so it cannot be used with several objectives or constraints.")
+        return self
+
+    @property
+    def leading_metric(self) -> str | None:
+        """What curves, epoch selection and by default the verdict go by."""
+        return self.metric or next(iter((*self.pick, *self.objectives)), None)
+
+
+class Confirm(Section):
+    seeds: NonNegativeInt = 5
+    metric: str | None = None
+    compare: tuple[tuple[str, str], ...] = ()
+
+
+class Resources(Section):
+    """What is left out is chosen from the machines."""
+
+    # For each trial.
+    cpus: PositiveFloat | None = None
+    gpus: NonNegativeFloat | None = None
+    # The most trials at a time.
+    at_once: PositiveInt | None = None
+    # For a cluster to start a node that fits a trial.
+    wait_minutes: NonNegativeFloat | None = None
+
+
+class StudyFile(Section):
+    """`data`, `model`, `train` and `arms` stay as written, ranges included. The task checks them."""
+
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    task: str
+    data: dict[str, Any]
+    model: dict[str, Any] = Field(default_factory=dict)
+    train: dict[str, Any] = Field(default_factory=dict)
+    arms: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    search: Search = Search()
+    confirm: Confirm = Confirm()
+    resources: Resources = Resources()
+    seed: Seed = 0
+    format_version: PositiveInt = FILE_FORMAT
+
+    def plugin_names(self) -> list[tuple[str, str]]:
+        """Each with the key that it stands at."""
+        named = [("task", self.task), *((f"arms.{arm}", name) for arm, own in self.arms.items() for name in own)]
+        return [
+            (key, name) for key, name in named + settings_in(dict(self), PLUGIN_SETTINGS) if plugins.is_plugin(name)
+        ]
+
+
+def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
+    """Paths in the file are relative to the file, and those in overrides to the working folder."""
+    path = path.expanduser()
+    if not path.is_file() and (str(path) in preset_names() or (len(path.parts) == 1 and not path.suffix)):
+        content = {"preset": str(path)}
+    else:
+        content = read_yaml(existing_path(path.absolute(), "study file"))
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold keys and values, starting with `task` and `data`.")
+    return study_from(content, path, overrides)
+
+
+def study_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = ()) -> StudyFile:
+    """The study that a file at `path` with this `content` describes."""
+    content = copy.deepcopy(content)
+    # Before anything else, since a newer file's keys would be called unknown.
+    if isinstance(version := content.get("format_version"), int | float):
+        require_format(path, version, FILE_FORMAT)
+    resolve_paths(content, path.absolute().parent)
+    content = _on_preset(content)
+    for override in overrides:
+        apply_override(content, override)
+    resolve_paths(content, Path.cwd())
+    plugins.search_in(find_plugins(content, [path.absolute().parent, Path.cwd()]))
+    # A heading with nothing under it means the same as no heading.
+    sections = {key: value for key, value in content.items() if value is not None}
+    return validate(StudyFile, {"name": path.stem, **sections})
+
+
+def _on_preset(content: dict[str, Any]) -> dict[str, Any]:
+    """`content` laid over the preset that it names. Its arms replace the preset's."""
+    if (name := content.pop("preset", None)) is None:
+        return content
+    if name not in preset_names():
+        raise InputError(
+            f"preset: there is no preset or study file called '{name}'. {suggestion(name, preset_names())}"
+        )
+    base = _on_preset(read_yaml(preset_file(name)))
+    return overlay(base | ({"arms": {}} if "arms" in content else {}), content)
+
+
+def apply_override(content: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    *sections, name = names = tuple(re.split(r"\.(?!py:)", key.strip()))
+    if not equals or not all(names):
+        raise InputError(f"--set {override}: expected key=value, such as train.epochs=5.")
+    section = content
+    for part in sections:
+        if section.get(part) is None:
+            section[part] = {}
+        section = section[part]
+        if not isinstance(section, dict):
+            raise InputError(f"--set {override}: '{part}' is a value, not a section.")
+    is_path = names in PATH_SETTINGS and text != "null"
+    section[name] = text if is_path else parse_yaml(text, f"--set {key}")

@@ -1,0 +1,71 @@
+"""A trial's settings and scores in the forms that MLflow takes."""
+
+import json
+import re
+from typing import Any
+
+from mlflow.entities import Metric
+
+from study.record.trial import Trial
+from study.spec.arms import config_in_full, flatten
+from trainables.errors import InputError
+from trainables.storage.files import digest
+from trainables.storage.run_folder import Epoch, Result
+from trainables.tasks import parse_config
+
+# Sent last for each epoch, so it shows how far a run's curves have come.
+LAST_CURVE = "epoch/seconds"
+
+
+def all_settings(trial: Trial) -> dict[str, Any]:
+    """Every setting of the run, defaults included. The data's paths are left out, since it may move."""
+    try:
+        config = parse_config(trial.config)
+    except InputError:
+        return trial.params
+    settings = flatten(config_in_full(config))
+    paths = {f"data.{key}" for key in config.data.path_keys()}
+    return {key: value for key, value in settings.items() if value is not None and key not in paths}
+
+
+def curve_points(epoch: Epoch) -> list[Metric]:
+    return [
+        *metric_points(epoch.train, "epoch/", epoch.ended, epoch.number),
+        *metric_points(epoch.validation, "epoch/validation_", epoch.ended, epoch.number),
+        *metric_points({LAST_CURVE: epoch.seconds}, "", epoch.ended, epoch.number),
+    ]
+
+
+def finding_points(result: Result, time: float) -> list[Metric]:
+    """What methods and judges report about themselves. A list becomes a curve over its positions."""
+    points = []
+    for owner, findings in (result.diagnostics | result.details).items():
+        # Scores by class stay in metrics.json, since there may be thousands.
+        by_group = {f"group_accuracy/{name}": own for name, own in findings.get("group_accuracy", {}).items()}
+        for name, found in (findings | by_group).items():
+            for step, value in enumerate(found if isinstance(found, list) else [found]):
+                if isinstance(value, int | float):
+                    points += metric_points({name: value}, f"{owner}/", time, step)
+    return points
+
+
+def metric_points(values: dict[str, Any], prefix: str, time: float, step: int) -> list[Metric]:
+    return [
+        Metric(safe_name(prefix + name), value, milliseconds(time), step)
+        for name, value in values.items()
+        if value is not None
+    ]
+
+
+def safe_name(name: str) -> str:
+    """MLflow refuses names such as `50+`. A hash of the original keeps altered names apart."""
+    plain = "/".join(re.sub(r"[^\w.\- ]|^\.+$", "_", part) or "_" for part in name[:200].split("/"))
+    return name if plain == name else f"{plain}-{digest(name)[:6]}"
+
+
+def milliseconds(time: float) -> int:
+    return int(time * 1000)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
