@@ -22,7 +22,7 @@ def study_command(folder: Path, study: dict[str, Any]) -> list[str]:
 
 
 def environment(folder: Path) -> dict[str, str]:
-    """With an empty cache, so that fairtrial pays for decoding and for building its kernels."""
+    """With an empty cache, so that fairtrial pays for decoding."""
     return os.environ | {"FAIRTRIAL_CACHE": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
 
 

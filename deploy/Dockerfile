@@ -2,7 +2,7 @@
 # PyPI's PyTorch brings its CUDA libraries, so the host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim-bookworm
 
-# The compilers build kernels. `ray up` needs rsync and ssh, and KubeRay's probes need wget.
+# torch.compile needs the compilers. `ray up` needs rsync and ssh, and KubeRay's probes need wget.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ gcc openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*

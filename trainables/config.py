@@ -95,7 +95,7 @@ class TrainSettings(Section):
     select: Literal["last", "best"] = "last"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     threads: PositiveInt | None = None
-    kernels: Literal["auto", "eager", "native", "compiled"] = "auto"
+    kernels: Literal["auto", "eager", "compiled"] = "auto"
 
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:

@@ -14,7 +14,6 @@ from study.spec.study_file import BASELINE, StudyFile
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
-from trainables.models.acceleration import start_building_kernels
 from trainables.models.build import expectations
 from trainables.models.weights import HUB_PREFIX, needs_download, weights_file
 from trainables.regularizers import build_regularizer
@@ -92,7 +91,6 @@ class Plan(Design):
 def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
     design = make_design(file)
-    start_building_kernels(design.base_config)
     plan = Plan(design.file, design.arms, load_data(design.base_config))
     _check_models(plan, fetch_weights)
     return plan

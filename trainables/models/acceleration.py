@@ -2,7 +2,6 @@
 
 import copy
 import re
-import threading
 from collections.abc import Callable
 
 import torch
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 from trainables.config import RunConfig
 from trainables.errors import InputError
 from trainables.models.cifar_resnet import CifarResNet
-from trainables.models.kernels import library
 from trainables.training.hardware import Hardware, placed
 
 SMALL_NETWORKS = r"small_cnn|resnet(8|20|32|44|56|110)"
@@ -25,20 +23,12 @@ def choose_hardware(config: RunConfig, steps: int, cpus: float, use_gpu: bool) -
     """Settle what `config.train` leaves open, for a run of `steps` steps on the machine that this runs on."""
     train, device = config.train, "cuda" if use_gpu else "cpu"
     kernels = _fastest_kernels(config, steps, device) if train.kernels == "auto" else train.kernels
-    precision = "float32" if (kernels, train.precision) == ("native", "auto") else _precision(config, device)
+    precision = _precision(config, device)
     if precision == "float16" and device == "cpu":
         raise InputError("train.precision: float16 needs a GPU. On a CPU, use 'bfloat16' or 'float32'.")
-    if kernels == "native" and (use_gpu or precision != "float32" or not library.supported()):
-        raise InputError(f"train.kernels: 'native' needs float32, no GPU, {library.REQUIREMENTS}. Use 'auto'.")
     if kernels == "compiled" and config.task not in COMPILABLE_TASKS:
         raise InputError(f"train.kernels: only {' and '.join(COMPILABLE_TASKS)} can be compiled. Use 'auto'.")
     return Hardware(device, precision, train.threads or max(1, int(cpus)), kernels)
-
-
-def start_building_kernels(config: RunConfig) -> None:
-    """In the background, since the first build on a machine takes as long as reading a small data set."""
-    if re.fullmatch(SMALL_NETWORKS, config.model.name) and config.train.kernels in ("auto", "native"):
-        threading.Thread(target=library.supported).start()
 
 
 def compiled(model: nn.Module, device: str) -> Callable[[Tensor], Tensor]:
@@ -73,10 +63,8 @@ def compiling_works(hardware: Hardware) -> bool:
 
 def _fastest_kernels(config: RunConfig, steps: int, device: str) -> str:
     """Larger networks spend their time inside PyTorch's convolutions, which nothing here improves on."""
-    if not re.fullmatch(SMALL_NETWORKS, config.model.name):
+    if device == "cpu" or not re.fullmatch(SMALL_NETWORKS, config.model.name):
         return "eager"
-    if device == "cpu":
-        return "native" if config.train.precision in ("auto", "float32") and library.supported() else "eager"
     pays = config.task in COMPILABLE_TASKS and steps >= STEPS_WORTH_COMPILING
     return "compiled" if pays and compiling_works(Hardware(device, _precision(config, device), 1)) else "eager"
 

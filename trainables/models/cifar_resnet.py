@@ -4,7 +4,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainables.models.conv_unit import ConvUnit
-from trainables.models.kernels.functions import with_every_second_pixel
 from trainables.models.staged import StagedNet
 
 WIDTHS = (16, 32, 64)
@@ -20,9 +19,7 @@ class BasicBlock(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.added_channels:
             return self.residual(inputs, inputs)
-        inputs, quarter = (
-            with_every_second_pixel(inputs) if self.residual.native else (inputs, F.avg_pool2d(inputs, 1, 2))
-        )
+        quarter = F.avg_pool2d(inputs, 1, 2)
         # Padding channels-first would put the gradients in a slow layout.
         return self.residual(inputs, F.pad(quarter.movedim(1, -1), [self.added_channels // 2] * 2).movedim(-1, 1))
 

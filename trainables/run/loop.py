@@ -14,7 +14,6 @@ from torch import Tensor
 
 from trainables.config import RunConfig
 from trainables.errors import NonFiniteError
-from trainables.models.conv_unit import use_native_kernels
 from trainables.regularizers import Head, Stack, build_regularizer
 from trainables.run.saving import save_evidence, save_model
 from trainables.storage.location import Location
@@ -41,8 +40,6 @@ class Run:
 
         seed_globals(config.seed, "weights")
         self.task = task_named(config.task)(config, data, Environment(hardware, Fits(fits), self.stack.needs()))
-        if hardware.kernels == "native":
-            use_native_kernels(self.task.model)
         self.context = replace(self.task.context(), early_logits=self._early_logits)
         self.sampling_weights = self.stack.prepare(self.context)
         self.stack.to(hardware.device)

@@ -11,7 +11,6 @@ import torch
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError
-from trainables.models.kernels import library
 from trainables.run.loop import Run
 from trainables.storage.files import write_text
 from trainables.storage.location import Location
@@ -104,10 +103,6 @@ class Worker:
             if self._job.gpu_share < 1:
                 # Ray's shares are only bookkeeping. With a limit, a trial that takes too much fails alone.
                 torch.cuda.set_per_process_memory_fraction(USABLE_GPU_MEMORY * self._job.gpu_share)
-        if self._job.hardware.kernels == "native" and not library.supported():
-            raise StudyBlockedError(
-                f"this study's kernels need {library.REQUIREMENTS}, and {socket.gethostname()} lacks one"
-            )
         if self._job.code.exists():
             plugins.search_in([on_this_machine(self._job.code, "the study's plug-ins")])
 
