@@ -37,7 +37,7 @@ def cifar_run(folder: Path, cifar: str, depth: int, device: str, methods: dict[s
 def probe_cost(scratch: Path, cifar: str, device: str) -> None:
     """Steps with and without it take turns, so that both meet the same disturbances."""
     methods: list[dict[str, Any]] = [{}, {"zero_input": {}}]
-    runs, ratios = [cifar_run(scratch, cifar, 8, device, own) for own in methods], []
+    runs, ratios = [cifar_run(scratch, cifar, 8, device, stack) for stack in methods], []
     for number, batch in enumerate(runs[0].task.batches(0, None)):
         seconds = {}
         for run in runs[:: 1 if number % 2 else -1]:
@@ -71,5 +71,5 @@ def published_accuracy(out: Path, cifar: str) -> None:
     hardware = Hardware(**{name: settings[name] for name in Hardware.__dataclass_fields__})
     config = plan.base_config.model_copy(update={"regularizers": {"posthoc_adjust": {"tau": 1.0}}})
     corrected = Run(config, plan.data, hardware, RunFolder(out / "adjusted"), out / "fits")
-    corrected.adopt(RunFolder(out))
+    corrected.load_trained(RunFolder(out))
     print(f"baseline: {plain.test['accuracy']}, adjusted: {corrected.finish(score_test=True).test['accuracy']}")

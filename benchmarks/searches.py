@@ -59,5 +59,5 @@ def with_and_without_pruning(scratch: Path, workload: Workload, late: bool) -> N
         seconds, _ = time_peer(scratch / "tutorial", "tutorial", workload)
         print(
             f"tutorial: {seconds:.0f} s, "
-            + ", ".join(f"{seconds / own:.2f} times {name}" for name, own in times.items())
+            + ", ".join(f"{seconds / ours:.2f} times {name}" for name, ours in times.items())
         )

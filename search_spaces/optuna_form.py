@@ -15,7 +15,7 @@ def suggest(trial: optuna.trial.BaseTrial, space: Space) -> Point:
             labels = [_storable(option) for option in dimension.options]
             return dimension.options[labels.index(trial.suggest_categorical(name, labels))]
         low, high, log, step = dimension.low, dimension.high, dimension.log, dimension.step
-        if dimension.whole:
+        if dimension.integer:
             return trial.suggest_int(name, int(low), int(high), log=log, step=int(step or 1))
         value = trial.suggest_float(name, low, high, log=log, step=step)
         return dimension.at(round((value - low) / step)) if step else value

@@ -39,8 +39,8 @@ class Range:
     high: float
     log: bool = False
     step: float | None = None
-    # Decided by the setting's type, where it has one: `alpha: {low: 1, high: 100}` is no range of whole numbers.
-    whole: bool = False
+    # Decided by the setting's type, where it has one: `alpha: {low: 1, high: 100}` is no range of integers.
+    integer: bool = False
 
     def extremes(self) -> Sequence[Any]:
         return [self.low, self.high] if self.step is None else [self.low, self.at(1), self.high]
@@ -48,11 +48,11 @@ class Range:
     def at(self, steps: int) -> float:
         """In decimal arithmetic, so that three steps of 0.1 make 0.3."""
         value = Decimal(str(self.low)) + steps * Decimal(str(self.step or 1))
-        return int(value) if self.whole else float(value)
+        return int(value) if self.integer else float(value)
 
     def values(self) -> Sequence[Any] | None:
         """All the values, or None if there are too many to list."""
-        if self.step is None and not self.whole:
+        if self.step is None and not self.integer:
             return None
         count = round((self.high - self.low) / (self.step or 1)) + 1
         return [self.at(steps) for steps in range(count)] if count <= LONGEST_LIST else None
@@ -145,4 +145,4 @@ def _parse_range(written: Mapping[str, Any], key: str) -> Range:
             raise SpaceError(f"{key}: a range takes `log` or `step`, not both.")
         if step <= 0 or not math.isclose((high - low) / step, round((high - low) / step)):
             raise SpaceError(f"{key}.step: steps of {step:g} do not lead from {low:g} to {high:g}.")
-    return Range(low, high, log, step, whole=all(isinstance(each, int) for each in (low, high, step or 1)))
+    return Range(low, high, log, step, integer=all(isinstance(each, int) for each in (low, high, step or 1)))

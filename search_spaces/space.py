@@ -7,13 +7,13 @@ from typing import Any
 
 from search_spaces.ranges import LONGEST_LIST, Cases, Choice, Dimension, Range, SpaceError, parse_setting
 
-Path = tuple[str, ...]
+SettingPath = tuple[str, ...]
 # A value for each varying setting, by its dotted name.
 Point = dict[str, Any]
 
 
 class Space:
-    def __init__(self, template: Mapping[str, Any], key_of: Callable[[Path], str] = ".".join) -> None:
+    def __init__(self, template: Mapping[str, Any], key_of: Callable[[SettingPath], str] = ".".join) -> None:
         """`key_of` says where a setting stands in the study file, for messages."""
         self.template = template
         found = dict(_varying(template, (), key_of))
@@ -64,25 +64,25 @@ class Space:
                 points += [self._draw_with(fixed) | {".".join(path): value} for value in dimension.extremes()]
         return [point for position, point in enumerate(points) if point not in points[:position]]
 
-    def mark_whole(self, is_whole: Callable[[Path], bool | None]) -> None:
-        """Say which settings take whole numbers. For None, a range is whole if it is written with whole numbers."""
+    def mark_integers(self, is_integer: Callable[[SettingPath], bool | None]) -> None:
+        """Say which settings take integers. For None, a range is one of integers if it is written with integers."""
 
-        def marked(dimension: Dimension, whole: bool) -> Dimension:
-            return replace(dimension, whole=whole) if isinstance(dimension, Range) else dimension
+        def marked(dimension: Dimension, integer: bool) -> Dimension:
+            return replace(dimension, integer=integer) if isinstance(dimension, Range) else dimension
 
         for path, setting in self.varying.items():
-            if (whole := is_whole(path)) is None:
+            if (integer := is_integer(path)) is None:
                 continue
             if isinstance(setting, Cases):
-                cases = {key: marked(case, whole) for key, case in setting.cases.items()}
+                cases = {key: marked(case, integer) for key, case in setting.cases.items()}
                 self.varying[path] = replace(setting, cases=cases)
             else:
-                self.varying[path] = marked(setting, whole)
+                self.varying[path] = marked(setting, integer)
 
     def _draw_with(self, fixed: Point) -> Point:
         return self.draw(lambda name, dimension: fixed.get(name, dimension.extremes()[0]))
 
-    def _dimension(self, path: Path, point: Point) -> tuple[str, Dimension]:
+    def _dimension(self, path: SettingPath, point: Point) -> tuple[str, Dimension]:
         setting, name = self.varying[path], ".".join(path)
         if not isinstance(setting, Cases):
             return name, setting
@@ -90,7 +90,7 @@ class Space:
         case = point[".".join(parent)] if parent in self.varying else _at(self.template, parent)
         return f"{name}[{case}]", setting.cases[case]
 
-    def _settle_cases(self, path: Path, setting: Cases, key: str) -> None:
+    def _settle_cases(self, path: SettingPath, setting: Cases, key: str) -> None:
         section = _at(self.template, path[:-1])
         parent = self.varying.get((*path[:-1], setting.by), Choice([section.get(setting.by)]))
         if setting.by not in section or not isinstance(parent, Choice):
@@ -101,13 +101,13 @@ class Space:
         self.varying[path] = replace(setting, cases={value: setting.cases[value] for value in parent.options})
 
 
-def varying_paths(template: Mapping[str, Any]) -> list[Path]:
+def varying_paths(template: Mapping[str, Any]) -> list[SettingPath]:
     return [path for path, _ in _varying(template, (), ".".join)]
 
 
 def _varying(
-    section: Mapping[str, Any], path: Path, key_of: Callable[[Path], str]
-) -> Iterator[tuple[Path, Dimension | Cases]]:
+    section: Mapping[str, Any], path: SettingPath, key_of: Callable[[SettingPath], str]
+) -> Iterator[tuple[SettingPath, Dimension | Cases]]:
     for name, written in section.items():
         here = (*path, str(name))
         if setting := parse_setting(written, key_of(here)):
@@ -116,7 +116,7 @@ def _varying(
             yield from _varying(written, here, key_of)
 
 
-def _at(section: Any, path: Path) -> Any:
+def _at(section: Any, path: SettingPath) -> Any:
     for name in path:
         section = section[name]
     return section

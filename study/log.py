@@ -28,7 +28,7 @@ def noting_failure(what: str, problems: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def chatter_to(log: Path) -> Iterator[Console]:
+def output_captured_in(log: Path) -> Iterator[Console]:
     """Send all that libraries and child processes print to `log`. Yields a console on the real output."""
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     with log.open("ab") as file, os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace") as screen:

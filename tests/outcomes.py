@@ -34,7 +34,7 @@ def trial_runs(folder, server=None, name=None):
 def assert_all_trials_once(folder, count, epochs, record=None, mlflow=None, name=None):
     """In Optuna's storage and in MLflow, each complete and with each epoch once."""
     url = record or sqlite_url(folder / "optuna.db")
-    studies = (optuna.load_study(study_name=own, storage=url) for own in optuna.get_all_study_names(url))
+    studies = (optuna.load_study(study_name=study, storage=url) for study in optuna.get_all_study_names(url))
     stored = [trial for study in studies for trial in study.trials]
     assert [trial.state.name for trial in stored] == ["COMPLETE"] * count
     starts = [trial.user_attrs["start"] for trial in stored]
@@ -55,7 +55,9 @@ def assert_same_as_unbroken(folder, scratch):
     plugins.search_in([folder / "code"] if record.notes["code"] else [])
     data = load_data(parse_config(record.trials[0].config))
     for trial in record.trials:
-        own = RunFolder(scratch / "unbroken" / trial.key)
-        result = finish(Run(parse_config(trial.config), data, Hardware(**record.notes["hardware"]), own, scratch))
+        run_folder = RunFolder(scratch / "unbroken" / trial.key)
+        result = finish(
+            Run(parse_config(trial.config), data, Hardware(**record.notes["hardware"]), run_folder, scratch)
+        )
         assert trial.validation == result.validation
         assert trial.test == (result.test if trial.stage == "confirm" else {})

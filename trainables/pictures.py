@@ -79,5 +79,5 @@ def class_colours() -> np.ndarray:
 
 
 def spread(count: int, wanted: int) -> list[int]:
-    """Evenly spaced positions, which no result chooses."""
+    """Up to `wanted` evenly spaced positions among `count`, so that examples are not picked by their results."""
     return np.linspace(0, count - 1, min(count, wanted)).astype(int).tolist()

@@ -17,7 +17,7 @@ Found = TypeVar("Found")
 
 PLUGIN_NAME = r"(.+\.py|[\w.]+):[^\W\d]\w*"
 PLUGIN_MODULE = "fairtrial_plugin_"
-OWN_PACKAGES = ("study", "trainables", "search_spaces")
+FAIRTRIAL_PACKAGES = ("study", "trainables", "search_spaces")
 
 # Where this process looks for plug-ins and for the modules that they import.
 _folders: list[Path] = []
@@ -41,10 +41,13 @@ def search_in(folders: Iterable[Path]) -> None:
 
 def used_files() -> dict[str, Path]:
     """The users' files that have been imported, or that those may import later, by their path from their folder."""
-    loaded, finder = _local_modules(), ModuleFinder([*map(str, _folders)], excludes=list(OWN_PACKAGES))
+    loaded, finder = _local_modules(), ModuleFinder([*map(str, _folders)], excludes=list(FAIRTRIAL_PACKAGES))
     for name, (_, path) in loaded.items():
         try:
-            finder.run_script(str(path)) if name.startswith(PLUGIN_MODULE) else finder.import_hook(name)
+            if name.startswith(PLUGIN_MODULE):
+                finder.run_script(str(path))
+            else:
+                finder.import_hook(name)
         except (SyntaxError, ImportError) as error:
             raise InputError(f"{path} imports a module that cannot be loaded: {error}") from None
     # A user's `random.py` is not what `import random` gives.
@@ -119,7 +122,7 @@ def _local(files: Mapping[str, object]) -> dict[str, tuple[str, Path]]:
     """A module is local if its name leads to its file from one of the folders. Those of a `.venv` are not."""
     local = {}
     for name, file in files.items():
-        if not isinstance(file, str) or name.partition(".")[0] in (*OWN_PACKAGES, "__main__"):
+        if not isinstance(file, str) or name.partition(".")[0] in (*FAIRTRIAL_PACKAGES, "__main__"):
             continue
         stem = Path(file).stem if name.startswith(PLUGIN_MODULE) else name.replace(".", "/")
         for folder in _folders:

@@ -35,7 +35,7 @@ class TrialTrainable(tune.Trainable):
                 self.ended = self.worker.advance()
         except StudyBlockedError as error:
             return {"ended": False, "blocked": str(error)}
-        if self.worker.spoiled:
+        if self.worker.cuda_failed:
             # The result is written, and Tune starts another worker.
             os._exit(1)
         return {"ended": self.ended, "blocked": None}

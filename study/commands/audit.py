@@ -75,7 +75,7 @@ def _real(predictor: Predictor, data: SplitData[Any], split: str) -> tuple[np.nd
 
 def _show_table(console: Console, answers: dict[str, Answer], classes: list[str], counts: np.ndarray | None) -> None:
     table = make_table(
-        "input", "favoured classes", "distance from uniform", *["follows frequency"] * (counts is not None)
+        "input", "favoured classes", "distance from uniform", *([] if counts is None else ["follows frequency"])
     )
     for name, answer in answers.items():
         cells = [

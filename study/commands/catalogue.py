@@ -9,7 +9,7 @@ from search_spaces.defaults import default_space
 from search_spaces.presets import preset_names
 from search_spaces.space import Space
 from study.console import make_table, say
-from trainables.models.build import OWN_MODELS
+from trainables.models.build import BUILT_IN_MODELS
 from trainables.regularizers import REGULARIZERS
 from trainables.tasks import TASKS
 from trainables.tasks.generation.task import GANS
@@ -33,5 +33,5 @@ def show_catalogue(console: Console) -> None:
             searched += "".join(f" (in {task}: {own})" for task, own in ranges.items() if own != usual)
             say(console, f"  {setting}: {json.dumps(field.default)}{searched}")
         say(console)
-    say(console, f"Models: {', '.join(OWN_MODELS)}, and any timm name. For generation: {', '.join(GANS)}.")
+    say(console, f"Models: {', '.join(BUILT_IN_MODELS)}, and any timm name. For generation: {', '.join(GANS)}.")
     say(console, f"Presets: {', '.join(preset_names())}.")

@@ -16,7 +16,7 @@ from study.commands.plan_display import show_data, show_plan
 from study.console import say
 from study.execution.dispatch import run_trials
 from study.findings.summarise import Summary, summarise
-from study.log import chatter_to, noting_failure
+from study.log import noting_failure, output_captured_in
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.page import write_report
 from study.record.folder import StudyFolder, Workspace, exclusive, sqlite_url
@@ -76,7 +76,7 @@ def _opened(
             workspace = stack.enter_context(published_workspace(folder, lease.require))
         else:
             workspace = Workspace(folder.path)
-        console = stack.enter_context(chatter_to(workspace.log))
+        console = stack.enter_context(output_captured_in(workspace.log))
         prefix = f"fairtrial/{backends.id_at(folder)}/" if backends.record else ""
         record = LiveRecord(backends.record or sqlite_url(workspace.record), Journal(folder, lease.require), prefix)
         yield record, backends, workspace, console

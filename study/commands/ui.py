@@ -18,7 +18,7 @@ HOST = "127.0.0.1"
 
 
 def serve(folder: StudyFolder, port: int) -> None:
-    """Become the server. One worker and no job runner take a sixth of the default's memory."""
+    """Replace this process with MLflow's server. With one worker and no job runner it needs a sixth of the memory."""
     backends = Backends.of(folder)
     if backends.mlflow:
         print(plain(f"This study's runs are at {backends.mlflow}, in the experiment tagged {backends.id_at(folder)}."))

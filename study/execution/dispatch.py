@@ -8,7 +8,7 @@ from functools import partial
 from rich.console import Console
 
 from study.console import say
-from study.execution.no_node_timeout import Patience
+from study.execution.no_node_timeout import NoNodeTimeout
 from study.execution.preflight import settle_on_cluster
 from study.execution.progress import StudyProgress
 from study.execution.ray_session import ray_session
@@ -58,8 +58,8 @@ def run_trials(
             session.enter_context(progress.bar)
             if not address:
                 session.enter_context(ray_session(None))
-            patience = Patience(plan.file.resources.wait_minutes or DEFAULT_WAIT_MINUTES, partial(say, console))
-            execute(RecordSearcher(stages, make_job, on_news, patience), allocation)
+            timeout = NoNodeTimeout(plan.file.resources.wait_minutes or DEFAULT_WAIT_MINUTES, partial(say, console))
+            execute(RecordSearcher(stages, make_job, on_news, timeout), allocation)
             if not stages.finished:
                 raise InputError(
                     f"Ray stopped early; see the log in {folder.path}. The same command resumes the study."

@@ -52,15 +52,15 @@ class StudyJobs:
         earlier = self._all()
         if active := [job for job in earlier if not job.status.is_terminal()]:
             raise InputError(f"This study is running already, as the job {active[0].submission_id}.")
-        # Ray refuses an id that it has, which settles two submissions at the same moment.
+        # Two submissions at the same moment get the same id, and Ray refuses the second.
         number = 1 + max((int(str(job.submission_id).rpartition("-")[2]) for job in earlier), default=0)
         settings = NO_REPORTING | {"RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_WIND_UP)}
-        with tempfile.TemporaryDirectory() as parcel, self._explained():
-            pack(Path(parcel))
+        with tempfile.TemporaryDirectory() as working_dir, self._explained():
+            pack(Path(working_dir))
             job = self.client.submit_job(
                 entrypoint="exec " + shlex.join(["python", "-m", "study", *arguments]),
                 submission_id=f"fairtrial-{digest(str(self.out))}-{number}",
-                runtime_env={"working_dir": parcel, "env_vars": settings},
+                runtime_env={"working_dir": working_dir, "env_vars": settings},
                 metadata={OUT_TAG: str(self.out)},
             )
         write_json(_memo(self.out), self.address)
@@ -80,7 +80,10 @@ class StudyJobs:
                 show(lines)
 
         with self._explained():
-            asyncio.run(tail()) if follow else show(self.client.get_job_logs(job))
+            if follow:
+                asyncio.run(tail())
+            else:
+                show(self.client.get_job_logs(job))
             return self.client.get_job_status(job)
 
     def stop(self) -> JobStatus:

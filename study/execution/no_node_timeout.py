@@ -7,7 +7,7 @@ from collections.abc import Callable
 QUIET_MINUTES = 2
 
 
-class Patience:
+class NoNodeTimeout:
     def __init__(
         self, minutes: float, tell: Callable[[str], None], clock: Callable[[], float] = time.monotonic
     ) -> None:

@@ -18,10 +18,10 @@ from trainables.errors import InputError
 from trainables.models.acceleration import choose_hardware
 from trainables.storage.files import write_text
 from trainables.storage.location import read_if_present
-from trainables.storage.node_check import obstacle
+from trainables.storage.node_check import access_problem
 from trainables.training.hardware import Hardware
 
-# On a cluster that grows without saying how far.
+# Trials at a time on an autoscaling cluster whose largest size is unknown.
 DEFAULT_AT_ONCE = 8
 SECONDS_TO_ANSWER = 300
 
@@ -87,19 +87,19 @@ def _hardware_here(config: Any, steps: int, allocation: Allocation) -> Hardware:
     import torch
 
     use_gpu = allocation.gpus > 0 and torch.cuda.is_available()
-    # GPUs that were only declared to Ray share out CPU work. Real ones must not stand idle.
+    # Logical GPUs, declared to Ray without a device, only limit how many CPU trials run. An unusable device is an error.
     if allocation.gpus and not use_gpu and Path("/dev/nvidiactl").exists():
         raise InputError(f"A node has GPUs that PyTorch cannot use. Its driver must support CUDA {torch.version.cuda}.")
     return choose_hardware(config, steps, allocation.cpus, use_gpu)
 
 
 def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:
-    greeting, secret = folder.greetings / "driver", uuid.uuid4().hex
-    write_text(greeting, secret)
-    check = ray.remote(obstacle).options
+    token_file, secret = folder.preflight / "driver", uuid.uuid4().hex
+    write_text(token_file, secret)
+    check = ray.remote(access_problem).options
     asked = {
         node: check(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
-            plan.inputs, greeting, folder.greetings / node
+            plan.inputs, token_file, folder.preflight / node
         )
         for node in nodes
     }
@@ -108,13 +108,13 @@ def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:
         for node, question in asked.items():
             name = f"The node {addresses[node]} ({node[:8]})"
             problem = _answer(question, SECONDS_TO_ANSWER, f"{name} does not answer.")
-            if not problem and read_if_present(folder.greetings / node) != secret.encode():
+            if not problem and read_if_present(folder.preflight / node) != secret.encode():
                 problem = "writes to a --out of its own, which the driver does not see"
             if problem:
                 raise InputError(f"{name} {problem}. All nodes need the data and --out on a shared mount, or in S3.")
     finally:
         for name in ("driver", *nodes):
-            (folder.greetings / name).unlink(missing_ok=True)
+            (folder.preflight / name).unlink(missing_ok=True)
 
 
 def _answer(question: Any, seconds: float, late: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from ray import tune
 from ray.tune.search import Searcher
 
-from study.execution.no_node_timeout import Patience
+from study.execution.no_node_timeout import NoNodeTimeout
 from study.record.trial import Trial
 from study.search.stages import Stages
 from study.spec.resources import Allocation
@@ -29,10 +29,10 @@ class RecordSearcher(Searcher):
     """Hands Tune the trials that the stages propose, and tells the stages how each went."""
 
     def __init__(
-        self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[bool], None], patience: Patience
+        self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[bool], None], timeout: NoNodeTimeout
     ) -> None:
         super().__init__()
-        self.patience = patience
+        self.timeout = timeout
         self.stages, self.make_job, self.on_news = stages, make_job, on_news
         self.dispatched: dict[str, Trial] = {}
         self.started: set[str] = set()
@@ -72,7 +72,7 @@ class RecordSearcher(Searcher):
 
     def must_stop(self) -> bool:
         with self._stopping_on_faults():
-            self.patience.note(idle=not self.dispatched.keys() & self.started)
+            self.timeout.note(idle=not self.dispatched.keys() & self.started)
         return self.blocked is not None
 
     @contextmanager

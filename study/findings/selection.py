@@ -31,9 +31,9 @@ def trials_to_confirm(searched: Mapping[str, Sequence[Trial]], goal: Goal) -> di
 def winning_arm(trials: Mapping[str, Sequence[Trial]], goal: Goal) -> str | None:
     """The best feasible mean among the arms whose trials all completed. A tie goes to the earlier arm."""
     means = {
-        arm: {metric: fmean(trial.validation[metric] or 0.0 for trial in own) for metric in goal.metrics}
-        for arm, own in trials.items()
-        if own and all(trial.complete for trial in own)
+        arm: {metric: fmean(trial.validation[metric] or 0.0 for trial in runs) for metric in goal.metrics}
+        for arm, runs in trials.items()
+        if runs and all(trial.complete for trial in runs)
     }
     return max(
         (arm for arm in means if not goal.shortfall(means[arm])), key=lambda arm: goal.rank(means[arm]), default=None

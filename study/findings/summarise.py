@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from study.findings.selection import best_trial, first_complete, winning_arm
-from study.findings.verdict import judge, paired_difference
+from study.findings.verdict import compare_arms, paired_difference
 from study.record.folder import FORMAT
 from study.record.record import Record
 from study.record.rounds import Round, recorded_rounds
@@ -103,7 +103,7 @@ def _round_findings(design: Design, record: Record, confirm: Round) -> Summary:
             "test": _by_metric(design, [trial.test for trial in runs[name]], seeds),
         }
     scores = {name: arm["test"][confirm.metric] for name, arm in arms.items()}
-    comparisons = [asdict(each) for each in judge(scores, design.task.metrics[confirm.metric], confirm.compare)]
+    comparisons = [asdict(each) for each in compare_arms(scores, design.task.metrics[confirm.metric], confirm.compare)]
     for comparison in comparisons[: len(arms) - 1]:
         arm = arms[comparison["arm"]]
         arm |= {key: comparison[key] for key in ("difference", "verdict", "reason")}

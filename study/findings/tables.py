@@ -70,13 +70,13 @@ def headings(findings: Summary) -> list[str]:
 def caption(findings: Summary) -> str:
     count = len(findings["comparisons"])
     scope = f" for all {count} comparisons together" if count > 1 else ""
-    obstacles = dict.fromkeys(
+    reasons = dict.fromkeys(
         each["reason"] for each in findings["comparisons"] if each["reason"] not in (None, INCLUDES_ZERO)
     )
     return (
         f"Mean test {findings['metric']} ({findings['better_is']} is better) over {len(findings['seeds'])} fresh "
         f"seeds, in confirm round {findings['round']}. Paired t intervals, at 95%{scope}."
-    ) + "".join(f" Why inconclusive: {reason}." for reason in obstacles)
+    ) + "".join(f" Why inconclusive: {reason}." for reason in reasons)
 
 
 def paper_tables(findings: Summary) -> dict[str, bytes]:

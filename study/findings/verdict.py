@@ -52,7 +52,9 @@ def paired_difference(arm: Scores, reference: Scores, comparisons: int = 1) -> D
     return Difference(mean, mean - margin, mean + margin)
 
 
-def judge(scores: Mapping[str, Scores], direction: Direction, pairs: Sequence[Sequence[str]] = ()) -> list[Comparison]:
+def compare_arms(
+    scores: Mapping[str, Scores], direction: Direction, pairs: Sequence[Sequence[str]] = ()
+) -> list[Comparison]:
     """Compare each arm with the baseline, then the extra `pairs`, at 95% for all comparisons together."""
     everything = [*((arm, BASELINE) for arm in scores if arm != BASELINE), *pairs]
     return [_compare(arm, reference, scores, direction, len(everything)) for arm, reference in everything]
@@ -60,7 +62,7 @@ def judge(scores: Mapping[str, Scores], direction: Direction, pairs: Sequence[Se
 
 def _compare(arm: str, reference: str, scores: Mapping[str, Scores], direction: Direction, family: int) -> Comparison:
     difference = paired_difference(scores[arm], scores[reference], family)
-    if reason := _obstacle({name: scores[name] for name in (arm, reference)}):
+    if reason := _why_no_verdict({name: scores[name] for name in (arm, reference)}):
         return Comparison(arm, reference, difference, "inconclusive", reason)
     assert difference is not None and difference.low is not None and difference.high is not None
     if difference.low <= 0 <= difference.high:
@@ -68,7 +70,7 @@ def _compare(arm: str, reference: str, scores: Mapping[str, Scores], direction: 
     return Comparison(arm, reference, difference, "better" if direction.sign * difference.mean > 0 else "worse")
 
 
-def _obstacle(pair: Mapping[str, Scores]) -> str | None:
+def _why_no_verdict(pair: Mapping[str, Scores]) -> str | None:
     for name, scores in pair.items():
         if not scores:
             return f"no search trial of {name} completed and was feasible"

@@ -40,7 +40,7 @@ def label_classes(axes: Axes, names: Sequence[str], what: str = "classes", by_fr
     if len(names) <= MOST_NAMED_CLASSES:
         slanted = max(map(len, names)) * len(names) > 60
         axes.set_xticks(
-            range(len(names)), map(short, names), rotation=35 * slanted, ha="right" if slanted else "center"
+            range(len(names)), map(short, names), rotation=35 if slanted else 0, ha="right" if slanted else "center"
         )
     axes.set_xlabel(f"{what}, from the most to the least frequent in training" if by_frequency else what)
 
@@ -53,19 +53,20 @@ def audit_figure(
     priors: np.ndarray | None,
 ) -> Figure:
     has_maps = answers["zero"].maps is not None
-    heights = [
-        2.4,
-        *[2.8] * (counts is not None),
-        *[2.4] * bool(real),
-        *[2.4, 1.9 + 1.7 * (priors is not None)] * has_maps,
-    ]
+    heights = [2.4]
+    if counts is not None:
+        heights.append(2.8)
+    if real:
+        heights.append(2.4)
+    if has_maps:
+        heights += [2.4, 1.9 if priors is None else 3.6]
     figure = Figure(figsize=(12, sum(heights)))
     bands = iter(figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0])
     for axes, (kind, answer) in zip(next(bands).subplots(1, len(answers)), answers.items(), strict=True):
         draw_favourites(axes, answer, classes, f"{kind} input")
     if counts is not None:
         draw_by_frequency(
-            next(bands).subplots(), {f"{kind} input": own for kind, own in answers.items()}, classes, counts
+            next(bands).subplots(), {f"{kind} input": answer for kind, answer in answers.items()}, classes, counts
         )
     if real:
         places = iter(next(bands).subplots(1, 2 * len(real)))
@@ -81,9 +82,9 @@ def audit_figure(
 
 def draw_likeliest_classes(band: FigureBase, maps: Mapping[str, np.ndarray], classes: Sequence[str]) -> None:
     """The likeliest class at each position."""
-    colours, labels = class_colours(), {title: own.argmax(0) for title, own in maps.items()}
-    for axes, (title, own) in zip(band.subplots(1, len(labels), squeeze=False)[0], labels.items(), strict=True):
-        _show(axes, colours[own], short(title))
+    colours, labels = class_colours(), {title: probabilities.argmax(0) for title, probabilities in maps.items()}
+    for axes, (title, likeliest) in zip(band.subplots(1, len(labels), squeeze=False)[0], labels.items(), strict=True):
+        _show(axes, colours[likeliest], short(title))
     areas = np.bincount(np.concatenate(list(labels.values()), axis=None))
     largest = [label for label in np.argsort(-areas)[:12] if areas[label]]
     patches = [Patch(color=colours[label] / 255) for label in largest]

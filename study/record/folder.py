@@ -60,13 +60,13 @@ class StudyFolder:
         self.summary = path / "summary.json"
         self.report = path / "report.html"
         self.verdict_tables = [path / f"verdicts.{suffix}" for suffix in ("md", "tex", "csv")]
-        self.greetings = path / ".greetings"
+        self.preflight = path / ".preflight"
 
     @classmethod
     def create(cls, path: Location) -> "StudyFolder":
         folder = cls(path)
-        own = (entry for entry in vars(folder).values() if isinstance(entry, Location) and entry != path)
-        claim(path, "study", [*own, *folder.verdict_tables, *(path / name for name in Workspace.NAMES)])
+        entries = (entry for entry in vars(folder).values() if isinstance(entry, Location) and entry != path)
+        claim(path, "study", [*entries, *folder.verdict_tables, *(path / name for name in Workspace.NAMES)])
         return folder
 
     @classmethod

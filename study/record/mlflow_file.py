@@ -15,7 +15,7 @@ ID_TAG = "fairtrial.id"
 
 
 def create_store(store: Path) -> None:
-    """MLflow builds a store by seconds of migrations, which a kill would leave half done. So an empty one is kept."""
+    """Copy an empty store from the cache: MLflow's migrations take seconds, and a kill would leave them half done."""
     empty = cache_folder() / "mlflow" / f"{version('mlflow')}.db"
     if not empty.exists():
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
@@ -29,10 +29,12 @@ def create_store(store: Path) -> None:
 def relocate_artifacts(store: Path, artifacts: Location) -> None:
     """MLflow stores absolute addresses and has no call to change them, so a moved study would lose its artifacts."""
     with closing(sqlite3.connect(store, timeout=60)) as opened, opened:
-        own = "experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = :tag)"
+        of_study = "experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = :tag)"
         values = {"root": artifacts.as_uri() if isinstance(artifacts, Path) else str(artifacts), "tag": ID_TAG}
-        opened.execute(f"UPDATE experiments SET artifact_location = :root WHERE {own}", values)
-        opened.execute(f"UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE {own}", values)
+        opened.execute(f"UPDATE experiments SET artifact_location = :root WHERE {of_study}", values)
+        opened.execute(
+            f"UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE {of_study}", values
+        )
 
 
 def experiment_id(store: Path) -> int | None:

@@ -32,7 +32,7 @@ class Backends:
         return cls(**read_json_if_present(folder.backends) or {"id": uuid.uuid4().hex})
 
     def id_at(self, folder: StudyFolder) -> str:
-        """A copy of a folder goes its own way, so it gets its own place on the servers."""
+        """The id includes the folder's path, so that a copy of a study does not overwrite the original's runs."""
         return digest([self.id, str(folder.path.resolve() if isinstance(folder.path, Path) else folder.path)])
 
     def store(self, folder: StudyFolder) -> None:

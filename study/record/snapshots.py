@@ -85,7 +85,10 @@ class _Publisher(threading.Thread):
     def finish(self, quietly: bool) -> None:
         self.ended.set()
         self.join()
-        self._try_to_publish() if quietly else self._publish()
+        if quietly:
+            self._try_to_publish()
+        else:
+            self._publish()
 
     def _try_to_publish(self) -> None:
         try:

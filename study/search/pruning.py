@@ -11,8 +11,8 @@ FEWEST_PEERS = 4
 SPARED_SHARE_OF_EPOCHS = 0.25
 
 
-def pruning_bars(known: Sequence[Trial], epochs: int, direction: Direction) -> dict[str, float]:
-    """By epoch, the score that a new trial must have reached. Schedules of other lengths are no yardstick."""
+def pruning_thresholds(known: Sequence[Trial], epochs: int, direction: Direction) -> dict[str, float]:
+    """By epoch, the score that a new trial must have reached. Only trials with as many epochs are compared."""
     curves = [trial.curve for trial in known if trial.complete and len(trial.curve) == epochs]
     if len(curves) < FEWEST_PEERS:
         return {}

@@ -12,7 +12,7 @@ from study.record.folder import StudyFolder
 from study.record.live_record import LiveRecord
 from study.record.rounds import Round, current_round
 from study.record.trial import Trial
-from study.search.pruning import FEWEST_PEERS, pruning_bars
+from study.search.pruning import FEWEST_PEERS, pruning_thresholds
 from study.search.sampling import Sampler
 from study.spec.arms import Arm
 from study.spec.plan import Plan
@@ -152,11 +152,12 @@ class Stages:
             config = parse_config(values)
         except InputError:
             # Values that are each allowed may clash together. The worker fails such a trial with the reason.
-            bars, key, training_key = {}, digest(values), digest(values)
+            thresholds, key, training_key = {}, digest(values), digest(values)
         else:
-            bars = pruning_bars(peers, config.train.epochs, self.plan.task.metrics[config.metric])
+            thresholds = pruning_thresholds(peers, config.train.epochs, self.plan.task.metrics[config.metric])
             key, training_key = (
-                digest([run.identity(), list(run.regularizers), bars]) for run in (config, without_corrections(config))
+                digest([run.identity(), list(run.regularizers), thresholds])
+                for run in (config, without_corrections(config))
             )
         trial = Trial(
             stage="search" if round_number is None else "confirm",
@@ -168,7 +169,7 @@ class Stages:
             key=key,
             training_key=training_key,
             started=time.time(),
-            prune_below=bars,
+            prune_below=thresholds,
         )
         self.record.start(trial, as_optuna_trial(arm.space, point), self.plan.goal)
         return trial

@@ -6,7 +6,7 @@ from typing import Any
 
 from search_spaces.defaults import default_space
 from search_spaces.ranges import SpaceError
-from search_spaces.space import Path, Point, Space, varying_paths
+from search_spaces.space import Point, SettingPath, Space, varying_paths
 from study.spec.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
 from trainables.errors import InputError
@@ -34,7 +34,7 @@ class Arm:
         for path in self.space.varying.keys() & {("train", setting) for setting in CHOSEN_ONCE}:
             raise InputError(f"{self._key_of(path)}: this is chosen once for a study, so it cannot vary.")
         self.extremes = [self.config(point) for point in self.space.extremes()]
-        self.space.mark_whole(
+        self.space.mark_integers(
             lambda path: None if "options" in path else isinstance(self.value_in(self.extremes[0], path), int)
         )
 
@@ -74,11 +74,11 @@ class Arm:
             settings[self._key_of(path)] = setting.written()
         return settings | {f"arms.{self.name}": self.methods}
 
-    def _key_of(self, path: Path) -> str:
+    def _key_of(self, path: SettingPath) -> str:
         return ".".join(path if path[0] in SHARED_SECTIONS else ("arms", self.name, *path))
 
     @staticmethod
-    def value_in(config: RunConfig, path: Path) -> Any:
+    def value_in(config: RunConfig, path: SettingPath) -> Any:
         return reduce(lambda section, name: section.get(name) if section else None, path, config_in_full(config))
 
 

@@ -58,8 +58,8 @@ class Goal:
         feasible = {place: self.values(each) for place, each in enumerate(candidates) if not self.shortfall(each)}
         return [
             place
-            for place, own in feasible.items()
-            if not any(other != own and all(map(float.__ge__, other, own)) for other in feasible.values())
+            for place, values in feasible.items()
+            if not any(other != values and all(map(float.__ge__, other, values)) for other in feasible.values())
         ]
 
     def __str__(self) -> str:
@@ -67,7 +67,9 @@ class Goal:
             f"{weight:g} x {name}" if len(self.weights) > 1 else name for name, weight in self.weights.items()
         )
         front = f", from the Pareto front of {' and '.join(self.objectives)}" if len(self.objectives) > 1 else ""
-        return f"the best {picked}{front}" + "".join(f", with {name} {own}" for name, own in self.constraints.items())
+        return f"the best {picked}{front}" + "".join(
+            f", with {name} {bounds}" for name, bounds in self.constraints.items()
+        )
 
 
 def _number(scores: Scores, name: str) -> float:

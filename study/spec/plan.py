@@ -23,7 +23,7 @@ from trainables.tasks import TASKS, Task, TaskData, load_data, task_named
 from trainables.tasks.offers import describe_lacking
 from trainables.training.environment import Environment
 from trainables.training.hardware import Hardware
-from trainables.training.helper_models import Fits
+from trainables.training.helper_models import HelperModels
 
 DEFAULT_FIT_SHARE = 0.5
 
@@ -138,7 +138,9 @@ def _check_comparisons(file: StudyFile, arms: dict[str, Arm]) -> None:
 def _check_models(plan: Plan, fetch_weights: bool) -> None:
     """Build each model once. That also fetches its weights and decodes the images for the trials."""
     # Checks fit nothing, so the folder for fits is never made.
-    environment = Environment(Hardware("cpu", "float32", torch.get_num_threads()), Fits(cache_folder() / "fits"))
+    environment = Environment(
+        Hardware("cpu", "float32", torch.get_num_threads()), HelperModels(cache_folder() / "fits")
+    )
     configs = {config.model.model_dump_json(): config for config in plan.arms[BASELINE].extremes}
     for config in configs.values():
         if not fetch_weights and needs_download(config.model):

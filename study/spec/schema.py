@@ -34,7 +34,7 @@ def study_schema() -> Schema:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": TITLE,
         "description": "Finds out whether a fairness method helps a vision model, and with which settings.",
-        "properties": {key: _or_empty(own) for key, own in schema["properties"].items()},
+        "properties": {key: _or_empty(inner) for key, inner in schema["properties"].items()},
         "anyOf": [
             {"required": ["task", "data"], "properties": {"data": {"required": ["format"]}}},
             {"required": ["preset"]},
@@ -48,14 +48,14 @@ def _for_task(name: str) -> Schema:
     task = TASKS[name]
     sections, metric = _of(task.Config)["properties"], {"enum": [*task.metrics, None]}
     sections["data"]["properties"]["format"] = {"anyOf": [{"enum": list(task.formats)}, PLUGIN]}
-    own = {
+    properties = {
         "data": sections["data"],
         "model": _or_empty(_searchable(sections["model"])),
         "train": _or_empty(_searchable(sections["train"])),
         "search": {"properties": {"metric": metric, "objectives": {"items": metric}}},
         "confirm": {"properties": {"metric": metric}},
     }
-    return {"if": {"properties": {"task": {"const": name}}, "required": ["task"]}, "then": {"properties": own}}
+    return {"if": {"properties": {"task": {"const": name}}, "required": ["task"]}, "then": {"properties": properties}}
 
 
 def _varying() -> Schema:
@@ -74,10 +74,12 @@ def _varying() -> Schema:
 def _searchable(section: Schema) -> Schema:
     """Each setting may also be a range or a choice."""
     properties = {
-        key: own
+        key: setting
         if key in CHOSEN_ONCE
-        else {"anyOf": [_searchable(own) if "properties" in own else own, {"$ref": "#/definitions/varying"}]}
-        for key, own in section["properties"].items()
+        else {
+            "anyOf": [_searchable(setting) if "properties" in setting else setting, {"$ref": "#/definitions/varying"}]
+        }
+        for key, setting in section["properties"].items()
     }
     return section | {"properties": properties}
 
@@ -97,12 +99,12 @@ def _of(section: type[BaseModel]) -> Schema:
         if not isinstance(part, dict):
             return part
         if not is_schema:
-            return {key: expanded(own) for key, own in part.items()}
+            return {key: expanded(inner) for key, inner in part.items()}
         if "$ref" in part:
             return expanded(whole["$defs"][part["$ref"].rpartition("/")[2]])
-        kept = {key: own for key, own in part.items() if key not in ("$defs", "required", "title", "format")}
+        kept = {key: inner for key, inner in part.items() if key not in ("$defs", "required", "title", "format")}
         # A name may be written as a number.
         loosened = {"type": ["string", "number"]} if part.get("type") == "string" and "enum" not in part else {}
-        return {key: expanded(own, key != "properties") for key, own in kept.items()} | loosened
+        return {key: expanded(inner, key != "properties") for key, inner in kept.items()} | loosened
 
     return expanded(whole)

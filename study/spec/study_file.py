@@ -113,7 +113,10 @@ class StudyFile(Section):
 
     def plugin_names(self) -> list[tuple[str, str]]:
         """Each with the key that it stands at."""
-        named = [("task", self.task), *((f"arms.{arm}", name) for arm, own in self.arms.items() for name in own)]
+        named = [
+            ("task", self.task),
+            *((f"arms.{arm}", name) for arm, methods in self.arms.items() for name in methods),
+        ]
         return [
             (key, name) for key, name in named + settings_in(dict(self), PLUGIN_SETTINGS) if plugins.is_plugin(name)
         ]

@@ -158,7 +158,7 @@ class Mirror:
         ):
             name, active = run.data.tags.get(ID_TAG), run.info.lifecycle_stage == "active"
             if name in self.run_ids and active:
-                # The server made it late, for a call that had been given up.
+                # A duplicate: a request timed out and was repeated, and the server then carried out both.
                 self.client.delete_run(run.info.run_id)
             elif name and name not in self.run_ids:
                 self.run_ids[name] = run.info.run_id

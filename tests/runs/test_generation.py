@@ -142,7 +142,7 @@ def test_built_sets_have_their_shares_and_share_no_image():
         "generation", format="digits", bias={"shares": {"3": 0.2, "1": 0.8}, "size": 100, "reference": 0.5}
     )
     counts = {"biased": (80, 20), "reference": (25, 25), "validation": (18, 18), "test": (36, 36)}
-    assert data.overview().counts == {name: dict(zip("13", own, strict=True)) for name, own in counts.items()}
+    assert data.overview().counts == {name: dict(zip("13", by_group, strict=True)) for name, by_group in counts.items()}
     assert len({ref.name for images in data.sets.values() for ref in images.refs}) == 258
 
 
@@ -154,7 +154,7 @@ def test_weights_favour_the_rare_group_without_reading_any_group_label(tmp_path)
     assert (reference == 1).all()
 
     shuffled = dataclasses.replace(
-        data, groups={name: np.random.default_rng(0).permutation(own) for name, own in data.groups.items()}
+        data, groups={name: np.random.default_rng(0).permutation(members) for name, members in data.groups.items()}
     )
     again = Run(run.config, shuffled, CPU, RunFolder(tmp_path / "again"), tmp_path / "other fits")
     assert torch.equal(again.stack.methods[0].weights, method.weights)
@@ -229,10 +229,10 @@ def test_with_plain_sets_fairness_is_measured_against_the_whole_reference(tmp_pa
         folder = ["biased", "reference", f"labelled/{number % 2}"][number // 40]
         save_image(tmp_path / folder / f"{number}.png", noise(number, 8, 8) // 8 + 200 * (number % 2))
     paths = {"path": tmp_path / "biased", "reference": tmp_path / "reference", "labelled": tmp_path / "labelled"}
-    judges = start_run(tmp_path / "run", GAN, data={"format": "folder", "bias": None, "seed": 2, **paths}).task.judges
-    assert np.mean([int(ref.source.stem) % 2 for ref in judges.data.sets["test"].refs]) != 0.5
+    scorer = start_run(tmp_path / "run", GAN, data={"format": "folder", "bias": None, "seed": 2, **paths}).task.scorer
+    assert np.mean([int(ref.source.stem) % 2 for ref in scorer.data.sets["test"].refs]) != 0.5
     with torch.no_grad():
-        items = judges.score(judges.feed.plain("train", [torch.arange(40)]), "test")
+        items = scorer.score(scorer.feed.plain("train", [torch.arange(40)]), "test")
     assert items.score(np.arange(items.count))["fairness_discrepancy"] < 0.01
     # The bootstrap redraws the samples too: 40 of them put the share of one group within about 0.08 of a half.
     assert 0.05 < np.nanmean(items.resampled(0)["hard_discrepancy"]) < 0.15
@@ -270,8 +270,8 @@ def test_fid_goes_through_torchmetrics(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     data = {"validation_per_class": 2, "test_per_class": 2}
     run = start_run(tmp_path / "run", GAN, data=data, train={"scoring": {"fid": True, "samples": 4}})
-    judges = run.task.judges
-    assert finish(run).test["fid"] > 100 * abs(judges.fid(judges.feed.plain("test", [torch.arange(4)]), "test"))
+    scorer = run.task.scorer
+    assert finish(run).test["fid"] > 100 * abs(scorer.fid(scorer.feed.plain("test", [torch.arange(4)]), "test"))
 
 
 LISTS = {

@@ -33,7 +33,7 @@ def test_schedules(settings, expected):
 
 def test_gradients_are_clipped():
     weight = torch.nn.Parameter(torch.zeros(2))
-    Updater([weight], TrainSettings(lr=1, clip_norm=1), CPU).descend(weight @ torch.tensor([30.0, 40.0]))
+    Updater([weight], TrainSettings(lr=1, clip_norm=1), CPU).step(weight @ torch.tensor([30.0, 40.0]))
     assert weight.tolist() == pytest.approx([-0.6, -0.8])
 
 

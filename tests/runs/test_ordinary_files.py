@@ -18,7 +18,7 @@ from trainables.data.segmentation.masks import raw_values
 from trainables.data.store import in_order
 from trainables.errors import InputError
 from trainables.training.environment import Environment
-from trainables.training.helper_models import Fits
+from trainables.training.helper_models import HelperModels
 
 CLASSES = ["café", "cafeteria", "z z"]
 PICTURES = {
@@ -31,12 +31,13 @@ PICTURES = {
 def seen_by_the_model(path, task="classification", **data):
     """The classes, and each split's labels and normalised inputs."""
     plan = plan_of({"task": task, "data": {"format": "folder", "path": str(path), **data}})
-    built = plan.task(plan.base_config, plan.data, Environment(CPU, Fits(path)))
+    built = plan.task(plan.base_config, plan.data, Environment(CPU, HelperModels(path)))
     inputs = {
-        split: next(built.feed.plain(split, in_order(len(own.labels), 999))) for split, own in plan.data.splits.items()
+        split: next(built.feed.plain(split, in_order(len(labelled.labels), 999)))
+        for split, labelled in plan.data.splits.items()
     }
     return plan.data.classes, {
-        split: (own.labels.tolist(), inputs[split].tolist()) for split, own in plan.data.splits.items()
+        split: (labelled.labels.tolist(), inputs[split].tolist()) for split, labelled in plan.data.splits.items()
     }
 
 
@@ -86,7 +87,7 @@ def test_images_however_they_are_stored(tmp_path, clean, kind):
 def test_one_coloured_image_keeps_the_colour(tmp_path):
     save_image(keep(tmp_path, SAVERS["colour"]) / "z z/last.png", noise(0, 8, 12))
     images = load_data("classification", format="folder", path=tmp_path).splits
-    assert [own.images.grey for own in images.values()].count(False) == 1
+    assert [labelled.images.grey for labelled in images.values()].count(False) == 1
 
 
 def test_mixed_sizes_give_the_middle_of_each_image(tmp_path, clean):
@@ -254,7 +255,7 @@ def test_the_users_own_split_is_kept_wherever_it_is_written(tmp_path):
     rows.sort(key=lambda row: (row[1], row[0]))
     (tmp_path / "one/all.csv").write_text("\n".join(["path,label,subset", *(",".join(map(str, row)) for row in rows)]))
     for split in ("train", "test"):
-        text = "\n".join(["path,label", *(f"{file},{label}" for file, label, own in rows if own == split)])
+        text = "\n".join(["path,label", *(f"{file},{label}" for file, label, row_split in rows if row_split == split)])
         for table in (f"two/{split}.csv", f"hub/{split}/metadata.csv"):
             (tmp_path / table).write_text(text)
     files, labels, splits = zip(*rows, strict=True)

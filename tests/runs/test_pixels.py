@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.helpers import noise, png, save_image, start_run
-from trainables.data.augment import Augment, crop_and_flip, moved
+from trainables.data.augment import Augment, crop_and_flip, shift_and_flip
 from trainables.data.decoding import PhotoDecoder
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.sampling import shuffled_batches
@@ -78,7 +78,7 @@ def test_the_batched_crop_equals_slicing_each_image(draws):
 
 def test_flips_alone_mirror_some_images_and_leave_the_rest():
     images = torch.from_numpy(np.stack([noise(seed) for seed in range(16)]))
-    pairs = list(zip(moved(images, Augment(flip=True), torch.Generator().manual_seed(0)), images, strict=True))
+    pairs = list(zip(shift_and_flip(images, Augment(flip=True), torch.Generator().manual_seed(0)), images, strict=True))
     mirrored, same = sum(new.equal(old.flip(1)) for new, old in pairs), sum(new.equal(old) for new, old in pairs)
     assert mirrored + same == 16
     assert min(mirrored, same) > 0

@@ -11,12 +11,12 @@ from sklearn.metrics import average_precision_score
 
 from tests import trees
 from tests.helpers import load_data, start_run
-from trainables.data.augment import Augment, erased, moved
+from trainables.data.augment import Augment, erased, shift_and_flip
 from trainables.data.reid.sampling import covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
 from trainables.errors import InputError
 from trainables.metrics import ranking
-from trainables.metrics.ranking import Protocol, rank_gallery
+from trainables.metrics.ranking import RetrievalProtocol, rank_gallery
 from trainables.predict import load_model
 from trainables.tasks.reid.losses import clothes_adversarial_loss, triplet_loss
 from trainables.testing import finish
@@ -52,20 +52,23 @@ def test_cmc_and_map_under_each_protocol(suffix, mean_ap, cmc):
     assert [result.cmc(rank) for rank in (1, 2, 3, 4)] == cmc
 
 
-@given(st.integers(0, 9999), st.sampled_from([*PROTOCOLS.values(), Protocol(cameras=(1, 2))]))
+@given(st.integers(0, 9999), st.sampled_from([*PROTOCOLS.values(), RetrievalProtocol(cameras=(1, 2))]))
 def test_ranking_in_blocks_agrees_with_scikit_learn_query_by_query(seed, protocol):
     random = np.random.default_rng(seed)
     query, gallery, similarity = random.integers(0, 3, (7, 3)), random.integers(0, 3, (25, 3)), random.random((7, 25))
     expected = []
     for (identity, camera, outfit), scores in zip(query, similarity, strict=True):
-        own, same_outfit = gallery[:, 0] == identity, gallery[:, 2] == outfit
+        same_person, same_outfit = gallery[:, 0] == identity, gallery[:, 2] == outfit
         unfit = {"any": False, "same": ~same_outfit, "changed": same_outfit}[protocol.outfit]
-        kept = ~(own & ((gallery[:, 1] == camera) | unfit))
+        kept = ~(same_person & ((gallery[:, 1] == camera) | unfit))
         if protocol.cameras:
             kept &= (gallery[:, 1] > 0) & (camera > 0)
-        if (own & kept).any():
+        if (same_person & kept).any():
             expected.append(
-                (average_precision_score(own[kept], scores[kept]), (scores[kept] >= scores[own & kept].max()).sum())
+                (
+                    average_precision_score(same_person[kept], scores[kept]),
+                    (scores[kept] >= scores[same_person & kept].max()).sum(),
+                )
             )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "PAIRS_IN_A_BLOCK", 60)
@@ -126,7 +129,7 @@ def test_a_clips_frames_are_augmented_alike_and_erasing_keeps_to_its_range():
     random = torch.Generator().manual_seed(0)
     clips = torch.randint(256, (6, 1, 16, 8, 3), generator=random, dtype=torch.uint8).expand(-1, 4, -1, -1, -1)
     result = erased(
-        moved(clips, Augment(shift=1, flip=True, enlarge=0.5), random).movedim(-1, 1), 1, (0.5,) * 3, random
+        shift_and_flip(clips, Augment(shift=1, flip=True, enlarge=0.5), random).movedim(-1, 1), 1, (0.5,) * 3, random
     )
     assert (result == result[:, :, :1]).all()
     shares = erased(torch.zeros(400, 1, 128, 64), 0.5, (1.0,), random).mean((1, 2, 3))

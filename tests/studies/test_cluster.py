@@ -85,7 +85,7 @@ def cluster(tmp_path_factory):
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
     }
-    own = {
+    on_nodes = {
         "HOME": str(home),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "RAY_enable_worker_prestart": "0",
@@ -96,7 +96,7 @@ def cluster(tmp_path_factory):
     # Ray notes the cluster's address in its temporary folder, where other programs would go on finding it.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         variables["RAY_TMPDIR"] = scratch
-        with running(command, env=os.environ | variables | own, cwd=home, **pipes) as process:
+        with running(command, env=os.environ | variables | on_nodes, cwd=home, **pipes) as process:
             yield Cluster(process, port, home, variables)
 
 

@@ -30,7 +30,7 @@ def test_the_default_space_gives_each_loss_its_own_alpha_range():
     assert ranges == {"std": (1e-3, 10), "mean": (1e-3, 10), "entropy": (1e-2, 100)}
 
 
-def test_a_range_is_whole_by_its_setting_and_not_by_how_it_is_written():
+def test_a_range_is_integer_by_its_setting_and_not_by_how_it_is_written():
     space = space_of({"zero_input": {"alpha": {"low": 1, "high": 3}}}, train={"batch_size": {"low": 8.0, "high": 64.0}})
     point = draw(space, 0)
     assert isinstance(point["train.batch_size"], int)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from study.execution.jobs import server_arguments
-from study.execution.no_node_timeout import Patience
+from study.execution.no_node_timeout import NoNodeTimeout
 from study.record.folder import StudyFolder
 from study.record.record import Record
 from study.record.servers import chosen_servers, split_password
@@ -130,16 +130,16 @@ def test_a_url_that_would_leak_or_mislead_is_refused_unquoted(record, mlflow):
 
 def test_a_study_without_nodes_says_so_and_then_stops():
     told, now = [], 0
-    patience = Patience(20, told.append, lambda: now * 60)
+    timeout = NoNodeTimeout(20, told.append, lambda: now * 60)
     for now in (1, 3, 21):  # noqa: B007
-        patience.note(idle=True)
+        timeout.note(idle=True)
     assert len(told) == 1
-    patience.note(idle=False)
+    timeout.note(idle=False)
     now = 42
-    patience.note(idle=True)
+    timeout.note(idle=True)
     now = 44
     with pytest.raises(OSError, match="no node has taken a trial"):
-        patience.note(idle=True)
+        timeout.note(idle=True)
 
 
 def test_only_known_local_file_systems_get_sqlite():

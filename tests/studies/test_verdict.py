@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from study.findings.verdict import judge
+from study.findings.verdict import compare_arms
 from trainables.metrics import Direction
 
 BASELINE = [0.75, 0.77, 0.76, 0.74, 0.76]
@@ -15,7 +15,7 @@ GAINED = [0.82, 0.83, 0.82, 0.82, 0.83]
 
 
 def only(arm, baseline=BASELINE, direction=Direction.HIGHER):
-    [comparison] = judge({"baseline": baseline, "arm": arm}, direction)
+    [comparison] = compare_arms({"baseline": baseline, "arm": arm}, direction)
     return comparison
 
 
@@ -29,7 +29,7 @@ def test_the_word_follows_the_direction_and_the_difference_does_not():
 @given(st.integers(0, 999), st.integers(5, 12))
 def test_intervals_agree_with_scipy_at_the_corrected_level(seed, seeds):
     scores = dict(zip(["baseline", "a", "b"], np.random.default_rng(seed).random((3, seeds)).tolist(), strict=True))
-    comparisons = judge(scores, Direction.HIGHER, [("a", "b")])
+    comparisons = compare_arms(scores, Direction.HIGHER, [("a", "b")])
     assert [(each.arm, each.reference) for each in comparisons] == [("a", "baseline"), ("b", "baseline"), ("a", "b")]
     for each in comparisons:
         expected = stats.ttest_rel(scores[each.arm], scores[each.reference]).confidence_interval(1 - 0.05 / 3)
@@ -67,7 +67,7 @@ def false_verdict_rate(kind, arms):
     random, names = np.random.default_rng(0), ["baseline", *"abc"][:arms]
     studies = (dict(zip(names, NO_EFFECT[kind](random, (arms, 5)).tolist(), strict=True)) for _ in range(2000))
     return np.mean(
-        [any(each.verdict != "inconclusive" for each in judge(study, Direction.HIGHER)) for study in studies]
+        [any(each.verdict != "inconclusive" for each in compare_arms(study, Direction.HIGHER)) for study in studies]
     )
 
 

@@ -26,11 +26,11 @@ class Augment(Section):
     erase: Share = 0.0
 
 
-def moved(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:
+def shift_and_flip(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:
     """Enlarged, shifted and flipped."""
     if pixels.ndim == 5:
         # A clip's frames must move together, so they pass as the channels of one image.
-        stacked = moved(pixels.movedim(1, -2).flatten(-2), settings, random)
+        stacked = shift_and_flip(pixels.movedim(1, -2).flatten(-2), settings, random)
         return stacked.unflatten(-1, (pixels.shape[1], -1)).movedim(-2, 1)
     count, height, width, _ = pixels.shape
     if settings.enlarge:
@@ -46,7 +46,7 @@ def moved(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:
         if not settings.shift and pixels.is_cpu:
             # Five times as fast as the gather, which a GPU prefers since it is one call.
             return torch.stack(
-                [image.flip(1) if own else image for image, own in zip(pixels, flipped.tolist(), strict=True)]
+                [image.flip(1) if flip else image for image, flip in zip(pixels, flipped.tolist(), strict=True)]
             )
         pixels = crop_and_flip(F.pad(pixels, (0, 0, *[settings.shift] * 4)), offsets, flipped, (height, width))
     return pixels

@@ -57,7 +57,7 @@ class SplitData(TaskData, Generic[SplitT]):
     classes: list[str]
     splits: dict[str, SplitT]
     notes: list[str]
-    # What the class counts count.
+    # What a class's count is a number of: images, or pixels.
     unit: str = "image"
 
     def counts(self, split: str) -> np.ndarray:
@@ -72,10 +72,10 @@ class SplitData(TaskData, Generic[SplitT]):
     def overview(self) -> Overview:
         counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in self.splits}
         images = {name: split.images for name, split in self.splits.items()}
-        sizes = {name: len(own) for name, own in images.items()}
+        sizes = {name: len(members) for name, members in images.items()}
         notes = self.notes + overlap_notes(images.pop("train"), images)
-        for split, own in counts.items():
-            if absent := [name for name, count in own.items() if count == 0]:
+        for split, by_class in counts.items():
+            if absent := [name for name, count in by_class.items() if count == 0]:
                 named = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
                 effect = "" if split == "train" else ", so they have no accuracy there"
                 notes.append(f"The {split} split has no {self.unit} of {named}{effect}.")

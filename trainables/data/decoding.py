@@ -34,7 +34,7 @@ class PhotoDecoder:
         with ref.open() as stored:
             if stored.mode in ("F", "I") and stored.format != "PPM":
                 raise InputError(f"{ref.name} has 32-bit pixels, whose scale is unknown. Save it with 8 or 16 bits.")
-            # An image that the caller passed is not ours to turn.
+            # Rotation happens in place, so a Pillow image that belongs to the caller is copied first.
             image = stored.copy() if stored is ref.source else stored
             ImageOps.exif_transpose(image, in_place=True)
             image = _plain(self._in_8_bits(image, ref) if image.mode.startswith("I") else image, self.channels)

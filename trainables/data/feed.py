@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trainables.data.augment import Augment, erased, moved, resized_crop
+from trainables.data.augment import Augment, erased, resized_crop, shift_and_flip
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
 from trainables.data.store import ImageStore, Pixels, StreamedImages, nearest_to, open_store
@@ -42,7 +42,7 @@ class Feed:
                 if settings.resized_crop is not None:
                     size, area = preprocessing.size, settings.resized_crop
                     pixels = torch.stack([resized_crop(image, size, area, random) for image in pixels])
-                inputs = preprocessing.normalise(moved(self._on_device(pixels, rows), settings, random))
+                inputs = preprocessing.normalise(shift_and_flip(self._on_device(pixels, rows), settings, random))
             yield erased(inputs, settings.erase, preprocessing.mean, random) if settings.erase else inputs
 
     def plain(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -132,7 +132,9 @@ class ImageList:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(
-            b"".join(own + bytes(ref.tint or ()) for own, ref in zip(self.hashes, self.refs, strict=True))
+            b"".join(
+                content_hash + bytes(ref.tint or ()) for content_hash, ref in zip(self.hashes, self.refs, strict=True)
+            )
         ).hexdigest()[:16]
 
 

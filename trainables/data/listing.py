@@ -10,7 +10,7 @@ IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".tga"),
     *(".ppm", ".pgm", ".pnm", ".pbm"),
 }
-# Pillow reads these only with further packages. As images, they give an error and are not passed over.
+# Pillow reads these only with further packages. They count as images, so they raise an error instead of being skipped.
 IMAGE_SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm"}
 # What macOS, Windows and Synology's servers leave behind without a dot in front.
 LITTER = {"__macosx", "icon\r", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "@eadir"}

@@ -114,7 +114,7 @@ def read_table(path: Path, required: list[str]) -> list[Row]:
 
 def split_tables(folder: Path) -> dict[str, Path]:
     """A table for each split: `train.csv`, or `train/metadata.csv` as Hugging Face has it."""
-    inner = {split: own / "metadata.csv" for split, own in split_folders(visible(folder)).items()}
+    inner = {split: subfolder / "metadata.csv" for split, subfolder in split_folders(visible(folder)).items()}
     beside = {split_named(entry.stem): entry for entry in visible(folder) if entry.suffix.lower() in TABLE_SUFFIXES}
     return {split: table for split in SPLITS if (table := beside.get(split) or inner.get(split)) and table.is_file()}
 

@@ -21,7 +21,7 @@ def group_shares(groups: Tensor) -> Tensor:
 def lowest_possible_loss(biased_shares: Tensor, reference_shares: Tensor) -> float:
     """The Bayes optimum of `balanced_loss`, if the two sets differ only in their groups' shares."""
     both = (biased_shares + reference_shares).clamp(min=1e-300)
-    return -sum(torch.xlogy(own, own / both).sum().item() for own in (biased_shares, reference_shares)) / 2
+    return -sum(torch.xlogy(shares, shares / both).sum().item() for shares in (biased_shares, reference_shares)) / 2
 
 
 def effective_share(weights: Tensor) -> float:

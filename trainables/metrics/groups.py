@@ -22,5 +22,5 @@ def group_metrics(predicted: np.ndarray, labels: np.ndarray, groups: np.ndarray,
 
 def _gap(claimed: np.ndarray, attributes: np.ndarray) -> float:
     """Between the highest and the lowest rate. An attribute with no rows has no rate."""
-    own = rates(claimed, attributes, attributes.max() + 1)
-    return np.nanmax(own) - np.nanmin(own)
+    by_attribute = rates(claimed, attributes, attributes.max() + 1)
+    return np.nanmax(by_attribute) - np.nanmin(by_attribute)

@@ -13,7 +13,7 @@ PAIRS_IN_A_BLOCK = 2_000_000
 
 
 @dataclass(frozen=True)
-class Protocol:
+class RetrievalProtocol:
     """Gallery entries of the query's identity never count if they share its camera, nor unless their outfit fits."""
 
     outfit: Literal["any", "same", "changed"] = "any"
@@ -57,7 +57,7 @@ class Ranking:
 
 
 def rank_gallery(
-    similarity: Callable[[slice], Tensor], query: Tensor, gallery: Tensor, protocols: Mapping[str, Protocol]
+    similarity: Callable[[slice], Tensor], query: Tensor, gallery: Tensor, protocols: Mapping[str, RetrievalProtocol]
 ) -> dict[str, Ranking]:
     """`similarity(rows)` gives those queries' similarity to the whole gallery. Ties go to the earlier entry."""
     # Filled in place: small results kept between the blocks' large buffers would fragment the heap.

@@ -12,7 +12,9 @@ from trainables.storage.run_folder import Metrics
 def pixel_counts(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
     """Three rows with a count for each class: its pixels that were hit, that are present, and that were claimed."""
     predicted, labels = predicted[labels != VOID], labels[labels != VOID].long()
-    return torch.stack([own.bincount(minlength=classes) for own in (labels[predicted == labels], labels, predicted)])
+    return torch.stack(
+        [pixels.bincount(minlength=classes) for pixels in (labels[predicted == labels], labels, predicted)]
+    )
 
 
 def class_scores(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

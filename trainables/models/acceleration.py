@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from trainables.config import RunConfig
 from trainables.errors import InputError
 from trainables.models.cifar_resnet import CifarResNet
-from trainables.training.hardware import Hardware, placed
+from trainables.training.hardware import Hardware, to_device
 
 SMALL_NETWORKS = r"small_cnn|resnet(8|20|32|44|56|110)"
 # The tasks whose step is one forward pass of one shape.
@@ -41,7 +41,7 @@ def compiled(model: nn.Module, device: str) -> Callable[[Tensor], Tensor]:
 
 def compiling_works(hardware: Hardware) -> bool:
     """Whether this machine has the tools for it, and a compiled network gives PyTorch's own gradients."""
-    plain = placed(CifarResNet(3, 4, depth=8), hardware.device)
+    plain = to_device(CifarResNet(3, 4, depth=8), hardware.device)
     twin = copy.deepcopy(plain)
     forward, gradients = compiled(twin, hardware.device), []
     try:

@@ -16,7 +16,7 @@ from trainables.models.van import SIZES, VAN
 from trainables.models.weights import load_weights
 from trainables.plugins import is_plugin, lookup
 
-OWN_MODELS: dict[str, partial[Any]] = {
+BUILT_IN_MODELS: dict[str, partial[Any]] = {
     "small_cnn": partial(SmallCNN),
     **{f"resnet{depth}": partial(CifarResNet, depth=depth) for depth in (8, 20, 32, 44, 56, 110)},
     **{f"van_{size}": partial(VAN, size=size) for size in SIZES},
@@ -25,8 +25,8 @@ OWN_MODELS: dict[str, partial[Any]] = {
 
 
 def expectations(settings: ModelSettings) -> Expectations:
-    if settings.name in OWN_MODELS:
-        statistics, size = getattr(OWN_MODELS[settings.name].func, "pretrained_statistics", None), None
+    if settings.name in BUILT_IN_MODELS:
+        statistics, size = getattr(BUILT_IN_MODELS[settings.name].func, "pretrained_statistics", None), None
     elif is_plugin(settings.name):
         statistics, size = None, None
     else:
@@ -41,7 +41,7 @@ def build_network(settings: ModelSettings, channels: int, size: tuple[int, int],
 
 
 def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]) -> Backbone:
-    if settings.name in OWN_MODELS or is_plugin(settings.name):
+    if settings.name in BUILT_IN_MODELS or is_plugin(settings.name):
         network = _network(settings, channels, size, 0)
     else:
         source: dict[str, Any] = {}
@@ -59,11 +59,13 @@ def architecture(settings: ModelSettings) -> dict[str, Any]:
 
 
 def _network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:
-    if settings.name in OWN_MODELS or is_plugin(settings.name):
+    if settings.name in BUILT_IN_MODELS or is_plugin(settings.name):
         if settings.uses_timm_weights:
             raise InputError(f"model.pretrained: {settings.name} has no weights in timm. Give model.weights.")
         try:
-            model = lookup(settings.name, OWN_MODELS, "model.name", "model")(channels, classes, **_options(settings))
+            model = lookup(settings.name, BUILT_IN_MODELS, "model.name", "model")(
+                channels, classes, **_options(settings)
+            )
         except TypeError as error:
             raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
         if not isinstance(model, nn.Module):
@@ -112,12 +114,14 @@ def _timm_network(settings: ModelSettings, channels: int, size: tuple[int, int],
 
 def timm_config(name: str) -> Any:
     """What timm publishes about a model. None for fairtrial's own and for plug-ins."""
-    if name in OWN_MODELS or is_plugin(name):
+    if name in BUILT_IN_MODELS or is_plugin(name):
         return None
     import timm
 
     if not timm.is_model(name):
-        raise InputError(f"model.name: unknown model '{name}'. {suggestion(name, [*OWN_MODELS, *timm.list_models()])}")
+        raise InputError(
+            f"model.name: unknown model '{name}'. {suggestion(name, [*BUILT_IN_MODELS, *timm.list_models()])}"
+        )
     try:
         return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError:

@@ -51,8 +51,8 @@ def load_weights(model: nn.Module, weights: str, heads: Collection[str]) -> None
         }
 
     stored = _read(weights_file(weights))
-    for published, own in getattr(model, "published_names", {}).items():
-        stored = {re.sub(published, own, name): tensor for name, tensor in stored.items()}
+    for published, replacement in getattr(model, "published_names", {}).items():
+        stored = {re.sub(published, replacement, name): tensor for name, tensor in stored.items()}
     stored, wanted = body(stored), body(model.state_dict())
     problems = [
         *(f"it lacks {name}" for name in wanted if name not in stored),

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
 from trainables.pictures import Picture
-from trainables.training.helper_models import Fits
+from trainables.training.helper_models import HelperModels
 from trainables.validation import Section, validate
 
 
@@ -36,7 +36,7 @@ class Context:
 
     seed: int
     channel_mean: tuple[float, ...]
-    fits: Fits
+    helper_models: HelperModels
     device: str = "cpu"
     epochs: int = 1
     class_counts: Tensor | None = None

@@ -19,7 +19,7 @@ from trainables.errors import InputError
 from trainables.metrics.density_ratio import balanced_loss
 from trainables.models.build import build_network
 from trainables.regularizers.base import Context, Sources
-from trainables.training.hardware import placed
+from trainables.training.hardware import to_device
 from trainables.training.helper_models import fit_helper
 from trainables.validation import Section
 
@@ -41,9 +41,15 @@ def held_out_logits(settings: DensityRatioSettings, context: Context) -> tuple[T
     """The calibrated log density ratio of each biased and each reference image."""
     sources = context.sources
     assert sources is not None
-    own = settings.model_dump(include=set(DensityRatioSettings.model_fields))
-    inputs = [own, context.seed, sources.biased.digest, sources.reference.digest, sources.preprocessing.model_dump()]
-    fitted = context.fits.get("density-ratio", inputs, lambda: _cross_fit(settings, sources, context.device))
+    fit_settings = settings.model_dump(include=set(DensityRatioSettings.model_fields))
+    inputs = [
+        fit_settings,
+        context.seed,
+        sources.biased.digest,
+        sources.reference.digest,
+        sources.preprocessing.model_dump(),
+    ]
+    fitted = context.helper_models.get("density-ratio", inputs, lambda: _cross_fit(settings, sources, context.device))
     return fitted["biased"], fitted["reference"]
 
 
@@ -67,8 +73,8 @@ def calibration(biased_logits: Tensor, reference_logits: Tensor) -> tuple[float,
 def _cross_fit(settings: DensityRatioSettings, sources: Sources, device: str) -> dict[str, Any]:
     images = {"biased": sources.biased, "reference": sources.reference}
     feed = Feed(images, sources.preprocessing, Augment(), device)
-    folds = {name: torch.randperm(len(own)).tensor_split(settings.folds) for name, own in images.items()}
-    logits = {name: torch.zeros(len(own)) for name, own in images.items()}
+    folds = {name: torch.randperm(len(members)).tensor_split(settings.folds) for name, members in images.items()}
+    logits = {name: torch.zeros(len(members)) for name, members in images.items()}
     for fold in range(settings.folds):
         seen = {name: torch.cat([*parts[:fold], *parts[fold + 1 :]]) for name, parts in folds.items()}
         classifier = _SetClassifier(settings, feed)
@@ -84,12 +90,12 @@ class _SetClassifier:
         network = build_network(
             ModelSettings(name=settings.classifier), feed.preprocessing.channels, feed.preprocessing.size, 1
         )
-        self.model = placed(network, feed.device)
+        self.model = to_device(network, feed.device)
         self.slope, self.offset = 1.0, 0.0
 
     def fit(self, rows: dict[str, Tensor]) -> None:
-        kept_back = {name: own[: len(own) // CHOOSING_PART] for name, own in rows.items()}
-        training = {name: own[len(own) // CHOOSING_PART :] for name, own in rows.items()}
+        kept_back = {name: members[: len(members) // CHOOSING_PART] for name, members in rows.items()}
+        training = {name: members[len(members) // CHOOSING_PART :] for name, members in rows.items()}
 
         def calibrate() -> float:
             self.slope, self.offset = 1.0, 0.0

@@ -70,7 +70,7 @@ class Stack(nn.Module):
         criterion: Callable[[Tensor, Tensor], Tensor],
         reduce: Callable[[Tensor], Tensor] = torch.mean,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss to descend, and its parts by name.
+        """The loss to minimise, and its parts by name.
 
         `logits` has a row for each of `probed.inputs`. `criterion(logits, targets)` is the unreduced task loss.
         """
@@ -81,8 +81,8 @@ class Stack(nn.Module):
             adjusted = method.adjust(adjusted, batch)
         total = reduce(self.weigh(criterion(adjusted, batch.targets), batch))
         parts = {"task_loss": total}
-        for method, own_logits in zip(self.methods, probe_logits, strict=True):
-            if (penalty := method.penalty(real, own_logits, batch)) is not None:
+        for method, method_logits in zip(self.methods, probe_logits, strict=True):
+            if (penalty := method.penalty(real, method_logits, batch)) is not None:
                 parts[penalty.name] = penalty.value
                 total = total + penalty.weight * penalty.value
         return total, parts

@@ -21,7 +21,7 @@ from trainables.storage.run_folder import Epoch, Result, RunFolder
 from trainables.tasks import Scores, TaskData, task_named
 from trainables.training.environment import Environment
 from trainables.training.hardware import Hardware
-from trainables.training.helper_models import Fits
+from trainables.training.helper_models import HelperModels
 from trainables.training.optimization import lr_factor
 from trainables.training.randomness import seed_globals
 
@@ -39,7 +39,7 @@ class Run:
         self.stack = Stack(build_regularizer(name, settings) for name, settings in config.regularizers.items())
 
         seed_globals(config.seed, "weights")
-        self.task = task_named(config.task)(config, data, Environment(hardware, Fits(fits), self.stack.needs()))
+        self.task = task_named(config.task)(config, data, Environment(hardware, HelperModels(fits), self.stack.needs()))
         self.context = replace(self.task.context(), early_logits=self._early_logits)
         self.sampling_weights = self.stack.prepare(self.context)
         self.stack.to(hardware.device)
@@ -49,7 +49,7 @@ class Run:
         self.best_weights: dict[str, Tensor] | None = None
         # Of the model as it is now, if known.
         self.validation: Scores | None = None
-        self.adopted_diagnostics: dict[str, dict[str, Any]] = {}
+        self.training_diagnostics: dict[str, dict[str, Any]] = {}
         if state := folder.read_checkpoint():
             self._restore(state)
 
@@ -94,23 +94,23 @@ class Run:
         save_model(self.task, self.folder)
         save_evidence(self.task, self.stack, self.context, scores.get("test"), self.folder)
         methods = zip(self.config.regularizers, self.stack.methods, strict=True)
-        diagnostics = {name: own for name, method in methods if (own := method.diagnostics())}
+        diagnostics = {name: found for name, method in methods if (found := method.diagnostics())}
         result = Result(
             "complete",
             epoch=selected.number,
             validation=scores["validation"].metrics,
             test=scores["test"].metrics if score_test else {},
             details={split: score.details for split, score in scores.items()},
-            diagnostics=diagnostics | self.adopted_diagnostics,
+            diagnostics=diagnostics | self.training_diagnostics,
         )
         self.folder.write_result(result)
         return result
 
-    def adopt(self, trained: RunFolder) -> None:
+    def load_trained(self, trained: RunFolder) -> None:
         """Take over the model of a finished run that differs from this one only in its corrections."""
         self.history, result = trained.read_history(), trained.read_result()
         assert result is not None
-        self.adopted_diagnostics = result.diagnostics
+        self.training_diagnostics = result.diagnostics
         self.task.model.load_state_dict(trained.read_weights())
         if self.config.train.select == "best":
             self.best_weights = self.task.model.state_dict()
@@ -141,7 +141,7 @@ class Run:
                 return {"logits": first.task.eval().logits("train")}
 
         inputs = [plain.identity(), epochs, self.task.data.fingerprint()["train images"]]
-        return Fits(self.fits).get("early-logits", inputs, fit)["logits"]
+        return HelperModels(self.fits).get("early-logits", inputs, fit)["logits"]
 
     def _take_steps(self, epoch: int) -> dict[str, float]:
         seed_globals(self.config.seed, "epoch", epoch)

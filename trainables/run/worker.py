@@ -53,7 +53,7 @@ class Worker:
         self._data: TaskData | None = None
         self._run: Run | None = None
         # After a fault on the GPU, every later call in the process would fail too.
-        self.spoiled = False
+        self.cuda_failed = False
 
     def start(self, job: Job) -> None:
         self._job, self._run = job, None
@@ -83,7 +83,7 @@ class Worker:
             config = parse_config(self._job.config)
             if self._training.result.exists() and self._training.weights.exists():
                 corrected = self._open(config, self._folder)
-                corrected.adopt(self._training)
+                corrected.load_trained(self._training)
                 corrected.finish(self._job.score_test)
                 return
             self._run = self._open(without_corrections(config), self._training)
@@ -111,7 +111,7 @@ class Worker:
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
             more = "raise resources.gpus" if isinstance(error, torch.OutOfMemoryError) else "raise resources.cpus"
             reason = f"Out of memory. Lower train.batch_size or data.size, or {more} so that fewer trials share it."
-        self.spoiled = isinstance(error, torch.AcceleratorError)
+        self.cuda_failed = isinstance(error, torch.AcceleratorError)
         write_text(self._folder.traceback, traceback.format_exc())
         self._folder.write_result(Result("failed", reason))
         self._training.drop_checkpoints()
@@ -120,14 +120,14 @@ class Worker:
         return Run(config, self._data_for(config), self._job.hardware, folder, self._job.fits)
 
     def _pruned(self, run: Run) -> Result | None:
-        bar = self._job.prune_below.get(str(len(run.history)))
-        if bar is None:
+        threshold = self._job.prune_below.get(str(len(run.history)))
+        if threshold is None:
             return None
         best = run.score_of(run.best_epoch())
-        if run.task.metrics[run.config.metric].sign * (best - bar) >= 0:
+        if run.task.metrics[run.config.metric].sign * (best - threshold) >= 0:
             return None
         last = run.history[-1]
-        reason = f"{run.config.metric} {best:.4g} was behind the median {bar:.4g} after epoch {last.number}"
+        reason = f"{run.config.metric} {best:.4g} was behind the median {threshold:.4g} after epoch {last.number}"
         return Result("pruned", reason, last.number, last.validation)
 
     def _data_for(self, config: RunConfig) -> TaskData:

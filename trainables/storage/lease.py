@@ -99,7 +99,7 @@ def _renewed(lease: Lease) -> Iterator[None]:
 
     def renew() -> None:
         while not ended.wait(HEARTBEAT):
-            # The holder meets a lasting fault in its own next call.
+            # If the fault lasts, the holder's next call to `require` raises it.
             with suppress(OSError):
                 lease.require()
         with suppress(OSError):

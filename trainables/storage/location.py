@@ -58,7 +58,7 @@ class ObjectPath:
             with self.store.open_output_stream(str(self.key), compression=None) as stream:
                 stream.write(content)
 
-        # Where Ctrl-C cannot reach it: a stream that is closed early stores what it has, even nothing.
+        # Ctrl-C interrupts only the main thread. There it would close the stream early, and store a partial object.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(upload).result()
 

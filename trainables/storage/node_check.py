@@ -4,13 +4,13 @@ from trainables.storage.files import write_bytes
 from trainables.storage.location import Location, read_if_present
 
 
-def obstacle(inputs: dict[str, Location], greeting: Location, reply: Location) -> str | None:
-    """Why this node cannot run trials, if it cannot. It answers the driver's `greeting` by copying it to `reply`."""
+def access_problem(inputs: dict[str, Location], token_file: Location, reply: Location) -> str | None:
+    """Why this node cannot run trials, if it cannot. It answers the driver's `token_file` by copying it to `reply`."""
     try:
         for key, place in inputs.items():
             if not place.exists():
                 return f"has no {place} ({key})"
-        if (content := read_if_present(greeting)) is None:
+        if (content := read_if_present(token_file)) is None:
             return "does not see the files that the driver writes to --out"
         write_bytes(reply, content)
     except OSError as error:

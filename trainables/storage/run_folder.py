@@ -82,7 +82,7 @@ class RunFolder:
         states = []
         for path in self.checkpoints:
             if (content := read_if_present(path)) is not None:
-                if _whole(content):
+                if _intact(content):
                     states.append(read_state(content))
                 else:
                     logging.getLogger(__name__).warning("%s is damaged, so its epoch is trained again.", path)
@@ -115,7 +115,7 @@ class RunFolder:
                 cut_short.unlink(missing_ok=True)
 
 
-def _whole(checkpoint: bytes) -> bool:
+def _intact(checkpoint: bytes) -> bool:
     """A checkpoint is a zip archive, with a checksum for each tensor."""
     try:
         return zipfile.ZipFile(io.BytesIO(checkpoint)).testzip() is None

@@ -39,7 +39,9 @@ def bring_up_to_date(source: Location, target: Location, copied: dict[str, list[
     listed = files_under(source)
     # Studies may lie among their data, and an S3 key may hold `..`, which would lead out of the target.
     studies = tuple(name.removesuffix(STUDY_MARKER) for name in listed if name.endswith(f"/{STUDY_MARKER}"))
-    now = {name: own for name, own in listed.items() if not name.startswith(studies) and ".." not in name.split("/")}
+    now = {
+        name: stamp for name, stamp in listed.items() if not name.startswith(studies) and ".." not in name.split("/")
+    }
     for name in copied.keys() - now.keys():
         (target / name).unlink(missing_ok=True)
     copy_files(source, target, (name for name, stamp in now.items() if copied.get(name) != stamp))

@@ -48,7 +48,10 @@ def task_named(name: str) -> type[Task]:
 def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -> RunConfig:
     """Check one run's settings. Messages place its methods under `methods_key`."""
     task = task_named(values["task"])
-    methods = {name: build_regularizer(name, own, methods_key) for name, own in values.get("regularizers", {}).items()}
+    methods = {
+        name: build_regularizer(name, settings, methods_key)
+        for name, settings in values.get("regularizers", {}).items()
+    }
     stack = list(methods.values())
     for place, (name, method) in enumerate(methods.items()):
         if lacking := describe_lacking(method.needs() | ({"logits"} if method.uses_logits() else set()), task.offers):
@@ -77,6 +80,8 @@ def load_data(config: RunConfig) -> TaskData:
 def without_corrections(config: RunConfig) -> RunConfig:
     """The run that trains the same model as `config` does."""
     kept = {
-        name: own for name, own in config.regularizers.items() if not issubclass(regularizer_named(name), Correction)
+        name: settings
+        for name, settings in config.regularizers.items()
+        if not issubclass(regularizer_named(name), Correction)
     }
     return config.model_copy(update={"regularizers": kept})

@@ -129,7 +129,7 @@ class Task(nn.Module, ABC):
             self.config.seed,
             self.preprocessing.mean,
             device=self.hardware.device,
-            fits=self.environment.fits,
+            helper_models=self.environment.helper_models,
             epochs=self.config.train.epochs,
             **known,
         )

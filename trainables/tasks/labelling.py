@@ -18,7 +18,7 @@ from trainables.regularizers import Batch, Stack
 from trainables.tasks.base import finite
 from trainables.tasks.shuffled import ShuffledTask
 from trainables.training.environment import Environment
-from trainables.training.hardware import placed
+from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 
 
@@ -38,7 +38,7 @@ class LabellingTask(ShuffledTask):
         self.cosine_head = self.head_name if "cosine_head" in environment.needs else None
         if self.cosine_head:
             use_cosine_head(model, self.cosine_head)
-        self.model = placed(model, self.hardware.device)
+        self.model = to_device(model, self.hardware.device)
         compiling = self.hardware.kernels == "compiled"
         self.training_pass = compiled(self.model, self.hardware.device) if compiling else self.model.__call__
 
@@ -82,7 +82,7 @@ class LabellingTask(ShuffledTask):
         with self.hardware.autocast():
             logits = self.training_pass(probed.inputs)
         loss, parts = stack.objective(probed, logits, self.criterion, self.reduce)
-        updaters["model"].descend(loss)
+        updaters["model"].step(loss)
         return parts
 
     def logits(self, split: str, rows: list[int] | None = None) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
-from trainables.training.hardware import placed
+from trainables.training.hardware import to_device
 
 # A file, a Pillow image, or 8-bit pixels of shape (height, width) or (height, width, 3).
 ImageLike = str | Path | Image.Image | np.ndarray
@@ -21,7 +21,7 @@ BATCH_SIZE = 64
 
 class Predictor:
     def __init__(self, model: nn.Module, card: dict[str, Any], device: str) -> None:
-        self.model = placed(model, device).eval().requires_grad_(False)
+        self.model = to_device(model, device).eval().requires_grad_(False)
         self.card, self.device = card, device
         self.preprocessing = Preprocessing(**card["preprocessing"])
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from trainables.training.hardware import Hardware
-from trainables.training.helper_models import Fits
+from trainables.training.helper_models import HelperModels
 
 
 @dataclass(frozen=True)
 class Environment:
     hardware: Hardware
-    fits: Fits
+    helper_models: HelperModels
     # What the run's regularizers need. Some needs change the model, such as a generator's conditioning.
     needs: frozenset[str] = frozenset()

@@ -37,7 +37,7 @@ class Hardware:
         return torch.autocast(self.device, getattr(torch, self.precision) if mixed else None, enabled=mixed)
 
 
-def placed(module: ModuleT, device: str) -> ModuleT:
+def to_device(module: ModuleT, device: str) -> ModuleT:
     """On `device`, in the memory layout that convolutions are fastest in."""
     return module.to(device).to(memory_format=torch.channels_last)
 

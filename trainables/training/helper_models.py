@@ -14,8 +14,8 @@ from trainables.storage.location import Location, read_if_present
 from trainables.training.randomness import derive_seed
 
 
-class Fits:
-    """Each fit is made once for a study, by the first run that needs it."""
+class HelperModels:
+    """Each is fitted once for a study, by the first run that needs it."""
 
     def __init__(self, folder: Location) -> None:
         self.folder = folder
@@ -42,7 +42,7 @@ def fit_helper(
     lr: float,
     held_out_loss: Callable[[], float] | None = None,
 ) -> None:
-    """Descend each of `losses(epoch)` with Adam. With a `held_out_loss`, keep the epoch at which it is lowest."""
+    """Minimise each of `losses(epoch)` with Adam. With a `held_out_loss`, keep the epoch at which it is lowest."""
     optimizer = torch.optim.Adam(model.parameters(), lr, foreach=True)
     lowest, kept = torch.inf, None
     for epoch in range(epochs):

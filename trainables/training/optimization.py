@@ -54,7 +54,7 @@ class Updater:
         if self.scheduled:
             self.optimizer.param_groups[0]["lr"] = self.train.peak_lr * factor
 
-    def descend(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor) -> None:
         """Take one step on `loss`. Only this updater's parameters receive gradients."""
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward(inputs=self.parameters)

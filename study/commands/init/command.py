@@ -63,9 +63,13 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
 
 def _finding(path: Path, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """What the user has said comes first."""
-    own = given.get("data") or {}
-    task, data = (given["task"], {"path": str(path)}) if "task" in given and "format" in own else recognise(path, own)
-    return given.get("task", task), data | own
+    given_data = given.get("data") or {}
+    task, data = (
+        (given["task"], {"path": str(path)})
+        if "task" in given and "format" in given_data
+        else recognise(path, given_data)
+    )
+    return given.get("task", task), data | given_data
 
 
 def _write(content: dict[str, Any], to: Path, balance: str | None) -> None:

@@ -111,8 +111,8 @@ def _table(path: Path, given: dict[str, Any]) -> Finding:
         return "classification", data | ({} if label == "label" else {"label_column": label})
     others = [name for name in header if name and name not in (images, "split")]
     marks = [[MARKS.get(row.cells[name].lower() or "0") for name in others] for row in rows]
-    if len(others) > 1 and "group" not in others and not any(None in own for own in marks):
-        if all(own.count(True) == 1 for own in marks):
+    if len(others) > 1 and "group" not in others and not any(None in row_marks for row_marks in marks):
+        if all(row_marks.count(True) == 1 for row_marks in marks):
             raise InputError(
                 f"Each row of {path} marks exactly one class. For classification, name it in a column `label`."
             )

@@ -28,8 +28,8 @@ def against_alpha(evidence: Evidence, arm: str) -> Figure | None:
     figure = Figure(figsize=(5.4, 3.2))
     axes = figure.subplots()
     for loss, colour, marker in zip(UNIFORMITY_LOSSES, COLOURS, "os^", strict=False):
-        if own := [(settings["alpha"], score) for settings, score in trials if settings["loss"] == loss]:
-            axes.scatter(*zip(*own, strict=True), color=colour, marker=marker, label=loss, zorder=3)
+        if points := [(settings["alpha"], score) for settings, score in trials if settings["loss"] == loss]:
+            axes.scatter(*zip(*points, strict=True), color=colour, marker=marker, label=loss, zorder=3)
     if baseline := [trial.score for trial in evidence.trials_of(BASELINE)]:
         axes.axhspan(
             min(baseline),
@@ -62,7 +62,7 @@ def input_by_loss(evidence: Evidence, arm: str) -> dict[str, dict[str, str]]:
     best = max if evidence.design.task.metrics[evidence.design.search_metric].sign > 0 else min
     return {
         kind: {
-            loss: f"{best(own):.4f} ({len(own)})" if (own := scores.get((kind, loss))) else ""
+            loss: f"{best(found):.4f} ({len(found)})" if (found := scores.get((kind, loss))) else ""
             for loss in UNIFORMITY_LOSSES
         }
         for kind in BLANK_INPUTS

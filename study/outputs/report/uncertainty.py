@@ -22,7 +22,7 @@ def bootstrap_interval(
         [load(run.bootstrap.read_bytes()).get(metric) if run.bootstrap.exists() else None for run in runs]
         for runs in (arm, reference)
     ]
-    if not arm or len(arm) != len(reference) or any(each is None for own in replicates for each in own):
+    if not arm or len(arm) != len(reference) or any(each is None for by_run in replicates for each in by_run):
         return None
     first, second = np.array(replicates).mean(1)
     differences = (first - second)[~np.isnan(first - second)]

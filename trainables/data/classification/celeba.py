@@ -52,7 +52,7 @@ def read_attributes(path: Path, wanted: tuple[str, ...], notes: list[str]) -> di
     if len(lines) < 2:
         raise InputError(f"{path} lists no images.")
     (_, header), *rows = lines
-    # The original has no heading over its file names.
+    # In the authors' file, the header has no cell for the column of file names.
     header = ["file", *header] if len(header) == len(rows[0][1]) - 1 else header
     columns = {name.lower(): column for column, name in enumerate(header)}
     file_column = next((column for column, cell in enumerate(rows[0][1]) if Path(cell).suffix[1:].isalpha()), None)
@@ -65,12 +65,12 @@ def read_attributes(path: Path, wanted: tuple[str, ...], notes: list[str]) -> di
         notes.append(f"{path} announces {stated} images but lists {len(rows)}. Only those are used.")
     marks: dict[str, list[int]] = {}
     for number, cells in rows:
-        own = [cells[columns[name.lower()]] for name in wanted] if len(cells) == len(header) else []
-        if not own or not set(own) <= MARKS.keys():
+        chosen = [cells[columns[name.lower()]] for name in wanted] if len(cells) == len(header) else []
+        if not chosen or not set(chosen) <= MARKS.keys():
             raise InputError(f"{path}, line {number}: expected {len(header)} cells, with 1 or -1 for each attribute.")
         if (stem := Path(cells[file_column]).stem) in marks:
             raise InputError(f"{path}, line {number}: {cells[file_column]} is listed twice.")
-        marks[stem] = [MARKS[mark] for mark in own]
+        marks[stem] = [MARKS[mark] for mark in chosen]
     return marks
 
 

@@ -95,9 +95,9 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
     if settings.shortcut:
         if settings.channels == 1:
             raise InputError("data.channels: a colour shortcut needs 3 channels.")
-        for name, own in splits.items():
+        for name, labelled in splits.items():
             strength = settings.shortcut.strength if name == "train" else None
-            splits[name] = coloured(own, len(source.classes), strength, (settings.seed, derive_seed(name)))
+            splits[name] = coloured(labelled, len(source.classes), strength, (settings.seed, derive_seed(name)))
     if "reference" in splits:
         reference = splits.pop("reference").images
     splits = {split: splits[split] for split in SPLITS}
@@ -134,7 +134,11 @@ def _with_chosen_classes(source: Source, chosen: tuple[str, ...] | None) -> Sour
             )
     kept = [source.classes.index(name) for name in chosen]
     splits = {name: split.of_classes(kept) for name, split in source.splits.items()}
-    return replace(source, classes=list(chosen), splits={name: own for name, own in splits.items() if len(own.labels)})
+    return replace(
+        source,
+        classes=list(chosen),
+        splits={name: labelled for name, labelled in splits.items() if len(labelled.labels)},
+    )
 
 
 def _set_apart(validation: Labelled, share: float, seed: int) -> tuple[Labelled, Labelled]:

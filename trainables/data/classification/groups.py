@@ -26,8 +26,9 @@ def find_groups(splits: Mapping[str, Labelled], classes: list[str], by_class: bo
     known = {}
     for name, split in splits.items():
         if split.attributes is not None and (split.attributes != "").any():
-            for row in np.flatnonzero(split.attributes == "")[:1]:
-                raise InputError(f"data: {split.images.refs[row].name} has no group, though other {name} images do.")
+            if (unknown := split.attributes == "").any():
+                image = split.images.refs[unknown.argmax()]
+                raise InputError(f"data: {image.name} has no group, though other {name} images do.")
             known[name] = split.attributes
     if not known:
         return None
@@ -35,10 +36,10 @@ def find_groups(splits: Mapping[str, Labelled], classes: list[str], by_class: bo
         raise InputError(
             f"data: the {lacking[0]} split has no groups, so they cannot be scored. Set data.group_column to null."
         )
-    values = sorted_names(value for own in known.values() for value in own.tolist())
+    values = sorted_names(value for by_image in known.values() for value in by_image.tolist())
     numbers = {value: number for number, value in enumerate(values)}
-    attributes = {name: np.array([numbers[value] for value in own.tolist()]) for name, own in known.items()}
+    attributes = {name: np.array([numbers[value] for value in by_image.tolist()]) for name, by_image in known.items()}
     if not by_class:
         return Groups(values, attributes, attributes)
-    members = {name: splits[name].labels * len(values) + own for name, own in attributes.items()}
+    members = {name: splits[name].labels * len(values) + by_image for name, by_image in attributes.items()}
     return Groups([f"{label} | {value}" for label in classes for value in values], members, attributes)

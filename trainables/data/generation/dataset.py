@@ -43,7 +43,7 @@ class GenerationData(TaskData):
     def fingerprint(self) -> dict[str, str]:
         hashes = {f"{name} images": images.digest for name, images in self.sets.items()}
         if self.groups:
-            hashes["groups"] = digest([own.tolist() for own in self.groups.values()])
+            hashes["groups"] = digest([members.tolist() for members in self.groups.values()])
         if self.attributes:
             hashes["labelled images"] = digest(self.attributes.fingerprint())
         return hashes
@@ -54,7 +54,8 @@ class GenerationData(TaskData):
         if self.groups and self.attributes:
             names = self.attributes.classes
             counts = {
-                name: dict(zip(names, np.bincount(own).tolist(), strict=True)) for name, own in self.groups.items()
+                name: dict(zip(names, np.bincount(members).tolist(), strict=True))
+                for name, members in self.groups.items()
             }
         return Overview(
             "group", counts, sizes, self.notes + overlap_notes(self.train, {name: self.sets[name] for name in HELD_OUT})
@@ -116,7 +117,7 @@ def _built(settings: GenerationDataSettings, bias: Bias) -> GenerationData:
         chosen[split] = (split, [pool[: min(map(len, pools[split]))] for pool in pools[split]])
     parts = {}
     for name, (split, rows) in chosen.items():
-        if empty := [group for group, own in zip(names, rows, strict=True) if not len(own)]:
+        if empty := [group for group, members in zip(names, rows, strict=True) if not len(members)]:
             raise InputError(f"data.bias: the {name} set would have no image of '{empty[0]}'.")
         parts[name] = labelled.splits[split].take(np.sort(np.concatenate(rows)))
     sets, groups = ({name: getattr(part, field) for name, part in parts.items()} for field in ("images", "labels"))

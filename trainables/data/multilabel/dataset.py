@@ -50,7 +50,7 @@ def load_multilabel(settings: MultilabelDataSettings) -> SplitData[Tagged]:
             raise InputError(f"data: the class '{unseen[0]}', which {each.path} shows, has no training image.")
     if len(classes) < 2:
         raise InputError(f"data: multilabel needs at least 2 classes, but found {len(classes)}.")
-    splits = {split: Tagged.of(own, classes) for split, own in annotations.items()}
+    splits = {split: Tagged.of(members, classes) for split, members in annotations.items()}
     train = splits["train"]
     held = hold_out_covering(train.positive, settings.held_out_counts(missing), settings.seed)
     splits |= {split: train.take(rows) for split, rows in held.items()}

@@ -35,7 +35,8 @@ def read_multilabel_table(settings: MultilabelDataSettings) -> Source:
         return {column for column in columns if _marked(row, column)}
 
     return Source(
-        {split: [Annotation(row.file(image), labels(row)) for row in own] for split, own in by_split.items()}, notes
+        {split: [Annotation(row.file(image), labels(row)) for row in members] for split, members in by_split.items()},
+        notes,
     )
 
 

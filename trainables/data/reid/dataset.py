@@ -14,7 +14,7 @@ from trainables.data.reid import layouts
 from trainables.data.reid.source import ReidDataSettings, Sighting, Source
 from trainables.data.splitting import HELD_OUT_SHARES
 from trainables.errors import InputError
-from trainables.metrics.ranking import Protocol
+from trainables.metrics.ranking import RetrievalProtocol
 from trainables.storage.files import digest
 
 READERS = {
@@ -42,7 +42,7 @@ class ReidData(TaskData):
     train: People
     # By split: query and gallery.
     held_out: dict[str, tuple[People, People]]
-    protocols: dict[str, Protocol]
+    protocols: dict[str, RetrievalProtocol]
     video: bool
     has_outfits: bool
     notes: list[str]
@@ -120,14 +120,14 @@ def _numbered(*parts: list[Sighting]) -> list[People]:
     worn = sorted({(identities[each.identity], each.clothes or "") for each in everyone})
     outfits = {outfit: number for number, outfit in enumerate(worn)}
     # Without camera labels each sighting gets a camera of its own. A shared one would rule out every match.
-    own_cameras = {each.frames[0]: number for number, each in enumerate(everyone)}
+    unique_cameras = {each.frames[0]: number for number, each in enumerate(everyone)}
 
     def people(part: list[Sighting]) -> People:
         labels = []
         for each in part:
             identity, camera = (
                 identities[each.identity],
-                own_cameras[each.frames[0]] if each.camera is None else each.camera,
+                unique_cameras[each.frames[0]] if each.camera is None else each.camera,
             )
             labels.append((identity, camera, outfits[identity, each.clothes or ""]))
         edges = accumulate((len(each.frames) for each in part), initial=0)

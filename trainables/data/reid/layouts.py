@@ -10,7 +10,7 @@ from trainables.data.reid.source import PROTOCOLS, ReidDataSettings, Sighting, S
 from trainables.data.splitting import split_named
 from trainables.data.tables import read_table, read_text, refuse_repeated_files
 from trainables.errors import InputError, suggestion
-from trainables.metrics.ranking import Protocol
+from trainables.metrics.ranking import RetrievalProtocol
 from trainables.validation import existing_folder, existing_path
 
 PARTS = ("train", "query", "gallery")
@@ -21,7 +21,10 @@ def read_vc_clothes(settings: ReidDataSettings) -> Source:
     root = _root(settings, "VC-Clothes")
     parts = _named(root, PARTS, r"(?P<identity>\d+)-(?P<camera>\d+)-(?P<clothes>\d+)-", "0001-02-01-05.jpg")
     # Its authors score pairs of cameras by the general rule, which differs from masking by outfit.
-    by_cameras = {"_same_clothes": Protocol(cameras=(2, 3)), "_clothes_changing": Protocol(cameras=(3, 4))}
+    by_cameras = {
+        "_same_clothes": RetrievalProtocol(cameras=(2, 3)),
+        "_clothes_changing": RetrievalProtocol(cameras=(3, 4)),
+    }
     return Source(*parts, protocols=PROTOCOLS | by_cameras)
 
 

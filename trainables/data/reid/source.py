@@ -7,10 +7,14 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from trainables.config import DataSettings
-from trainables.metrics.ranking import Protocol
+from trainables.metrics.ranking import RetrievalProtocol
 
 # By the suffix that they give to a metric's name.
-PROTOCOLS = {"": Protocol(), "_same_clothes": Protocol("same"), "_clothes_changing": Protocol("changed")}
+PROTOCOLS = {
+    "": RetrievalProtocol(),
+    "_same_clothes": RetrievalProtocol("same"),
+    "_clothes_changing": RetrievalProtocol("changed"),
+}
 
 
 class ReidDataSettings(DataSettings):
@@ -27,7 +31,7 @@ class Sighting:
     frames: list[Path]
     identity: str
     camera: int | None = None
-    # Means something only within one identity.
+    # The outfit's name. Two identities may use the same name for different outfits.
     clothes: str | None = None
 
 
@@ -42,7 +46,7 @@ class Source:
     query: list[Sighting]
     gallery: list[Sighting]
     video: bool = False
-    protocols: dict[str, Protocol] = field(default_factory=PROTOCOLS.copy)
+    protocols: dict[str, RetrievalProtocol] = field(default_factory=PROTOCOLS.copy)
     # Divides held-out training identities into query and gallery.
     divide: Callable[[list[Sighting]], tuple[list[Sighting], list[Sighting]]] = all_against_all
     notes: list[str] = field(default_factory=list)

@@ -37,8 +37,8 @@ def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
     layout = read_source(settings, READERS, Layout)
     notes = list(layout.notes)
     pairs, missing = assign_official(layout.pairs, notes)
-    masks = {split: ImageList.of_files(mask for _, mask in own) for split, own in pairs.items()}
-    counts = {split: value_counts(own) for split, own in masks.items()}
+    masks = {split: ImageList.of_files(mask for _, mask in files) for split, files in pairs.items()}
+    counts = {split: value_counts(files) for split, files in masks.items()}
     found = np.flatnonzero(counts["train"].any(0)).tolist()
     names = _class_names(settings, layout, found)
     if void := layout.void.intersection(found):
@@ -46,8 +46,8 @@ def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
         notes.append(f"{share:.1%} of the training pixels are void ({min(void)}), and count in no loss or score.")
     decoder = MaskDecoder(tuple(names))
     splits = {}
-    for split, own in pairs.items():
-        images = ImageList.of_files(image for image, _ in own)
+    for split, files in pairs.items():
+        images = ImageList.of_files(image for image, _ in files)
         _check_masks(images, masks[split], counts[split], {*names, *layout.void})
         splits[split] = Masked(images, masks[split], decoder, counts[split][:, list(names)])
     train = splits["train"]
@@ -81,11 +81,13 @@ def _class_names(settings: SegmentationDataSettings, layout: Layout, found: list
 
 def _check_masks(images: ImageList, masks: ImageList, counts: np.ndarray, known: set[int]) -> None:
     unknown = [value for value in range(256) if value not in known]
-    for row, column in np.argwhere(counts[:, unknown])[:1]:
+    if counts[:, unknown].any():
+        row, column = np.argwhere(counts[:, unknown])[0]
         raise InputError(
             f"{masks.refs[row].name} holds the value {unknown[column]}, which is neither a class nor void. "
             "Set data.void, or list every value's name, from 0, in data.classes."
         )
-    for row in np.flatnonzero((images.sizes != masks.sizes).any(1))[:1]:
+    if (mismatched := (images.sizes != masks.sizes).any(1)).any():
+        row = mismatched.argmax()
         image, mask = ("{} by {}".format(*files.sizes[row]) for files in (images, masks))
         raise InputError(f"{masks.refs[row].name} is {mask} pixels, but its image is {image}.")

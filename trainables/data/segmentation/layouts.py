@@ -56,7 +56,7 @@ def read_ade20k(settings: SegmentationDataSettings) -> Layout:
         for row in read_table(path, ["idx", "name"]):
             if not row.text("idx").isdecimal():
                 raise row.problem(f"'{row.cells['idx']}' is no class number.")
-            # The number stays, since the first of the synonyms is the same for some classes.
+            # Names keep their number, since some classes share their first synonym.
             names[int(row.text("idx"))] = f"{row.text('idx')} {re.split('[,;]', row.text('name'))[0]}"
     pairs, notes = _pairs(root)
     return Layout(pairs, names, {0, 255}, notes)

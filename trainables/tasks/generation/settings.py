@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from trainables.config import BatchSize, ModelSettings, RunConfig
 from trainables.data.generation.dataset import GenerationDataSettings
-from trainables.tasks.generation.judges import Scoring
+from trainables.tasks.generation.scorer import Scoring
 from trainables.tasks.shuffled import AugmentedTrainSettings
 
 

@@ -23,12 +23,12 @@ from trainables.plugins import lookup
 from trainables.regularizers import Batch, Context, Sources, Stack
 from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Scores
-from trainables.tasks.generation.judges import Judges, inception_distance
 from trainables.tasks.generation.predictor import ImageSampler, draw
+from trainables.tasks.generation.scorer import SampleScorer, inception_distance
 from trainables.tasks.generation.settings import GanSettings, GenerationConfig
 from trainables.tasks.shuffled import ShuffledTask
 from trainables.training.environment import Environment
-from trainables.training.hardware import placed
+from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
 
@@ -63,13 +63,13 @@ class Generation(ShuffledTask):
             std=half,
         )
         self.feed = Feed({"train": data.train}, self.preprocessing, config.train.augment, self.hardware.device)
-        self.judges = Judges(data, config.train.scoring, self.preprocessing, config.data.seed, environment)
+        self.scorer = SampleScorer(data, config.train.scoring, self.preprocessing, config.data.seed, environment)
         # With two labels, 0 is the biased set and 1 the reference. Samples always take the last.
         self.labels = 2 if "conditioning" in environment.needs else 1
         self.targets = (torch.arange(len(data.train)) >= len(data.sets["biased"])) * (self.labels - 1)
         self.generator, self.discriminator = _networks(config.model, self.preprocessing, self.labels)
         self.model = copy.deepcopy(self.generator).requires_grad_(False)
-        placed(self, self.hardware.device)
+        to_device(self, self.hardware.device)
 
     @staticmethod
     def default_metric(data_format: Any) -> str:
@@ -89,7 +89,7 @@ class Generation(ShuffledTask):
         return {"model": settings, "labels": self.labels, "preprocessing": self.preprocessing.model_dump()}
 
     def check(self, fetch_weights: bool) -> None:
-        self.judges.check()
+        self.scorer.check()
         if self.config.train.discriminator_steps > self.config.train.epochs * self.steps_per_epoch():
             raise InputError("train.discriminator_steps: the run would end before the generator's first step.")
         if fetch_weights and self.config.train.scoring.fid:
@@ -125,7 +125,7 @@ class Generation(ShuffledTask):
             scores = self.discriminator(torch.cat([batch.inputs, fakes]), torch.cat([batch.targets, labels]))
         real_scores, fake_scores = scores.float().split(count)
         parts = {"discriminator_loss": discriminator_loss(real_scores, fake_scores, stack, batch)}
-        updaters["discriminator"].descend(parts["discriminator_loss"])
+        updaters["discriminator"].step(parts["discriminator_loss"])
 
         turns, remainder = divmod(
             round(batch.epoch * self.steps_per_epoch()) + 1, self.config.train.discriminator_steps
@@ -133,15 +133,15 @@ class Generation(ShuffledTask):
         if not remainder:
             with self.hardware.autocast():
                 parts["generator_loss"] = generator_loss(self.discriminator(*self._fakes(count)).float())
-            updaters["generator"].descend(parts["generator_loss"])
+            updaters["generator"].step(parts["generator_loss"])
             self._update_average(self.config.train.average_decay if turns > self.config.train.average_start else 0.0)
         return parts
 
     @torch.no_grad()
     def end_epoch(self) -> None:
         """Averaged weights need their own BatchNorm statistics and singular vectors, which training mode measures."""
-        for own, current in zip(self.model.buffers(), self.generator.buffers(), strict=True):
-            own.copy_(current)
+        for averaged, current in zip(self.model.buffers(), self.generator.buffers(), strict=True):
+            averaged.copy_(current)
         for layer in self.model.modules():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.reset_running_stats()
@@ -152,18 +152,18 @@ class Generation(ShuffledTask):
 
     def evaluate(self, split: str) -> Scores:
         metrics: Metrics = dict.fromkeys(self.metrics)
-        items = self.judges.score(self._samples(split), split)
+        items = self.scorer.score(self._samples(split), split)
         metrics |= items.score(np.arange(items.count))
         if self.config.metric == "fid":
-            metrics["fid"] = self.judges.fid(self._samples(split), split)
+            metrics["fid"] = self.scorer.fid(self._samples(split), split)
         return Scores(metrics, items=items)
 
     def final_scores(self, split: str, scores: Scores) -> Scores:
         """FID is slow, so unless the search goes by it, only the selected epoch gets one."""
         metrics = dict(scores.metrics)
         if self.config.train.scoring.fid and metrics["fid"] is None:
-            metrics["fid"] = self.judges.fid(self._samples(split), split)
-        return Scores(metrics, self.judges.own_errors(split), scores.items)
+            metrics["fid"] = self.scorer.fid(self._samples(split), split)
+        return Scores(metrics, self.scorer.classifier_errors(split), scores.items)
 
     def pictures(self) -> dict[str, Picture]:
         samples = next(draw(self.model, self.labels - 1, 64, stream(self.config.seed, "grid"), self.hardware.device))

@@ -29,7 +29,7 @@ class ReidTrainSettings(AugmentedTrainSettings):
     cal_epsilon: Share = 0.1
 
     @model_validator(mode="after")
-    def _whole_identities(self) -> Self:
+    def _batches_hold_identities(self) -> Self:
         chunk = self.samples_per_identity
         if self.batch_size % chunk or self.batch_size < 2 * chunk:
             nearest = max(2, round(self.batch_size / chunk)) * chunk

@@ -28,7 +28,7 @@ from trainables.tasks.reid.losses import ClothesClassifier, clothes_adversarial_
 from trainables.tasks.reid.predictor import Reidentifier, raw_embeddings
 from trainables.tasks.reid.settings import ReidConfig, ReidModelSettings
 from trainables.training.environment import Environment
-from trainables.training.hardware import placed
+from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
 
@@ -72,7 +72,7 @@ class Reid(Task):
         self.register_buffer("outfit_of_row", outfits, persistent=False)
         self.model = _network(config.model, self.preprocessing, len(owns))
         self.clothes = None if config.train.cal_start is None else ClothesClassifier(self.model.width, owns.shape[1])
-        placed(self, self.hardware.device)
+        to_device(self, self.hardware.device)
 
     @staticmethod
     def default_metric(data_format: Any) -> str:
@@ -150,11 +150,11 @@ class Reid(Task):
         if self.clothes is not None and batch.epoch >= train.cal_start:
             outfits = self.outfit_of_row[batch.rows]
             parts["clothes_loss"] = F.cross_entropy(self.clothes(embeddings.detach()), outfits)
-            updaters["clothes"].descend(parts["clothes_loss"])
+            updaters["clothes"].step(parts["clothes_loss"])
             owned = self.owns[batch.targets]
             parts["cal_loss"] = clothes_adversarial_loss(self.clothes(embeddings), outfits, owned, train.cal_epsilon)
             loss = loss + parts["cal_loss"]
-        updaters["model"].descend(loss)
+        updaters["model"].step(loss)
         return parts
 
     def evaluate(self, split: str) -> Scores:

@@ -29,7 +29,7 @@ from trainables.tasks.base import Scores, Task
 from trainables.tasks.segmentation.predictor import SIZE_MULTIPLE, Segmenter, segment
 from trainables.tasks.segmentation.settings import SegmentationConfig, SegmentationModelSettings
 from trainables.training.environment import Environment
-from trainables.training.hardware import placed
+from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
 
@@ -54,7 +54,7 @@ class Segmentation(Task):
         self.preprocessing = choose_preprocessing(
             config.data, data.splits["train"].images, expectations(config.model), fit="original"
         )
-        self.model = placed(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
+        self.model = to_device(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
         self.stores = cache(self._open_stores)
 
     @staticmethod
@@ -118,7 +118,7 @@ class Segmentation(Task):
             lambda logits, labels: F.cross_entropy(logits, labels, ignore_index=VOID, reduction="none"),
             lambda losses: losses.sum() / counted.sum().clamp(min=1),
         )
-        updaters["model"].descend(loss)
+        updaters["model"].step(loss)
         return parts
 
     def evaluate(self, split: str) -> Scores:

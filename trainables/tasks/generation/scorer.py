@@ -25,7 +25,7 @@ from trainables.models.autoencoder import Autoencoder
 from trainables.models.build import build_network
 from trainables.storage.run_folder import Metrics
 from trainables.training.environment import Environment
-from trainables.training.hardware import placed
+from trainables.training.hardware import to_device
 from trainables.training.helper_models import fit_helper
 from trainables.validation import Section
 
@@ -42,12 +42,12 @@ class Scoring(Section):
     fid: bool = False
 
 
-class Judges:
+class SampleScorer:
     def __init__(
         self, data: GenerationData, settings: Scoring, preprocessing: Preprocessing, seed: int, environment: Environment
     ) -> None:
         self.data, self.settings, self.preprocessing, self.seed = data, settings, preprocessing, seed
-        self.fits, self.device = environment.fits, environment.hardware.device
+        self.helper_models, self.device = environment.helper_models, environment.hardware.device
         labelled = (
             {f"labelled {name}": split.images for name, split in data.attributes.splits.items()}
             if data.attributes
@@ -64,9 +64,10 @@ class Judges:
 
     def score(self, samples: Iterable[Tensor], split: str) -> Items:
         """The items are the split's real images and then the samples, since a score depends on the draw of both."""
-        judges = [self.autoencoder, *([self.classifier] if self.data.attributes else [])]
+        models = [self.autoencoder, *([self.classifier] if self.data.attributes else [])]
         codes, *logits = (
-            torch.cat(own).cpu() for own in zip(*([judge(batch) for judge in judges] for batch in samples), strict=True)
+            torch.cat(outputs).cpu()
+            for outputs in zip(*([model(batch) for model in models] for batch in samples), strict=True)
         )
         real_codes = self._on_real(self.autoencoder, split)
         real_answers = self._on_real(self.classifier, split).softmax(1) if logits else None
@@ -87,7 +88,7 @@ class Judges:
 
         return Items(len(real_codes) + len(codes), score)
 
-    def own_errors(self, split: str) -> dict[str, float]:
+    def classifier_errors(self, split: str) -> dict[str, float]:
         """How far the attribute classifier can be trusted."""
         if self.data.attributes is None:
             return {}
@@ -136,7 +137,9 @@ class Judges:
 
             fit_helper(model, losses, self.settings.epochs, LEARNING_RATE, held_out_loss)
 
-        learned_from = {name: own for name, own in attributes.fingerprint().items() if not name.startswith("test")}
+        learned_from = {
+            name: content for name, content in attributes.fingerprint().items() if not name.startswith("test")
+        }
         inputs = [learned_from, self.settings.attribute_classifier]
         return self._fitted("attributes", inputs, lambda: self._untrained_classifier(len(attributes.classes)), train)
 
@@ -148,11 +151,13 @@ class Judges:
         self, name: str, inputs: Any, build: Callable[[], nn.Module], train: Callable[[Any], None]
     ) -> nn.Module:
         def fit() -> dict[str, Any]:
-            train(model := placed(build(), self.device))
+            train(model := to_device(build(), self.device))
             return model.state_dict()
 
-        state = self.fits.get(name, [inputs, self.settings.epochs, self.seed, self.preprocessing.model_dump()], fit)
-        model = placed(build(), self.device).eval()
+        state = self.helper_models.get(
+            name, [inputs, self.settings.epochs, self.seed, self.preprocessing.model_dump()], fit
+        )
+        model = to_device(build(), self.device).eval()
         model.load_state_dict(state)
         return model
 
