@@ -15,7 +15,8 @@ from study.commands.train import train_once
 from study.console import make_console
 from study.spec.plan import make_plan
 from study.spec.study_file import load_study_file
-from trainables.models.acceleration import choose_hardware
+from trainables.models.acceleration import choose_hardware, worth_compiling
+from trainables.regularizers.posthoc_adjust import PosthocAdjust
 from trainables.run.loop import Run
 from trainables.storage.files import read_json
 from trainables.storage.run_folder import RunFolder
@@ -30,7 +31,7 @@ def cifar_run(folder: Path, cifar: str, depth: int, device: str, methods: dict[s
     train = {"epochs": 200, "augment": {"shift": 4, "flip": True}, "kernels": kernels}
     values = {"task": "classification", "data": {"format": "parquet", "path": cifar}, "train": train}
     config = parse_config(values | {"model": {"name": f"resnet{depth}"}, "regularizers": methods})
-    hardware = choose_hardware(config, PRESET_STEPS, 1, device == "cuda")
+    hardware = choose_hardware(config.train, worth_compiling([config.model.name], PRESET_STEPS), 1, device == "cuda")
     return Run(config, load_data(config), hardware, RunFolder(folder), folder)
 
 
@@ -67,9 +68,8 @@ def published_accuracy(out: Path, cifar: str) -> None:
     """The preset's baseline, which resumes if it is stopped. Then post-hoc logit adjustment of the same model."""
     plan = make_plan(load_study_file(Path("cifar100-lt"), [f"data.path={cifar}", "resources.cpus=1"]))
     plain = train_once(plan, out, "baseline", make_console())
-    settings = read_json(out / "run.json")["settings"]
-    hardware = Hardware(**{name: settings[name] for name in Hardware.__dataclass_fields__})
-    config = plan.base_config.model_copy(update={"regularizers": {"posthoc_adjust": {"tau": 1.0}}})
+    hardware = Hardware(**read_json(out / "run.json")["hardware"])
+    config = plan.base_config.model_copy(update={"regularizers": {"posthoc_adjust": PosthocAdjust.Settings(tau=1)}})
     corrected = Run(config, plan.data, hardware, RunFolder(out / "adjusted"), out / "fits")
     corrected.load_trained(RunFolder(out))
     print(f"baseline: {plain.test['accuracy']}, adjusted: {corrected.finish(score_test=True).test['accuracy']}")

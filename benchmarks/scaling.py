@@ -69,9 +69,7 @@ def more_data(scratch: Path, fashion: str) -> None:
         seconds, trained = time.monotonic() - started, load(folder / "out").trials.seconds.sum()
         decoded = sorted(path.stat().st_size // 10**6 for path in folder.glob("cache/decoded/*.pixels"))
         print(f"{10 * each_class} images: {seconds:.0f} s, of which epochs {trained / SLOTS:.1f} s", end="; ")
-        print(
-            f"decoded splits of {decoded} MB; a worker's own memory {max(sample['memory'] for sample in watched):.0f} MB"
-        )
+        print(f"decoded splits of {decoded} MB; a worker's own memory {max(each['memory'] for each in watched):.0f} MB")
 
 
 def _watch(folder: Path, study: dict[str, Any]) -> list[dict[str, float]]:

@@ -1,1 +1,1 @@
-"""What may vary in a study: ranges, choices and each method's default space."""
+"""What may vary in a study: ranges, choices and presets."""

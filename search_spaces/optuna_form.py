@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import optuna
+from optuna.distributions import distribution_to_json
 
 from search_spaces.ranges import Choice, Dimension
 from search_spaces.space import Point, Space
@@ -36,6 +37,13 @@ def as_optuna_trial(space: Space, point: Point) -> optuna.trial.FixedTrial:
     trial = optuna.trial.FixedTrial(params)
     suggest(trial, space)
     return trial
+
+
+def stored_form(space: Space, point: Point) -> dict[str, dict[str, Any]]:
+    """The `params` and `distributions` of `point`, as JSON values."""
+    trial = as_optuna_trial(space, point)
+    distributions = {name: distribution_to_json(each) for name, each in trial.distributions.items()}
+    return {"params": trial.params, "distributions": distributions}
 
 
 def _storable(value: Any) -> Any:

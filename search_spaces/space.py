@@ -1,7 +1,9 @@
 """Nested settings of which some vary."""
 
 import copy
+import json
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -95,10 +97,26 @@ class Space:
         parent = self.varying.get((*path[:-1], setting.by), Choice([section.get(setting.by)]))
         if setting.by not in section or not isinstance(parent, Choice):
             raise SpaceError(f"{key}.by: '{setting.by}' must be given beside it, as a value or a choice.")
+        cases = {}
         for value in parent.options:
-            if value not in list(setting.cases):
+            # The last that matches, so that an override wins over the file's own case.
+            matching = [case for written, case in setting.cases.items() if _names(written, value)]
+            if not matching:
                 raise SpaceError(f"{key}.cases: there is no case for {setting.by} = {value!r}.")
-        self.varying[path] = replace(setting, cases={value: setting.cases[value] for value in parent.options})
+            cases[value] = matching[-1]
+        self.varying[path] = replace(setting, cases=cases)
+
+
+def _names(key: Any, value: Any) -> bool:
+    """Whether a key of `cases` stands for `value`. JSON and `--set` turn a key such as 32 or null into text."""
+    if isinstance(value, list | dict):
+        return False
+    if isinstance(key, str) == isinstance(value, str):
+        return key == value
+    text, other = (key, value) if isinstance(key, str) else (value, key)
+    with suppress(ValueError):
+        return text == str(other) or json.loads(text) == other
+    return False
 
 
 def varying_paths(template: Mapping[str, Any]) -> list[SettingPath]:

@@ -13,12 +13,12 @@ from typing import Any
 
 import pandas
 
-from study.findings.summarise import Summary
 from study.findings.tables import verdict_rows
 from study.outputs.export import export_study
 from study.outputs.trials_table import trials_table
 from study.record.folder import StudyFolder
-from study.record.record import Record
+from study.record.journal import Record
+from study.record.summary import Summary
 from study.spec.paths import PATH_SETTINGS, resolve_paths
 from trainables.errors import InputError
 from trainables.storage.files import write_json
@@ -33,18 +33,22 @@ class Results:
     record: Record
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        if not (summary := self.record.notes.get("summary")):
+        return self._summary.model_dump(mode="json")
+
+    @property
+    def _summary(self) -> Summary:
+        if not (summary := self.record.notes.summary):
             raise InputError(f"The study in {self.folder.path} has not finished. Running it again resumes it.")
         return summary
 
     @property
     def verdicts(self) -> pandas.DataFrame:
         """A row for the baseline, and one for each comparison."""
-        if not self.summary["round"]:
+        if not self._summary.round:
             raise InputError("This study has no confirm round, and so no verdicts.")
-        return pandas.DataFrame(map(vars, verdict_rows(self.summary)))
+        return pandas.DataFrame(map(vars, verdict_rows(self._summary)))
 
     @property
     def trials(self) -> pandas.DataFrame:
@@ -56,8 +60,8 @@ class Results:
         return export_study(self.folder, Path(to).expanduser(), arm)
 
     def __repr__(self) -> str:
-        finished = self.record.notes.get("summary")
-        state = f"winner {finished['winner']} ({finished['winner_label']})" if finished else "not finished"
+        finished = self.record.notes.summary
+        state = f"winner {finished.winner} ({finished.winner_label})" if finished else "not finished"
         return f"<The study in {self.folder.path}: {len(self.record.trials)} trials, {state}>"
 
 
@@ -117,4 +121,9 @@ def _command(arguments: list[str]) -> None:
             process.communicate()
             raise
     if process.returncode:
-        raise InputError("".join(lines[-40:]).rpartition("\nError: ")[2].removeprefix("Error: ").strip())
+        output = "".join(lines[-40:])
+        _, said_why, reason = f"\n{output}".rpartition("\nError: ")
+        # The statuses of a refusal and of a wrong option.
+        if said_why and process.returncode in (1, 2):
+            raise InputError(reason.strip())
+        raise RuntimeError(f"The study's process ended with status {process.returncode}. Its last lines:\n{output}")

@@ -2,9 +2,11 @@
 
 import atexit
 import gc
+import os
 import shlex
 import signal
 import sys
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -30,7 +32,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A study file, or the
 Study = Annotated[str, typer.Argument(metavar="DIR", help="The study's folder, or its s3:// address.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The study's folder, or an s3:// address.")]
 RecordUrl = Annotated[
-    str | None, typer.Option(metavar="URL", help="PostgreSQL for the record, or 'local'. The study remembers it.")
+    str | None, typer.Option(metavar="URL", help="PostgreSQL for Optuna's view, or 'local'. The study remembers it.")
 ]
 MlflowUrl = Annotated[str | None, typer.Option(metavar="URL", help="An MLflow server, or 'local'. Also remembered.")]
 Dashboard = Annotated[
@@ -65,7 +67,8 @@ def _checked_plan(
     allocation = allocate(study_file.resources, [this_machine()]) if on_this_machine else None
     plan = make_plan(study_file, fetch_weights)
     if allocation:
-        choose_hardware(plan.base_config, 0, allocation.cpus, allocation.gpus > 0)
+        # Refuses a precision that this machine lacks, before anything is written.
+        choose_hardware(plan.base_config.train, False, allocation.cpus, allocation.gpus > 0)
     return plan
 
 
@@ -85,7 +88,7 @@ def init(
 @app.command()
 def check(file: File, overrides: Overrides = None) -> None:
     """Validate a study file and its data, and print the plan. Starts nothing."""
-    from study.commands.plan_display import show_data, show_plan
+    from study.commands.display import show_data, show_plan
     from study.console import make_console
 
     plan, console = _checked_plan(file, overrides, fetch_weights=False), make_console()
@@ -131,12 +134,10 @@ def submit(
     """Run a study on a Ray cluster, as a job. Submitting it again resumes it."""
     from study.execution.job_package import STUDY_FILE, pack
     from study.execution.jobs import StudyJobs, server_arguments
-    from study.record.servers import chosen_servers
-    from study.spec.plan import make_design
+    from study.spec.design import make_design
     from study.spec.study_file import load_study_file
 
     place, servers = locate(out), server_arguments(record, mlflow)
-    chosen_servers(record, mlflow)
     jobs, study_file = StudyJobs(place, address), load_study_file(file, overrides or ())
     make_design(study_file)
     job = jobs.submit(partial(pack, study_file), ["run", STUDY_FILE, f"--out={place}", "--address=auto", *servers])
@@ -150,25 +151,8 @@ def status(study: Study, address: Dashboard = None) -> None:
     """Show how far a study has come, and the state of its job if it was submitted."""
     from study.commands.status import show_status
     from study.console import make_console
-    from study.execution.jobs import StudyJobs, remembered_address
-    from study.record.folder import StudyFolder, claimed
 
-    place = locate(study)
-    if present := claimed(place, "study"):
-        show_status(make_console(), StudyFolder(place))
-    if address or remembered_address(place):
-        try:
-            job = StudyJobs(place, address).latest()
-            _say(
-                f"The job {job.submission_id} is {job.status.value}." + " `logs` shows why." * (job.status == "FAILED")
-            )
-        except InputError as error:
-            # A study outlives its cluster.
-            if address or not present:
-                raise
-            _say(f"Nothing is known of its job: {str(error).removeprefix('--address: ')}")
-    elif not present:
-        StudyFolder.existing(place)
+    show_status(make_console(), locate(study), address)
 
 
 @app.command()
@@ -236,7 +220,7 @@ def report(study: Study) -> None:
     from study.outputs.report.evidence import Evidence
     from study.outputs.report.page import write_report
     from study.record.folder import StudyFolder
-    from study.record.record import Record
+    from study.record.journal import Record
     from trainables.storage.transfer import on_this_machine
 
     folder = StudyFolder.existing(locate(study))
@@ -245,7 +229,7 @@ def report(study: Study) -> None:
         raise InputError(f"The study in {folder.path} has not started a trial yet.")
     write_report(Evidence(folder, record))
     copy = on_this_machine(folder.report, "the report")
-    _say(f"Wrote {folder.report}." + f" To read it here, open {copy}." * (copy != folder.report))
+    _say(f"Wrote {folder.report}." + ("" if copy == folder.report else f" To read it here, open {copy}."))
 
 
 @app.command()
@@ -300,3 +284,7 @@ def main() -> None:
     except (InputError, NonFiniteError, OSError) as error:
         _say(f"Error: {error}", err=True)
         sys.exit(1)
+    except Exception:
+        # With a status of its own, by which `study.api` tells a bug from wrong input.
+        traceback.print_exc()
+        sys.exit(os.EX_SOFTWARE)

@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.console import Console
 
 from study.console import make_console
+from trainables.errors import InputError
 
 _logged: set[tuple[str, type]] = set()
 
@@ -24,7 +25,8 @@ def noting_failure(what: str, problems: list[str]) -> Iterator[None]:
         if (what, type(error)) not in _logged:
             _logged.add((what, type(error)))
             logging.getLogger(__name__).exception(what)
-        problems.append(f"{what}: {type(error).__name__}.")
+        # A library's message may quote a secret, so only our own is shown.
+        problems.append(f"{what}: {error}" if isinstance(error, InputError) else f"{what}: {type(error).__name__}.")
 
 
 @contextmanager

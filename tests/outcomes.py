@@ -6,15 +6,13 @@ import optuna
 from mlflow import MlflowClient
 
 from study.record.folder import StudyFolder, sqlite_url
-from study.record.record import Record
-from trainables import plugins
+from study.record.journal import Record
 from trainables.run.loop import Run
 from trainables.storage.files import read_json
 from trainables.storage.location import files_under
 from trainables.storage.run_folder import RunFolder
 from trainables.tasks import load_data, parse_config
 from trainables.testing import finish
-from trainables.training.hardware import Hardware
 
 
 def summary_of(folder):
@@ -52,12 +50,11 @@ def assert_all_trials_once(folder, count, epochs, record=None, mlflow=None, name
 def assert_same_as_unbroken(folder, scratch):
     """Every trial has the scores of the same run made here in one go."""
     record = Record.read(StudyFolder(folder))
-    plugins.search_in([folder / "code"] if record.notes["code"] else [])
-    data = load_data(parse_config(record.trials[0].config))
-    for trial in record.trials:
-        run_folder = RunFolder(scratch / "unbroken" / trial.key)
-        result = finish(
-            Run(parse_config(trial.config), data, Hardware(**record.notes["hardware"]), run_folder, scratch)
-        )
+    StudyFolder(folder).use_stored_code()
+    file = record.launch.file
+    configs = [parse_config(trial.config.located_by(file.data, file.model).model_dump()) for trial in record.trials]
+    data = load_data(configs[0])
+    for trial, config in zip(record.trials, configs, strict=True):
+        result = finish(Run(config, data, record.launch.hardware, RunFolder(scratch / "unbroken" / trial.key), scratch))
         assert trial.validation == result.validation
         assert trial.test == (result.test if trial.stage == "confirm" else {})

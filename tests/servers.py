@@ -31,33 +31,58 @@ def succeeds(call, *faults):
     return False
 
 
-@pytest.fixture(scope="session")
-def postgres_port():
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
-    # PostgreSQL refuses to run as root.
-    as_user = {"user": "postgres", "cwd": "/"} if os.geteuid() == 0 else {}
-    with tempfile.TemporaryDirectory() as scratch:
-        password, data, port = Path(scratch, "password"), Path(scratch, "data"), free_port()
-        password.write_text(DATABASE_PASSWORD)
-        if as_user:
+class Postgres:
+    def __init__(self, scratch):
+        self.programs, self.data, self.port = (
+            max(Path("/usr/lib/postgresql").glob("*/bin")),
+            scratch / "data",
+            free_port(),
+        )
+        # PostgreSQL refuses to run as root.
+        self.as_user = {"user": "postgres", "cwd": "/"} if os.geteuid() == 0 else {}
+        (scratch / "password").write_text(DATABASE_PASSWORD)
+        if self.as_user:
             shutil.chown(scratch, "postgres")
-        create = [programs / "initdb", data, "-U", "user", "-A", "scram-sha-256", "-E", "UTF8", "--pwfile", password]
-        subprocess.run([*create, "--no-sync"], check=True, capture_output=True, **as_user)
-        with running([programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""], **as_user) as server:
-            wait_for(lambda: succeeds(lambda: _connect(port).close(), psycopg.OperationalError))
-            yield port
-            server.send_signal(3)
-            server.wait(30)
+        login = ["-U", "user", "-A", "scram-sha-256", "--pwfile", scratch / "password"]
+        create = [self.programs / "initdb", self.data, *login, "-E", "UTF8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, **self.as_user)
+
+    def start(self):
+        self._control("start", "-l", self.data / "log", "-o", f"-h 127.0.0.1 -p {self.port} -k ''")
+
+    def stop(self):
+        self._control("stop", "-m", "immediate")
+
+    @contextmanager
+    def down(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def _control(self, *arguments):
+        command = [self.programs / "pg_ctl", "-D", self.data, "--wait", *arguments]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self.as_user)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with tempfile.TemporaryDirectory() as scratch:
+        server = Postgres(Path(scratch))
+        server.start()
+        yield server
+        server.stop()
 
 
 @pytest.fixture
-def database(postgres_port, monkeypatch):
+def database(postgres, monkeypatch):
     """The URL of an empty database, without its password. Commands do not inherit that."""
     name = f"d{uuid.uuid4().hex}"
-    with _connect(postgres_port) as connection:
+    with _connect(postgres.port) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     monkeypatch.setenv("PGPASSWORD", DATABASE_PASSWORD)
-    return f"postgresql://user@127.0.0.1:{postgres_port}/{name}"
+    return f"postgresql://user@127.0.0.1:{postgres.port}/{name}"
 
 
 def _connect(port):

@@ -1,8 +1,7 @@
 """The settings of one run that every task shares."""
 
-from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -11,12 +10,11 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializeAsAny,
     model_validator,
 )
 
-from trainables.storage.files import file_digest
-from trainables.storage.location import S3, locate
-from trainables.storage.transfer import on_this_machine
+from trainables.plugins import is_plugin
 from trainables.validation import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -42,6 +40,14 @@ class DataSettings(Section):
     std: tuple[PositiveFloat, ...] | None = None
     # For a plug-in's reader.
     options: dict[str, Any] = Field(default_factory=dict)
+
+    # The settings that only some of the built-in formats read, with those formats.
+    read_by: ClassVar[dict[str, tuple[str, ...]]] = {}
+
+    def unused_settings(self) -> set[str]:
+        if is_plugin(self.format):
+            return set()
+        return {"options", *(key for key, formats in self.read_by.items() if self.format not in formats)}
 
     def path_keys(self) -> set[str]:
         return {key for key, value in self if isinstance(value, Path)}
@@ -103,6 +109,10 @@ class TrainSettings(Section):
             raise ValueError(f"warmup_epochs ({self.warmup_epochs:g}) must not exceed epochs ({self.epochs}).")
         return self
 
+    def unused_settings(self) -> set[str]:
+        schedules = {"milestones": "step", "gamma": "step", "power": "polynomial"}
+        return {key for key, schedule in schedules.items() if schedule != self.schedule}
+
     @property
     def peak_lr(self) -> float:
         return self.lr or (0.05 if self.optimizer == "sgd" else 1e-3)
@@ -115,24 +125,7 @@ class RunConfig(Section):
     data: DataSettings
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
-    regularizers: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    # By each method's name, its `Settings`.
+    regularizers: dict[str, SerializeAsAny[Section]] = Field(default_factory=dict)
     metric: str
     seed: Seed = 0
-
-    def identity(self) -> dict[str, Any]:
-        """What decides the result. Files count by their content; the data's is fingerprinted apart.
-
-        Defaults are left out, so that a setting added in a later release changes no stored identity.
-        """
-        values = self.model_dump(mode="json", exclude_defaults=True, exclude={"data": self.data.path_keys()})
-        weights = self.model.weights_to_load or ""
-        if (
-            file := on_this_machine(locate(weights), "model.weights") if weights.startswith(S3) else Path(weights)
-        ).is_file():
-            values["model"]["weights"] = _digest_of_version(file, file.stat().st_size, file.stat().st_ctime_ns)
-        return values
-
-
-@cache
-def _digest_of_version(path: Path, size: int, changed: int) -> str:
-    return file_digest(path)

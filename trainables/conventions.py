@@ -1,4 +1,4 @@
-"""What models and data must agree on."""
+"""What models, data and study files must agree on."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,9 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 # The label of a pixel that counts in no loss and no score.
 VOID = 255
+
+# Starts the name of a weights file on the Hugging Face hub.
+HUB_PREFIX = "hf-hub:"
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,6 @@ class NonFiniteError(Exception):
     """Training produced NaN or infinity."""
 
 
-def require_format(place: object, found: float, newest: int) -> None:
-    if found > newest:
-        raise InputError(f"{place} has format {found}, and this fairtrial reads up to {newest}. Upgrade fairtrial.")
-
-
 def suggestion(wrong: object, options: Iterable[object]) -> str:
     """The nearest right value, or all of them when none is near."""
     names = [str(option) for option in options]

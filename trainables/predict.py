@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from trainables import plugins
-from trainables.errors import InputError, require_format
-from trainables.run.saving import MODEL_FORMAT
+from trainables.errors import InputError
 from trainables.storage.files import read_json
 from trainables.storage.location import Location, locate
+from trainables.storage.migration import migrate_card
 from trainables.storage.run_folder import RunFolder
 from trainables.storage.transfer import on_this_machine
 from trainables.tasks import Predictor, task_named
@@ -20,8 +20,7 @@ def load_model(folder: str | Location, device: str = "cpu", code: Path | None = 
     files = RunFolder(locate(str(folder)))
     if not files.card.exists():
         raise InputError(f"{files.path} holds no {files.card.name}. Write one with `fairtrial export`.")
-    card = read_json(files.card)
-    require_format(files.card, card["format"], MODEL_FORMAT)
+    card = migrate_card(read_json(files.card), files.card)
     if plugins.is_plugin(card["task"]) or plugins.is_plugin(card["model"].get("name")):
         plugins.search_in([code or on_this_machine(files.path, "the model")])
     predictor = task_named(card["task"]).predictor(card, device)

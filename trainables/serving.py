@@ -12,7 +12,7 @@ from trainables.tasks import Predictor
 
 
 class TableModel:
-    """Takes a table with a column `image` of image files' bytes, or for a generator a column `seed`."""
+    """Takes a table with the predictor's `input_column`. An image is a file's bytes."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
@@ -20,10 +20,9 @@ class TableModel:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
         import pandas
 
-        if "seed" in model_input:
-            inputs = model_input["seed"].tolist()
-        else:
-            inputs = [Image.open(io.BytesIO(content)) for content in model_input["image"]]
+        inputs = model_input[self.predictor.input_column].tolist()
+        if self.predictor.takes_images:
+            inputs = [Image.open(io.BytesIO(content)) for content in inputs]
         columns = self.predictor.answers(inputs)
         return pandas.DataFrame({name: [_cell(value) for value in values] for name, values in columns.items()})
 

@@ -2,15 +2,23 @@
 
 import os
 import time
-from typing import Any
+from typing import Any, TypedDict
 
 from ray import tune
 
-from trainables.run.worker import StudyBlockedError, Worker
+from trainables.run.worker import Worker
 
 # A report is a round trip to the driver, so very short epochs share one.
 SECONDS_BETWEEN_REPORTS = 1.0
 IDLE_SECONDS = 0.1
+
+
+class StepReport(TypedDict):
+    """What a step tells the driver."""
+
+    ended: bool
+    # A fault of the surroundings, which stops the study.
+    blocked: str | None
 
 
 class TrialTrainable(tune.Trainable):
@@ -25,7 +33,7 @@ class TrialTrainable(tune.Trainable):
         self.ended = False
         return True
 
-    def step(self) -> dict[str, Any]:
+    def step(self) -> StepReport:  # type: ignore[override]
         if self.ended:
             # The driver has no next job yet. Waiting here keeps the actor, which takes seconds to replace.
             time.sleep(IDLE_SECONDS)
@@ -33,7 +41,7 @@ class TrialTrainable(tune.Trainable):
         try:
             while not self.ended and time.monotonic() < report_at:
                 self.ended = self.worker.advance()
-        except StudyBlockedError as error:
+        except OSError as error:
             return {"ended": False, "blocked": str(error)}
         if self.worker.cuda_failed:
             # The result is written, and Tune starts another worker.

@@ -12,6 +12,10 @@ from trainables.errors import InputError, UnreachableError, suggestion
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
+    def unused_settings(self) -> set[str]:
+        """Those that have no effect, given the values of the others."""
+        return set()
+
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -24,6 +28,28 @@ def validate(section: type[SectionT], values: Any, key: str = "") -> SectionT:
         # An unknown key is usually the cause of a missing one, so it goes first.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InputError(_explain(section, problem, key)) from None
+
+
+def with_defaults(section: Section) -> dict[str, Any]:
+    """Its settings as JSON values. An unused one is left out, unless it differs from its default."""
+    values = section.model_dump(mode="json")
+    values |= {name: with_defaults(inner) for name, inner in section if isinstance(inner, Section)}
+    left_out = section.unused_settings() - section.model_dump(exclude_defaults=True).keys()
+    return {name: value for name, value in values.items() if name not in left_out}
+
+
+def takes_integers(section: type[BaseModel], location: tuple[str, ...]) -> bool | None:
+    """By the setting's annotation. None where it has no type of its own, as in `options`."""
+    parts = set(filter(lambda part: isinstance(part, type), _parts(_annotation_at(section, location))))
+    return None if Any in parts or not parts & {int, float} else float not in parts
+
+
+def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by their dotted names."""
+    flat: dict[str, Any] = {}
+    for name, value in section.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return flat
 
 
 def _explain(section: type[BaseModel], problem: Mapping[str, Any], prefix: str) -> str:

@@ -12,6 +12,7 @@ class ConfidencePenalty(Regularizer):
     class Settings(Section):
         weight: float = 0.1
 
+    settings: Settings
     search_space: ClassVar = {"weight": {"low": 0.01, "high": 1, "log": True}}
 
     def needs(self) -> set[str]:

@@ -5,7 +5,6 @@ import json
 
 from rich.console import Console
 
-from search_spaces.defaults import default_space
 from search_spaces.presets import preset_names
 from search_spaces.space import Space
 from study.console import make_table, say
@@ -18,19 +17,19 @@ from trainables.tasks.generation.task import GANS
 def show_catalogue(console: Console) -> None:
     tasks = make_table("task", "data formats", "metrics")
     for name, task in TASKS.items():
-        metrics = (metric + " (lower)" * (direction.sign < 0) for metric, direction in task.metrics.items())
+        metrics = (f"{key} (lower)" if metric.sign < 0 else key for key, metric in task.metrics.items())
         tasks.add_row(name, ", ".join(task.formats), ", ".join(metrics))
     console.print(tasks)
     for name, method in REGULARIZERS.items():
         serves = [task_name for task_name, task in TASKS.items() if method().needs() <= task.offers]
         say(console, f"{name} ({', '.join(serves)})", "bold")
         say(console, f"  {inspect.getdoc(method)}")
-        spaces = {task: Space(default_space(name, task)).varying for task in serves}
+        spaces = {task: Space(method.default_space(TASKS[task].offers)).varying for task in serves}
         for setting, field in method.Settings.model_fields.items():
-            ranges = {task: str(own[setting,]) for task, own in spaces.items() if (setting,) in own}
+            ranges = {task: str(space[setting,]) for task, space in spaces.items() if (setting,) in space}
             usual = ranges.get(serves[0])
             searched = f"; searched over {usual}" if usual else ""
-            searched += "".join(f" (in {task}: {own})" for task, own in ranges.items() if own != usual)
+            searched += "".join(f" (in {task}: {values})" for task, values in ranges.items() if values != usual)
             say(console, f"  {setting}: {json.dumps(field.default)}{searched}")
         say(console)
     say(console, f"Models: {', '.join(BUILT_IN_MODELS)}, and any timm name. For generation: {', '.join(GANS)}.")

@@ -17,7 +17,7 @@ from trainables.data.segmentation.dataset import Masked
 from trainables.data.tables import read_lines
 from trainables.errors import InputError
 from trainables.models.backbone import require_logits
-from trainables.models.build import build_network, expectations, timm_config
+from trainables.models.build import architecture, build_network, expectations, timm_config
 from trainables.models.weights import load_weights
 from trainables.pictures import spread
 from trainables.tasks.classification import Classifier
@@ -52,7 +52,11 @@ class OutsideModel:
         if self.weights:
             load_weights(model, self.weights, heads=())
         require_logits(model, preprocessing.blank(1, "cpu"), len(classes))
-        return Classifier(model, {"classes": classes, "preprocessing": preprocessing.model_dump()}, "cpu")
+        return Classifier(
+            model,
+            {"model": architecture(settings), "classes": classes, "preprocessing": preprocessing.model_dump()},
+            "cpu",
+        )
 
     def _class_names(self, published: Any, data: SplitData[Any] | None) -> list[str]:
         if self.classes:

@@ -1,36 +1,39 @@
 """`fairtrial run`: start, resume or extend a study."""
 
 import shlex
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from optuna.exceptions import StorageInternalError
 from rich.console import Console
-from sqlalchemy.exc import DBAPIError
 
-from study.commands.findings_display import show_findings
-from study.commands.plan_display import show_data, show_plan
+from study.commands.display import show_data, show_findings, show_plan
 from study.console import say
 from study.execution.dispatch import run_trials
-from study.findings.summarise import Summary, summarise
+from study.findings.summarise import summarise
 from study.log import noting_failure, output_captured_in
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.page import write_report
 from study.record.folder import StudyFolder, Workspace, exclusive, sqlite_url
-from study.record.journal import Journal
-from study.record.live_record import LiveRecord
-from study.record.record import Record
-from study.record.resume import adopt
+from study.record.journal import Journal, Record
+from study.record.launch import require_same_study
 from study.record.servers import Backends
 from study.record.snapshots import on_local_disk, published_workspace
+from study.record.summary import Summary
 from study.spec.plan import Plan
-from study.tracking.background import Mirroring
+from study.tracking.arm_runs import publish_findings
+from study.tracking.background import BackgroundSync
+from study.tracking.optuna_view import OptunaView
+from study.tracking.trial_runs import MlflowView
 from trainables.errors import InputError
 from trainables.storage.files import write_json
 from trainables.storage.location import Location, ObjectPath
+
+TRIES_AGAIN = "The same command tries again."
 
 
 def run_study(plan: Plan, out: Location, address: str | None, servers: dict[str, Any]) -> None:
@@ -38,37 +41,36 @@ def run_study(plan: Plan, out: Location, address: str | None, servers: dict[str,
     folder = StudyFolder.create(out)
     try:
         with _opened(folder, servers, shared=bool(address)) as (record, backends, workspace, console):
-            adopt(record, plan)
+            require_same_study(record, plan)
             backends.store(folder)
+            for notice in record.notes.notices:
+                say(console, notice, "yellow")
             show_data(console, plan, each_class=False)
             show_plan(console, plan)
             problems: list[str] = []
-            with Mirroring(record, folder, workspace, backends, plan.file.name, problems) as mirroring:
-                summary = summarise(plan, record, run_trials(plan, record, folder, address, console))
-                _conclude(record, folder, summary, console, problems)
-                mirroring.complete(summary)
+            optuna, mlflow = _views(plan, record, workspace, backends, console)
+            with optuna, mlflow:
+                summary = summarise(plan, record, run_trials(plan, record, address, console))
+                _conclude(record, summary, console, problems)
+                optuna.finish(problems)
+                if view := mlflow.finish(problems):
+                    problems += view.problems[:1]
+                    with noting_failure("MLflow lacks the verdicts", problems):
+                        publish_findings(view, summary)
             for problem in problems:
-                say(console, f"{problem} See {out / workspace.log.name}. The same command tries again.", "yellow")
+                say(console, f"{problem} See {out / workspace.log.name}. {TRIES_AGAIN}", "yellow")
             if _nothing_won(summary):
                 raise InputError(_why_nothing_won(record, folder))
             _show_next_steps(folder, console)
-    except (OSError, DBAPIError, StorageInternalError) as fault:
-        raise _stopped_by(fault) from None
-
-
-def _stopped_by(fault: BaseException) -> InputError:
-    while fault.__cause__ and not isinstance(fault, OSError):
-        fault = fault.__cause__
-    cause = " ".join(str(fault).split()).rstrip(".")
-    damaged = getattr(fault, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-    remedy = "Delete optuna.db, which the journal restores" if damaged else "Put that right"
-    return InputError(f"The study had to stop: {cause}. {remedy}, and the same command resumes it.")
+    except (OSError, sqlite3.Error) as fault:
+        cause = " ".join(str(fault).split()).rstrip(".")
+        raise InputError(f"The study had to stop: {cause}. Put that right, and the same command resumes it.") from None
 
 
 @contextmanager
 def _opened(
     folder: StudyFolder, servers: dict[str, Any], shared: bool
-) -> Iterator[tuple[LiveRecord, Backends, Workspace, Console]]:
+) -> Iterator[tuple[Journal, Backends, Workspace, Console]]:
     with ExitStack() as stack:
         lease = stack.enter_context(exclusive(folder.path))
         backends = replace(Backends.of(folder), snapshots=shared or not on_local_disk(folder.path), **servers)
@@ -77,18 +79,29 @@ def _opened(
         else:
             workspace = Workspace(folder.path)
         console = stack.enter_context(output_captured_in(workspace.log))
-        prefix = f"fairtrial/{backends.id_at(folder)}/" if backends.record else ""
-        record = LiveRecord(backends.record or sqlite_url(workspace.record), Journal(folder, lease.require), prefix)
-        yield record, backends, workspace, console
+        yield Journal(folder, lease.require), backends, workspace, console
 
 
-def _conclude(record: LiveRecord, folder: StudyFolder, summary: Summary, console: Console, problems: list[str]) -> None:
-    record.note("summary", summary)
-    write_json(folder.summary, summary)
+def _views(
+    plan: Plan, record: Journal, workspace: Workspace, backends: Backends, console: Console
+) -> tuple[BackgroundSync[OptunaView], BackgroundSync[MlflowView]]:
+    folder, tell = record.folder, partial(say, console, style="yellow")
+    prefix = f"fairtrial/{backends.id_at(folder)}/" if backends.record else ""
+    optuna = partial(OptunaView, record, plan.goal, backends.record or sqlite_url(workspace.optuna), prefix)
+    mlflow = partial(MlflowView, record, folder, workspace, backends, plan.file.name, plan.task.breakdowns)
+    return (
+        BackgroundSync("Optuna's database is incomplete", optuna, tell),
+        BackgroundSync("MLflow is incomplete", mlflow, tell),
+    )
+
+
+def _conclude(record: Journal, summary: Summary, console: Console, problems: list[str]) -> None:
+    record.note(summary=summary)
+    write_json(record.folder.summary, summary.model_dump(mode="json"))
     if not _nothing_won(summary):
         show_findings(console, summary)
     with noting_failure("The report could not be written", problems):
-        write_report(Evidence(folder, record))
+        write_report(Evidence(record.folder, record))
 
 
 def _show_next_steps(folder: StudyFolder, console: Console) -> None:
@@ -100,7 +113,7 @@ def _show_next_steps(folder: StudyFolder, console: Console) -> None:
 
 
 def _nothing_won(summary: Summary) -> bool:
-    return summary["winner"] is None and not summary["infeasible"]
+    return summary.winner is None and not summary.infeasible
 
 
 def _why_nothing_won(record: Record, folder: StudyFolder) -> str:

@@ -2,35 +2,44 @@
 
 from pathlib import Path
 
+from pydantic import BaseModel
 from rich.console import Console
 
-from study.commands.plan_display import show_data
+from study.commands.display import show_data
 from study.console import describe_point, make_table, say
-from study.record.folder import claim, exclusive
-from study.spec.arms import Arm, flatten
-from study.spec.changes import changed_inputs, changed_settings
+from study.record.folder import claim, exclusive, raise_format
+from study.spec.arms import Arm
+from study.spec.changes import changed_config, changed_inputs
+from study.spec.inputs import Inputs
 from study.spec.plan import Plan
 from study.spec.resources import allocate, this_machine
 from study.spec.study_file import BASELINE
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
-from trainables.models.acceleration import choose_hardware
 from trainables.run.loop import Run
+from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import read_json, write_files, write_json
+from trainables.storage.migration import FORMAT, migrate_run
 from trainables.storage.run_folder import Result, RunFolder
+from trainables.tasks import Task
 from trainables.training.hardware import Hardware
+
+
+class RunStart(BaseModel):
+    """What `run.json` holds, so that the same command resumes the run and another is refused."""
+
+    config: ResolvedConfig
+    hardware: Hardware
+    inputs: Inputs
+    # What a migration has to tell the user.
+    notices: list[str]
 
 
 def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) -> Result:
     arm = _chosen_arm(plan, arm_name, console)
-    config = arm.config({})
-    for path in arm.space.varying:
-        say(console, f"{'.'.join(path)} is a range, so it takes its default: {arm.value_in(config, path)}.")
-    machine = this_machine()
+    config, machine = arm.config({}), this_machine()
     use_gpu = allocate(plan.file.resources, [machine]).gpus > 0
-    hardware = choose_hardware(config, plan.steps, plan.file.resources.cpus or machine.cpus, use_gpu)
-
     folder, started, fits = RunFolder(out), out / "run.json", out / "fits"
     # A plug-in model needs its code beside it. Code that already lies there stays as it is.
     code = {
@@ -42,23 +51,44 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
         [started, fits, *(out / name for name in code), *folder.outputs],
     )
     with exclusive(out):
-        _require_same_run(started, folder, plan, config, hardware)
+        earlier = _read_start(started, folder)
+        hardware = plan.hardware(
+            earlier.hardware if earlier else None, plan.file.resources.cpus or machine.cpus, use_gpu
+        )
+        if earlier:
+            _require_same_run(earlier, plan, config, out)
+        resolved, notices = ResolvedConfig.of(config, hardware), earlier.notices if earlier else []
+        start = RunStart(config=resolved, hardware=hardware, inputs=plan.inputs, notices=notices)
+        raise_format(out, "run")
+        write_json(started, {"format": FORMAT, **start.model_dump(mode="json")})
+        for notice in notices:
+            say(console, notice, "yellow")
+        for name in map(".".join, arm.space.varying):
+            say(console, f"{name} is a range, so it takes its default: {resolved.flat().get(name)}.")
         write_files(out, code)
         show_data(console, plan, each_class=False)
         say(console, f"Training {arm.name} with {describe_point(vars(hardware))}.")
         result = folder.read_result() or _train(Run(config, plan.data, hardware, folder, fits), console)
-    table = make_table(f"epoch {result.epoch}", "validation", "test")
-    for metric in result.validation:
-        scores = (result.validation[metric], result.test[metric])
-        table.add_row(metric, *("undefined" if score is None else f"{score:.4f}" for score in scores))
-    console.print(table)
-    for group, accuracy in result.details["test"].get("group_accuracy", {}).items():
-        say(console, f"Test accuracy in the group {group}: {'undefined' if accuracy is None else f'{accuracy:.4f}'}")
-    for name, own in {**result.diagnostics, "test": result.details["test"]}.items():
-        if numbers := {key: value for key, value in own.items() if isinstance(value, float)}:
-            say(console, f"{name}: {describe_point(numbers)}")
+    _show_result(console, result, plan.task)
     say(console, f"Wrote {folder.result}. One run on one seed is no verdict: `fairtrial run` gives one.")
     return result
+
+
+def _show_result(console: Console, result: Result, task: type[Task]) -> None:
+    def shown(score: float | None) -> str:
+        return "undefined" if score is None else f"{score:.4f}"
+
+    table = make_table(f"epoch {result.epoch}", "validation", "test")
+    for metric in result.validation:
+        table.add_row(metric, shown(result.validation[metric]), shown(result.test[metric]))
+    console.print(table)
+    for key, breakdown in task.breakdowns.items():
+        if breakdown.by_group:
+            for group, score in result.details["test"].get(key, {}).items():
+                say(console, f"Test {breakdown.label} in the group {group}: {shown(score)}")
+    for name, values in {**result.diagnostics, "test": result.details["test"]}.items():
+        if numbers := {key: value for key, value in values.items() if isinstance(value, float)}:
+            say(console, f"{name}: {describe_point(numbers)}")
 
 
 def _chosen_arm(plan: Plan, name: str | None, console: Console) -> Arm:
@@ -72,14 +102,17 @@ def _chosen_arm(plan: Plan, name: str | None, console: Console) -> Arm:
     return plan.arms[name]
 
 
-def _require_same_run(started: Path, folder: RunFolder, plan: Plan, config: RunConfig, hardware: Hardware) -> None:
-    settings = flatten(config.identity()) | {"methods": list(config.regularizers)} | vars(hardware)
-    now = {"settings": settings, "contents": plan.contents, "code": plan.code_digests}
-    if any(path.exists() for path in (*folder.checkpoints, folder.result)):
-        before = read_json(started)
-        if changes := changed_inputs(before, now) + changed_settings(before["settings"], settings):
-            raise InputError(f"{folder.path} holds a different run: {'; '.join(changes)}. Give a new --out folder.")
-    write_json(started, now)
+def _read_start(started: Path, folder: RunFolder) -> RunStart | None:
+    """None unless the folder holds some training."""
+    if not any(path.exists() for path in (*folder.checkpoints, folder.result)):
+        return None
+    return RunStart(**migrate_run(read_json(started), started))
+
+
+def _require_same_run(earlier: RunStart, plan: Plan, config: RunConfig, out: Path) -> None:
+    changes = changed_inputs(earlier.inputs, plan.inputs)
+    if changes := changes or changed_config(earlier.config, config, earlier.hardware, "methods"):
+        raise InputError(f"{out} holds a different run: {'; '.join(changes)}. Give a new --out folder.")
 
 
 def _train(run: Run, console: Console) -> Result:

@@ -15,7 +15,7 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from study.no_telemetry import NO_REPORTING
-from study.record.servers import split_password
+from study.record.servers import chosen_servers, split_password
 from trainables.errors import InputError
 from trainables.storage.files import cache_folder, digest, read_json_if_present, write_json
 from trainables.storage.location import Location
@@ -126,6 +126,8 @@ def server_arguments(record: str | None, mlflow: str | None) -> list[str]:
                 f"--{option}: Ray would log this password. Leave it out, and set {variables[option]} on the head."
             )
         arguments += [f"--{option}={url}"] if url else []
+    # Refuses here what the job would refuse.
+    chosen_servers(record, mlflow)
     return arguments
 
 

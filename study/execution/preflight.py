@@ -11,22 +11,26 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ruamel.yaml import YAML
 
 from study.record.folder import StudyFolder
+from study.spec.changes import settled_hardware
 from study.spec.plan import Plan
 from study.spec.resources import DEFAULT_WAIT_MINUTES, Allocation, Node, allocate
 from study.spec.study_file import Resources
+from trainables.config import TrainSettings
 from trainables.errors import InputError
 from trainables.models.acceleration import choose_hardware
 from trainables.storage.files import write_text
 from trainables.storage.location import read_if_present
 from trainables.storage.node_check import access_problem
-from trainables.training.hardware import Hardware
+from trainables.training.hardware import CHOSEN_ONCE, Hardware
 
 # Trials at a time on an autoscaling cluster whose largest size is unknown.
 DEFAULT_AT_ONCE = 8
 SECONDS_TO_ANSWER = 300
 
 
-def settle_on_cluster(plan: Plan, folder: StudyFolder, tell: Callable[[str], None]) -> tuple[Allocation, Hardware]:
+def settle_on_cluster(
+    plan: Plan, folder: StudyFolder, stored: Hardware | None, tell: Callable[[str], None]
+) -> tuple[Allocation, Hardware]:
     request = plan.file.resources
     on_head = ray.remote(_growth).options(num_cpus=0, resources={"node:__internal_head__": 0.001})
     kinds, grows = _answer(on_head.remote(), SECONDS_TO_ANSWER, "--address: the cluster's head does not answer.")
@@ -47,9 +51,9 @@ def settle_on_cluster(plan: Plan, folder: StudyFolder, tell: Callable[[str], Non
     _answer(ray.remote(lambda: None).options(**as_a_trial).remote(), seconds, late)
     # The driver may be on a machine without the GPUs that trials get.
     probe = ray.remote(max_calls=1)(_hardware_here).options(**as_a_trial)
-    hardware = probe.remote(plan.base_config, plan.steps, allocation)
+    hardware = probe.remote(_shared_settings(plan), not stored and plan.compiling_pays, allocation)
     _require_access(plan, folder, [name for name, node in _live_nodes().items() if allocation.slots_on(node)])
-    return allocation, _answer(hardware, seconds + SECONDS_TO_ANSWER, late)
+    return allocation, settled_hardware(stored, _answer(hardware, seconds + SECONDS_TO_ANSWER, late))
 
 
 def _allocate(request: Resources, live: list[Node], to_come: list[Node], minutes: float) -> Allocation:
@@ -83,23 +87,28 @@ def _live_nodes() -> dict[str, Node]:
     return {node["NodeID"]: Node(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0)) for node in live}
 
 
-def _hardware_here(config: Any, steps: int, allocation: Allocation) -> Hardware:
+def _shared_settings(plan: Plan) -> TrainSettings:
+    """In fairtrial's own class, since a node cannot import a plug-in task's before the study's code is stored."""
+    return TrainSettings(**plan.base_config.train.model_dump(include=set(CHOSEN_ONCE)))
+
+
+def _hardware_here(train: TrainSettings, compiling_pays: bool, allocation: Allocation) -> Hardware:
     import torch
 
     use_gpu = allocation.gpus > 0 and torch.cuda.is_available()
-    # Logical GPUs, declared to Ray without a device, only limit how many CPU trials run. An unusable device is an error.
+    # GPUs declared to Ray without a device only limit how many CPU trials run. An unusable device is an error.
     if allocation.gpus and not use_gpu and Path("/dev/nvidiactl").exists():
         raise InputError(f"A node has GPUs that PyTorch cannot use. Its driver must support CUDA {torch.version.cuda}.")
-    return choose_hardware(config, steps, allocation.cpus, use_gpu)
+    return choose_hardware(train, compiling_pays, allocation.cpus, use_gpu)
 
 
 def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:
-    token_file, secret = folder.preflight / "driver", uuid.uuid4().hex
-    write_text(token_file, secret)
+    token_file, token = folder.preflight / "driver", uuid.uuid4().hex
+    write_text(token_file, token)
     check = ray.remote(access_problem).options
     asked = {
         node: check(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
-            plan.inputs, token_file, folder.preflight / node
+            plan.locations, token_file, folder.preflight / node
         )
         for node in nodes
     }
@@ -108,7 +117,7 @@ def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:
         for node, question in asked.items():
             name = f"The node {addresses[node]} ({node[:8]})"
             problem = _answer(question, SECONDS_TO_ANSWER, f"{name} does not answer.")
-            if not problem and read_if_present(folder.preflight / node) != secret.encode():
+            if not problem and read_if_present(folder.preflight / node) != token.encode():
                 problem = "writes to a --out of its own, which the driver does not see"
             if problem:
                 raise InputError(f"{name} {problem}. All nodes need the data and --out on a shared mount, or in S3.")

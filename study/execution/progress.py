@@ -1,6 +1,7 @@
 """Live progress: a bar on a terminal, and a line for each trial in a log."""
 
 import time
+from collections import Counter, defaultdict
 from datetime import timedelta
 from statistics import fmean
 
@@ -44,9 +45,10 @@ class StudyProgress:
         news = [trial for trial in self.unannounced if not trial.running]
         self.unannounced = [trial for trial in self.unannounced if trial.running]
         self._consider(news)
-        done, total = self._counts()
+        done, left = self._counts()
+        total = done + left.total()
         best = f"best in search {self.best.score:.4f} ({self.best.arm})" if self.best else "no best yet"
-        status = f"{done}/{total} trials, {self._time_left(total - done)}, {best}"
+        status = f"{done}/{total} trials, {self._time_left(left)}, {best}"
         self.bar.update(self.row, completed=done, total=total, description=status)
         for trial in news:
             if trial.outcome == "failed":
@@ -54,20 +56,29 @@ class StudyProgress:
             elif not self.console.is_terminal:
                 say(self.console, f"{trial.name} {trial.outcome}, validation {trial.score:.4f} | {status}")
 
-    def _counts(self) -> tuple[int, int]:
+    def _counts(self) -> tuple[int, Counter[str]]:
+        """The trials that have ended, and by arm those that are left."""
         plan, current = self.stages.plan, self.stages.round
-        confirmed = sum(point is not None for point in current.settings.values()) if current else len(plan.arms)
-        total = sum(plan.budgets.values()) + plan.file.confirm.seeds * confirmed
+        left = Counter(plan.budgets)
+        for arm in plan.arms:
+            if current is None or current.settings[arm] is not None:
+                left[arm] += plan.file.confirm.seeds
         rounds = (None, current.number) if current else (None,)
-        ended = sum(
-            not trial.running for trial in self.stages.record.trials if trial.arm in plan.arms and trial.round in rounds
+        ended = Counter(
+            trial.arm
+            for trial in self.stages.record.trials
+            if not trial.running and trial.arm in plan.arms and trial.round in rounds
         )
-        return ended, total
+        return ended.total(), left - ended
 
-    def _time_left(self, trials_left: int) -> str:
-        """From the time that trials have taken, or before any has ended, from the first epochs."""
+    def _time_left(self, left: Counter[str]) -> str:
+        """From the time that each arm's trials have taken, or before any has ended, from the first epochs."""
         active = [self.stages.folder.run(key).read_history() for key in self.stages.active]
-        durations = [trial.seconds for trial in self.stages.record.trials if trial.seconds] or [
+        by_arm = defaultdict(list)
+        for trial in self.stages.record.trials:
+            if trial.seconds:
+                by_arm[trial.arm].append(trial.seconds)
+        durations = [*map(fmean, by_arm.values())] or [
             fmean(epoch.seconds for epoch in history) * self.stages.plan.base_config.train.epochs
             for history in active
             if history
@@ -75,7 +86,8 @@ class StudyProgress:
         if not durations:
             return "time left unknown"
         spent = sum(epoch.seconds for history in active for epoch in history)
-        seconds = max(0, trials_left * fmean(durations) - spent) / max(1, min(self.stages.slots, trials_left))
+        work = sum(count * fmean(by_arm[arm] or durations) for arm, count in left.items())
+        seconds = max(0, work - spent) / max(1, min(self.stages.slots, left.total()))
         return f"{timedelta(seconds=round(seconds))} left"
 
     def _consider(self, trials: list[Trial]) -> None:

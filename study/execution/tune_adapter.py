@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from ray import tune
 from ray.tune.search import Searcher
@@ -15,7 +15,7 @@ from study.record.trial import Trial
 from study.search.stages import Stages
 from study.spec.resources import Allocation
 from trainables.run.worker import Job
-from trainables.tune import TrialTrainable
+from trainables.tune import StepReport, TrialTrainable
 
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -47,7 +47,7 @@ class RecordSearcher(Searcher):
                 return None
         return Searcher.FINISHED
 
-    def on_report(self, trial_id: str, report: dict[str, Any]) -> bool:
+    def on_report(self, trial_id: str, report: StepReport) -> bool:
         """Returns whether to free the trial's actor.
 
         Tune destroys an actor that it has no next trial for, so an ended trial holds its own until there is one.
@@ -61,13 +61,14 @@ class RecordSearcher(Searcher):
             self.on_trial_complete(trial_id)
             # A trial that Ray has no room for yet needs the actor too.
             queued = self.dispatched.keys() - self.started
-            return bool(self.blocked or queued) or self.stages.has_work() or self.stages.finished
+            return bool(self.blocked or queued) or self.stages.propose() or self.stages.finished
         return True
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         with self._stopping_on_faults():
             if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
                 self.stages.returned(trial, trial_id in self.started)
+                self.started.discard(trial_id)
                 self.on_news(True)
 
     def must_stop(self) -> bool:
@@ -103,7 +104,7 @@ class _Stopper(tune.Stopper):
         self.searcher = searcher
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return self.searcher.on_report(trial_id, result)
+        return self.searcher.on_report(trial_id, cast(StepReport, result))
 
     def stop_all(self) -> bool:
         return self.searcher.must_stop()

@@ -1,138 +1,111 @@
-"""What a study found, as `summary.json` holds it."""
+"""From a study's record to its summary."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
 
 from study.findings.selection import best_trial, first_complete, winning_arm
 from study.findings.verdict import compare_arms, paired_difference
-from study.record.folder import FORMAT
-from study.record.record import Record
-from study.record.rounds import Round, recorded_rounds
-from study.record.trial import Trial
+from study.record.journal import Record
+from study.record.summary import ArmFindings, Findings, Infeasible, SearchFindings, SearchTrial, SeedScores, Summary
+from study.record.trial import Round, Trial
 from study.spec.design import Design
 from study.spec.study_file import BASELINE
-
-Summary = dict[str, Any]
+from trainables.storage.migration import FORMAT
+from trainables.storage.run_folder import Metrics
 
 
 def summarise(design: Design, record: Record, current: Round | None) -> Summary:
     """With no `current` round there are no test scores and no verdicts, and the winner is the search's."""
-    searched = {name: record.searched(name) for name in design.arms}
+    searched = {name: record.searched(name) for name in design.arm_names}
     best = {name: best_trial(trials, design.goal) for name, trials in searched.items()}
-    findings: Summary
-    if current:
-        findings = _round_findings(design, record, current)
-    else:
-        candidates = {name: [trial] for name, trial in best.items() if trial}
-        findings = {
-            "round": None,
-            "seeds": [],
-            "metric": design.search_metric,
-            "winner": winning_arm(candidates, design.goal),
-            "arms": {name: {"params": trial.params if trial else None} for name, trial in best.items()},
-            "comparisons": [],
-        }
+    findings = _round_findings(design, record, current) if current else _search_findings(design, best)
     for name, trial in best.items():
-        findings["arms"][name]["search"] = {
-            "trials": _outcomes(searched[name]),
-            "best_trial": trial.name if trial else None,
-            # The luckiest of many on one seed. It is never evidence of a gain.
-            "best_validation": trial.score if trial else None,
-            "feasible": trial is not None and not design.goal.shortfall(trial.validation),
-        }
-    everything = [trial for trials in searched.values() for trial in trials if trial.complete]
-    nearest = best_trial(everything, design.goal)
+        findings.arms[name].search = SearchFindings(
+            trials=_outcomes(searched[name]),
+            best_trial=trial.name if trial else None,
+            best_validation=trial.score if trial else None,
+            feasible=trial is not None and not design.goal.shortfall(trial.validation),
+        )
+    complete = [trial for trials in searched.values() for trial in trials if trial.complete]
+    nearest, front = best_trial(complete, design.goal), design.goal.front([trial.validation for trial in complete])
     # An arm that completed all its runs and still did not win has missed the constraints.
-    scores = [arm["validation"][design.search_metric] for arm in findings["arms"].values()] if current else []
-    unmet = not findings["winner"] and (not current or any(own and None not in own for own in scores))
-    earlier = [each for each in recorded_rounds(record) if each != current]
-    return {
-        "format": FORMAT,
-        "name": design.file.name,
-        "task": design.file.task,
-        "search_metric": design.search_metric,
-        "trials": _outcomes([trial for trials in searched.values() for trial in trials]),
-        **findings,
-        "winner_label": label(findings, findings["winner"]) if findings["winner"] else None,
-        "objectives": list(design.goal.objectives),
-        "goal": str(design.goal),
-        "pareto_front": [
-            _shown(everything[place], design) for place in design.goal.front([trial.validation for trial in everything])
-        ],
-        # Only where the constraints leave no winner.
-        "infeasible": {"nearest_trial": _shown(nearest, design)} if nearest and unmet else None,
-        "earlier_rounds": [_round_findings(design, record, each) for each in earlier],
-    }
-
-
-def label(findings: Summary, arm: str) -> str:
-    """What may be claimed for `arm`. It goes wherever the arm is shown as a winner or exported."""
-    if findings["arms"][arm]["search"]["best_trial"] is None:
-        return "without a complete search trial"
-    if not findings["arms"][arm]["search"]["feasible"] and findings["winner"] != arm:
-        return "infeasible: none of its search trials met the constraints"
-    if findings["round"] is None:
-        return "not confirmed: chosen on the search's own scores, with no verdict"
-    if arm == BASELINE:
-        return "the baseline, with no method"
-    entry = findings["arms"][arm]
-    if entry["verdict"] == "inconclusive":
-        return f"inconclusive, not shown to be better than the baseline: {entry['reason']}"
-    return f"{entry['verdict']} than the baseline on {findings['metric']}"
+    by_arm = [arm.validation[design.search_metric] for arm in findings.arms.values()] if current else []
+    unmet = not findings.winner and (not current or any(scores and None not in scores for scores in by_arm))
+    return Summary(
+        **{name: getattr(findings, name) for name in findings.model_fields_set},
+        format=FORMAT,
+        name=design.file.name,
+        task=design.file.task,
+        search_metric=design.search_metric,
+        trials=_outcomes([trial for trials in searched.values() for trial in trials]),
+        winner_label=findings.label(findings.winner) if findings.winner else None,
+        objectives=list(design.goal.objectives),
+        goal=str(design.goal),
+        pareto_front=[_shown(complete[place], design) for place in front],
+        infeasible=Infeasible(nearest_trial=_shown(nearest, design)) if nearest and unmet else None,
+        earlier_rounds=[_round_findings(design, record, each) for each in record.notes.rounds if each != current],
+    )
 
 
 def shown_trial(record: Record, summary: Summary, arm: str) -> Trial | None:
     """The run that stands for an arm in exports, in the report and in MLflow."""
-    if summary["round"]:
-        return first_complete(record.confirmed(summary["round"], arm))
-    best = summary["arms"][arm]["search"]["best_trial"]
-    return next((trial for trial in record.searched(arm) if trial.name == best), None)
+    if summary.round:
+        return first_complete(record.confirmed(summary.round, arm))
+    return next((trial for trial in record.searched(arm) if trial.name == summary.search_of(arm).best_trial), None)
 
 
-def _round_findings(design: Design, record: Record, confirm: Round) -> Summary:
+def _search_findings(design: Design, best: dict[str, Trial | None]) -> Findings:
+    return Findings(
+        round=None,
+        seeds=[],
+        metric=design.search_metric,
+        winner=winning_arm({name: [trial] for name, trial in best.items() if trial}, design.goal),
+        arms={name: ArmFindings(params=trial.params if trial else None) for name, trial in best.items()},
+        comparisons=[],
+    )
+
+
+def _round_findings(design: Design, record: Record, confirm: Round) -> Findings:
     runs = {name: record.confirmed(confirm.number, name) for name in confirm.settings}
-    arms: dict[str, Summary] = {}
+    arms = {}
     for name, point in confirm.settings.items():
         # A round that was cut short and then replaced lacks some runs.
         seeds = len(confirm.seeds) if point is not None else 0
-        arms[name] = {
-            "params": point,
-            "validation": _by_metric(design, [trial.validation for trial in runs[name]], seeds),
-            "test": _by_metric(design, [trial.test for trial in runs[name]], seeds),
-        }
-    scores = {name: arm["test"][confirm.metric] for name, arm in arms.items()}
-    comparisons = [asdict(each) for each in compare_arms(scores, design.task.metrics[confirm.metric], confirm.compare)]
+        arms[name] = ArmFindings(
+            params=point,
+            validation=_by_metric(design, [trial.validation for trial in runs[name]], seeds),
+            test=_by_metric(design, [trial.test for trial in runs[name]], seeds),
+        )
+    direction = design.task.metrics[confirm.metric].direction
+    comparisons = compare_arms(
+        {name: arm.test[confirm.metric] for name, arm in arms.items()}, direction, confirm.compare
+    )
     for comparison in comparisons[: len(arms) - 1]:
-        arm = arms[comparison["arm"]]
-        arm |= {key: comparison[key] for key in ("difference", "verdict", "reason")}
-        arm["descriptive_differences"] = {
-            metric: asdict(difference)
-            for metric, own in arm["test"].items()
-            if metric != confirm.metric and (difference := paired_difference(own, arms[BASELINE]["test"][metric]))
+        arm = arms[comparison.arm]
+        arm.difference, arm.verdict, arm.reason = comparison.difference, comparison.verdict, comparison.reason
+        arm.descriptive_differences = {
+            metric: difference
+            for metric, scores in arm.test.items()
+            if metric != confirm.metric and (difference := paired_difference(scores, arms[BASELINE].test[metric]))
         }
-    whole = {name: trials for name, trials in runs.items() if len(trials) == len(confirm.seeds)}
-    return {
-        "round": confirm.number,
-        "seeds": confirm.seeds,
-        "metric": confirm.metric,
-        "better_is": design.task.metrics[confirm.metric].value,
-        "winner": winning_arm(whole, design.goal),
-        "arms": arms,
-        "comparisons": comparisons,
-    }
+    with_all_seeds = {name: trials for name, trials in runs.items() if len(trials) == len(confirm.seeds)}
+    return Findings(
+        round=confirm.number,
+        seeds=confirm.seeds,
+        metric=confirm.metric,
+        better_is=direction.value,
+        winner=winning_arm(with_all_seeds, design.goal),
+        arms=arms,
+        comparisons=comparisons,
+    )
 
 
-def _shown(trial: Trial, design: Design) -> Summary:
-    return {
-        "trial": trial.name,
-        "params": trial.params,
-        "validation": {name: trial.validation[name] for name in design.goal.metrics},
-    }
+def _shown(trial: Trial, design: Design) -> SearchTrial:
+    validation = {name: trial.validation[name] for name in design.goal.metrics}
+    return SearchTrial(trial=trial.name, params=trial.params, validation=validation)
 
 
-def _by_metric(design: Design, runs: Sequence[Mapping[str, Any]], seeds: int) -> dict[str, list[float | None]]:
+def _by_metric(design: Design, runs: Sequence[Metrics], seeds: int) -> dict[str, SeedScores]:
     padded = [*runs, *[{}] * (seeds - len(runs))]
     return {metric: [run.get(metric) for run in padded] for metric in design.task.metrics}
 

@@ -4,11 +4,10 @@ import csv
 import io
 import re
 from dataclasses import dataclass
-from statistics import fmean
 
 from study.console import plain
-from study.findings.summarise import Summary
-from study.findings.verdict import INCLUDES_ZERO
+from study.findings.verdict import INCLUDES_ZERO, mean_score
+from study.record.summary import Findings
 from study.spec.study_file import BASELINE
 
 LATEX = {
@@ -47,45 +46,40 @@ class VerdictRow:
         ]
 
 
-def verdict_rows(findings: Summary) -> list[VerdictRow]:
+def verdict_rows(findings: Findings) -> list[VerdictRow]:
     def score(arm: str) -> float | None:
-        scores = findings["arms"][arm]["test"][findings["metric"]]
-        return fmean(scores) if scores and None not in scores else None
+        scores = findings.arms[arm].test[findings.metric]
+        return mean_score(scores)
 
     rows = [VerdictRow(BASELINE, score(BASELINE))]
-    for each in findings["comparisons"]:
-        mean, low, high = ((each["difference"] or {}).get(key) for key in ("mean", "low", "high"))
-        rows.append(
-            VerdictRow(
-                each["arm"], score(each["arm"]), each["reference"], mean, low, high, each["verdict"], each["reason"]
-            )
-        )
+    for each in findings.comparisons:
+        found = each.difference
+        mean, low, high = (found.mean, found.low, found.high) if found else (None, None, None)
+        rows.append(VerdictRow(each.arm, score(each.arm), each.reference, mean, low, high, each.verdict, each.reason))
     return rows
 
 
-def headings(findings: Summary) -> list[str]:
-    return ["arm", findings["metric"], "against", "difference", "95% interval", "verdict"]
+def headings(findings: Findings) -> list[str]:
+    return ["arm", findings.metric, "against", "difference", "95% interval", "verdict"]
 
 
-def caption(findings: Summary) -> str:
-    count = len(findings["comparisons"])
+def caption(findings: Findings) -> str:
+    count = len(findings.comparisons)
     scope = f" for all {count} comparisons together" if count > 1 else ""
-    reasons = dict.fromkeys(
-        each["reason"] for each in findings["comparisons"] if each["reason"] not in (None, INCLUDES_ZERO)
-    )
+    reasons = dict.fromkeys(each.reason for each in findings.comparisons if each.reason not in (None, INCLUDES_ZERO))
     return (
-        f"Mean test {findings['metric']} ({findings['better_is']} is better) over {len(findings['seeds'])} fresh "
-        f"seeds, in confirm round {findings['round']}. Paired t intervals, at 95%{scope}."
+        f"Mean test {findings.metric} ({findings.better_is} is better) over {len(findings.seeds)} fresh "
+        f"seeds, in confirm round {findings.round}. Paired t intervals, at 95%{scope}."
     ) + "".join(f" Why inconclusive: {reason}." for reason in reasons)
 
 
-def paper_tables(findings: Summary) -> dict[str, bytes]:
+def paper_tables(findings: Findings) -> dict[str, bytes]:
     """By file name. A study without a confirm round has none."""
     writers = {"verdicts.md": _markdown, "verdicts.tex": _latex, "verdicts.csv": _csv}
-    return {name: write(findings).encode() for name, write in writers.items() if findings["round"]}
+    return {name: write(findings).encode() for name, write in writers.items() if findings.round}
 
 
-def _markdown(findings: Summary) -> str:
+def _markdown(findings: Findings) -> str:
     def text(written: str) -> str:
         # An underscore inside a word is no markup.
         return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain(" ".join(written.split())))
@@ -98,7 +92,7 @@ def _markdown(findings: Summary) -> str:
     return "".join(f"| {' | '.join(map(text, line))} |\n" for line in lines) + f"\n{text(caption(findings))}\n"
 
 
-def _latex(findings: Summary) -> str:
+def _latex(findings: Findings) -> str:
     def text(written: str) -> str:
         return plain(" ".join(written.split())).translate(str.maketrans(LATEX))
 
@@ -125,7 +119,7 @@ def _latex(findings: Summary) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _csv(findings: Summary) -> str:
+def _csv(findings: Findings) -> str:
     def text(cell: object) -> object:
         """A spreadsheet would run a name that starts like a formula."""
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
@@ -136,5 +130,5 @@ def _csv(findings: Summary) -> str:
     writer = csv.writer(content)
     writer.writerow([*VerdictRow.__annotations__, "metric", "seeds"])
     for row in verdict_rows(findings):
-        writer.writerow(map(text, [*vars(row).values(), findings["metric"], len(findings["seeds"])]))
+        writer.writerow(map(text, [*vars(row).values(), findings.metric, len(findings.seeds)]))
     return content.getvalue()

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from statistics import fmean, stdev
-from typing import Literal
 
 from scipy.special import stdtrit
 
+from study.record.summary import Comparison, Difference
 from study.spec.study_file import BASELINE
 from trainables.metrics import Direction
 
@@ -21,35 +21,23 @@ ROUNDING = 1e-9
 Scores = Sequence[float | None]
 
 
-@dataclass(frozen=True)
-class Difference:
-    """Arm minus reference. One seed gives no interval."""
-
-    mean: float
-    low: float | None
-    high: float | None
-
-
-@dataclass(frozen=True)
-class Comparison:
-    arm: str
-    reference: str
-    difference: Difference | None
-    verdict: Literal["better", "worse", "inconclusive"]
-    reason: str | None = None
+def mean_score(scores: Scores) -> float | None:
+    """None unless every seed has a score, since a mean without the failed seeds would flatter the arm."""
+    present = [score for score in scores if score is not None]
+    return fmean(present) if present and len(present) == len(scores) else None
 
 
 def paired_difference(arm: Scores, reference: Scores, comparisons: int = 1) -> Difference | None:
     """A paired t interval, widened by Bonferroni's rule. None unless every seed has both scores."""
-    differences = _differences(arm, reference)
+    differences = paired_differences(arm, reference)
     if not differences:
         return None
     mean, seeds = fmean(differences), len(differences)
     if seeds < 2:
-        return Difference(mean, None, None)
+        return Difference(mean=mean, low=None, high=None)
     quantile = float(stdtrit(seeds - 1, 1 - ERROR_RATE / comparisons / 2))
     margin = quantile * stdev(differences) / math.sqrt(seeds)
-    return Difference(mean, mean - margin, mean + margin)
+    return Difference(mean=mean, low=mean - margin, high=mean + margin)
 
 
 def compare_arms(
@@ -62,12 +50,13 @@ def compare_arms(
 
 def _compare(arm: str, reference: str, scores: Mapping[str, Scores], direction: Direction, family: int) -> Comparison:
     difference = paired_difference(scores[arm], scores[reference], family)
+    comparison = partial(Comparison, arm=arm, reference=reference, difference=difference)
     if reason := _why_no_verdict({name: scores[name] for name in (arm, reference)}):
-        return Comparison(arm, reference, difference, "inconclusive", reason)
+        return comparison(verdict="inconclusive", reason=reason)
     assert difference is not None and difference.low is not None and difference.high is not None
     if difference.low <= 0 <= difference.high:
-        return Comparison(arm, reference, difference, "inconclusive", INCLUDES_ZERO)
-    return Comparison(arm, reference, difference, "better" if direction.sign * difference.mean > 0 else "worse")
+        return comparison(verdict="inconclusive", reason=INCLUDES_ZERO)
+    return comparison(verdict="better" if direction.sign * difference.mean > 0 else "worse")
 
 
 def _why_no_verdict(pair: Mapping[str, Scores]) -> str | None:
@@ -76,7 +65,7 @@ def _why_no_verdict(pair: Mapping[str, Scores]) -> str | None:
             return f"no search trial of {name} completed and was feasible"
         if failed := sum(score is None for score in scores):
             return f"{failed} of the {len(scores)} confirm runs of {name} did not complete"
-    differences = _differences(*pair.values())
+    differences = paired_differences(*pair.values())
     if len(differences) < FEWEST_SEEDS:
         return f"a verdict needs {FEWEST_SEEDS} seeds, and there are {len(differences)}"
     scale = max(abs(score) for scores in pair.values() for score in scores if score is not None)
@@ -85,6 +74,6 @@ def _why_no_verdict(pair: Mapping[str, Scores]) -> str | None:
     return None
 
 
-def _differences(arm: Scores, reference: Scores) -> list[float]:
+def paired_differences(arm: Scores, reference: Scores) -> list[float]:
     complete = [a - b for a, b in zip(arm, reference, strict=False) if a is not None and b is not None]
     return complete if len(complete) == len(arm) == len(reference) else []

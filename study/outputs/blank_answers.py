@@ -10,8 +10,6 @@ from trainables.errors import InputError
 from trainables.regularizers import ZeroInput
 from trainables.regularizers.zero_input import BLANK_INPUTS
 from trainables.tasks import Predictor
-from trainables.tasks.generation.predictor import ImageSampler
-from trainables.tasks.multilabel import Tagger
 
 CAVEAT = (
     "A flat answer after zero-input training shows only that its loss was optimised, which the classifier's bias can "
@@ -46,20 +44,17 @@ class Answer:
         return float(spearmanr(self.probabilities, counts).statistic)
 
 
-def can_audit(predictor: Predictor) -> bool:
-    return not isinstance(predictor, ImageSampler)
-
-
 @torch.no_grad()
 def answer_to(predictor: Predictor, inputs: torch.Tensor) -> Answer:
     logits = predictor.model(inputs)[0].double().cpu()
     if logits.ndim == 3:
-        return Answer(logits.mean((1, 2)).softmax(0).numpy(), logits.softmax(0).numpy())
-    return Answer((logits.sigmoid() if isinstance(predictor, Tagger) else logits.softmax(0)).numpy(), None)
+        averaged = predictor.class_probabilities(logits.mean((1, 2)))
+        return Answer(averaged.numpy(), predictor.class_probabilities(logits).numpy())
+    return Answer(predictor.class_probabilities(logits).numpy(), None)
 
 
 def blank_answers(predictor: Predictor) -> dict[str, Answer]:
-    if not can_audit(predictor):
+    if not predictor.takes_images:
         raise InputError("A generator takes no image, so it has no answer to a blank one.")
     preprocessing = predictor.preprocessing
     like = preprocessing.blank(1, predictor.device)

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from study.record.trial import Trial
-from study.spec.arms import flatten
+from trainables.validation import flatten
 
 
 def trials_table(trials: list[Trial]) -> pa.Table:
@@ -15,11 +15,11 @@ def trials_table(trials: list[Trial]) -> pa.Table:
         fields = ("name", "stage", "arm", "round", "index", "outcome", "reason", "epoch", "seconds", "key")
         rows.append(
             {field: getattr(trial, field) for field in fields}
-            | {"seed": trial.config["seed"]}
-            | flatten(trial.config["regularizers"], "params.")
+            | {"seed": trial.config.seed}
+            | flatten(trial.config.regularizers, "params.")
             | {f"params.{name}": value for name, value in trial.params.items()}
             | flatten({"validation": trial.validation, "test": trial.test})
-            | {"config": json.dumps(trial.config)}
+            | {"config": trial.config.model_dump_json()}
         )
     names = dict.fromkeys(name for row in rows for name in row)
     return pa.table({name: _column([row.get(name) for row in rows]) for name in names})

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from trainables.errors import InputError, require_format
-from trainables.storage.files import read_json_if_present, write_json
+from trainables import plugins
+from trainables.errors import InputError
+from trainables.storage.files import read_json, read_json_if_present, write_json
 from trainables.storage.lease import Lease, LockTakenError, held
 from trainables.storage.location import Location
+from trainables.storage.migration import FORMAT, require_format
 from trainables.storage.run_folder import RunFolder
-
-FORMAT = 1
+from trainables.storage.transfer import on_this_machine
 
 
 def claim(folder: Location, kind: str, entries: Iterable[Location]) -> None:
@@ -23,15 +24,22 @@ def claim(folder: Location, kind: str, entries: Iterable[Location]) -> None:
         if taken := [name for name in sorted(names - owned) if (folder / name).exists()]:
             raise InputError(f"{folder / taken[0]} exists and is not part of a fairtrial {kind}. Name another folder.")
         if names - owned:
-            write_json(_marker(folder, kind), {"format": FORMAT, "entries": sorted(owned | names)})
+            marker = read_json_if_present(_marker(folder, kind)) or {"format": FORMAT}
+            write_json(_marker(folder, kind), marker | {"entries": sorted(owned | names)})
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from None
+
+
+def raise_format(folder: Location, kind: str) -> None:
+    """Call before writing to a claimed folder. From then on, an earlier fairtrial refuses to open it."""
+    if (marker := read_json(_marker(folder, kind)))["format"] < FORMAT:
+        write_json(_marker(folder, kind), marker | {"format": FORMAT})
 
 
 def claimed(folder: Location, kind: str) -> list[str] | None:
     marker = read_json_if_present(_marker(folder, kind)) if folder.is_dir() else None
     if marker:
-        require_format(folder, marker["format"], FORMAT)
+        require_format(folder, marker["format"])
     return marker and marker["entries"]
 
 
@@ -78,6 +86,12 @@ class StudyFolder:
     def run(self, key: str) -> RunFolder:
         return RunFolder(self.trials / key)
 
+    def use_stored_code(self) -> Path | None:
+        """Import plug-ins from the study's copy from now on. Returns where it is on this machine, if there is one."""
+        code = on_this_machine(self.code, "the study's plug-ins") if self.code.exists() else None
+        plugins.search_in([code] if code else [])
+        return code
+
 
 class Workspace:
     """A study's files that need a local disk. They lie in its folder, or are published to it."""
@@ -86,7 +100,7 @@ class Workspace:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.record, self.mlflow, self.artifacts, self.log = (path / name for name in self.NAMES)
+        self.optuna, self.mlflow, self.artifacts, self.log = (path / name for name in self.NAMES)
 
 
 def sqlite_url(path: Path) -> str:

@@ -1,55 +1,101 @@
-"""Each change to the record as a small file in the study's folder, written before the database gets it.
+"""The record of a study: a small file for its notes, and one for each trial."""
 
-A database that lags behind, as a snapshot does after a crash, catches up from these files. They also let a study be
-read where its database is out of reach.
-"""
-
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from pydantic import BaseModel
+
 from study.record.folder import StudyFolder
+from study.record.notes import Launch, Notes
+from study.record.trial import Ending, Trial
 from trainables.errors import InputError
 from trainables.storage.files import read_json_if_present, write_json
-from trainables.storage.location import files_under
+from trainables.storage.location import Location, files_under
+from trainables.storage.migration import FORMAT, migrate_notes, migrate_trial
 from trainables.storage.transfer import PARALLEL_REQUESTS
 
-# A trial under "trial", beside what Optuna needs to store it.
-Entry = dict[str, Any]
+NOTES = "notes.json"
 
 
-class Journal:
-    def __init__(self, folder: StudyFolder, before_writing: Callable[[], None] = lambda: None) -> None:
-        self.folder, self.before_writing = folder.journal, before_writing
+@dataclass
+class Record:
+    notes: Notes
+    # In the order in which they started, which is how their files are numbered.
+    trials: list[Trial]
 
-    def positions(self) -> set[int]:
-        """Trials count from 0, in the order in which they started."""
-        return {int(stem) for name in files_under(self.folder) if (stem := name.removesuffix(".json")).isdecimal()}
-
-    def read_entries(self, positions: Iterable[int]) -> list[Entry]:
+    @staticmethod
+    def read(folder: StudyFolder) -> "Record":
+        """As it is now. A driver may be writing to it."""
+        if not (folder.journal / NOTES).exists() and not _count_trials(folder):
+            return Record(Notes(), [])
+        notes = Notes(**migrate_notes(_read(folder.journal / NOTES), folder.journal / NOTES))
+        if notes.launch is None:
+            return Record(notes, [])
+        hardware = asdict(notes.launch.hardware)
+        # Listed after the notes were read, so that a summary never speaks of a trial that is not here.
+        paths = [folder.journal / f"{position}.json" for position in range(_count_trials(folder))]
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            return list(pool.map(self._read_entry, positions))
-
-    def write_entry(self, position: int, entry: Entry) -> None:
-        self.before_writing()
-        write_json(self.folder / f"{position}.json", entry)
-
-    def read_notes(self) -> dict[str, Any]:
-        return read_json_if_present(self.folder / "notes.json") or {}
-
-    def write_notes(self, notes: dict[str, Any]) -> None:
-        self.before_writing()
-        write_json(self.folder / "notes.json", notes)
-
-    def _read_entry(self, position: int) -> Entry:
-        path = self.folder / f"{position}.json"
-        try:
-            entry = read_json_if_present(path)
-        except ValueError:
-            entry = None
-        if entry is None:
-            raise InputError(
-                f"{path} is missing or cut off. Copy it again. Without a copy, delete it and resume the study, which "
-                "restores it from the database. If that lacks it too, delete the entries with higher numbers as well."
+            return Record(
+                notes, list(pool.map(lambda path: Trial(**migrate_trial(_read(path), hardware, path)), paths))
             )
-        return entry
+
+    @property
+    def launch(self) -> Launch:
+        """Every record with a trial has one."""
+        assert self.notes.launch is not None
+        return self.notes.launch
+
+    def searched(self, arm: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.round is None and trial.arm == arm]
+
+    def confirmed(self, round_number: int, arm: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.round == round_number and trial.arm == arm]
+
+
+class Journal(Record):
+    """The record as its driver holds it. Each change is written before it takes effect."""
+
+    def __init__(self, folder: StudyFolder, before_writing: Callable[[], None] = lambda: None) -> None:
+        stored = Record.read(folder)
+        super().__init__(stored.notes, stored.trials)
+        self.folder, self.before_writing = folder, before_writing
+
+    def note(self, **changes: Any) -> None:
+        """`changes` are fields of `Notes`."""
+        if (notes := self.notes.model_copy(update=changes)) != self.notes:
+            self._write(NOTES, notes)
+            self.notes = notes
+
+    def start(self, trial: Trial) -> None:
+        self._write(f"{len(self.trials)}.json", trial)
+        self.trials.append(trial)
+
+    def end(self, trial: Trial, ending: Ending) -> None:
+        position = next(place for place in reversed(range(len(self.trials))) if self.trials[place] is trial)
+        self._write(f"{position}.json", trial.model_copy(update=vars(ending)))
+        # In one step, because the views read trials from their own threads.
+        vars(trial).update(vars(ending))
+
+    def _write(self, name: str, document: BaseModel) -> None:
+        self.before_writing()
+        write_json(self.folder.journal / name, {"format": FORMAT, **document.model_dump(mode="json")})
+
+
+def _count_trials(folder: StudyFolder) -> int:
+    stems = (name.removesuffix(".json") for name in files_under(folder.journal))
+    return 1 + max((int(stem) for stem in stems if stem.isdecimal()), default=-1)
+
+
+def _read(path: Location) -> dict[str, Any]:
+    try:
+        document = read_json_if_present(path)
+    except ValueError:
+        document = None
+    if document is None:
+        raise InputError(
+            f"{path} is missing or cut off. Copy it again. Without a copy, delete {path.parent} and run the study "
+            "again, which takes up the finished runs that its folder still has."
+        )
+    return document

@@ -1,29 +1,13 @@
 """A study's own MLflow store, as an SQLite file."""
 
-import shutil
 import sqlite3
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
-from study.record.folder import sqlite_url
-from trainables.storage.files import atomic, cache_folder
 from trainables.storage.location import Location
 
 # Identifies the study's experiment and runs, whatever a user renames them to.
 ID_TAG = "fairtrial.id"
-
-
-def create_store(store: Path) -> None:
-    """Copy an empty store from the cache: MLflow's migrations take seconds, and a kill would leave them half done."""
-    empty = cache_folder() / "mlflow" / f"{version('mlflow')}.db"
-    if not empty.exists():
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        with atomic(empty) as partial:
-            SqlAlchemyStore(sqlite_url(partial), str(empty.parent)).engine.dispose()
-    with atomic(store) as partial:
-        shutil.copyfile(empty, partial)
 
 
 def relocate_artifacts(store: Path, artifacts: Location) -> None:

@@ -1,4 +1,4 @@
-"""Where a study keeps its record and its MLflow runs. Passwords stay in the environment, and are never stored."""
+"""Where a study's views in Optuna and MLflow are. Passwords stay in the environment, and are never stored."""
 
 import os
 import re

@@ -98,7 +98,7 @@ class _Publisher(threading.Thread):
 
     def _publish(self) -> None:
         self.before_writing()
-        for path in (self.workspace.log, self.workspace.record, self.workspace.mlflow):
+        for path in (self.workspace.log, self.workspace.optuna, self.workspace.mlflow):
             stamp = (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
             if stamp and self.published.get(path) != stamp:
                 if path == self.workspace.log:

@@ -1,14 +1,38 @@
-"""One trial, as the record holds it."""
+"""A trial and a confirm round, as the record holds them."""
 
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from search_spaces.space import Point
+from trainables.run.resolved import ResolvedConfig
 from trainables.storage.run_folder import Metrics, Outcome
 
 
-@dataclass
-class Trial:
+class Suggestion(BaseModel):
+    """A trial's searched settings as Optuna names and stores them."""
+
+    params: dict[str, Any]
+    # Each in Optuna's JSON form.
+    distributions: dict[str, str]
+
+
+class Ending(BaseModel):
+    """What a trial's run adds to it."""
+
+    outcome: Outcome | Literal["running"] = "running"
+    reason: str | None = None
+    epoch: int | None = None
+    validation: Metrics = {}
+    test: Metrics = {}
+    # The search metric on validation, after each epoch.
+    curve: list[float] = []
+    # Of training and corrections. Work that trials share counts for the first of them.
+    seconds: float = 0.0
+    ended: float | None = None
+
+
+class Trial(Ending):
     stage: Literal["search", "confirm"]
     arm: str
     # Counts from 0 within an arm's search, or within its seeds of one confirm round.
@@ -16,35 +40,20 @@ class Trial:
     # Confirm rounds count from 1.
     round: int | None
     params: Point
-    config: dict[str, Any]
-    # Names the folder of the run. Trials with the same settings share one, so it is trained once.
+    suggestion: Suggestion
+    config: ResolvedConfig
+    # Names the folder of the run. Trials with the same settings and data share one, so it is trained once.
     key: str
     # The key of the same run without its corrections.
     training_key: str
     started: float
     # By epoch, as text, since the record is JSON.
-    prune_below: dict[str, float] = field(default_factory=dict)
-
-    outcome: Outcome | Literal["running"] = "running"
-    reason: str | None = None
-    epoch: int | None = None
-    validation: Metrics = field(default_factory=dict)
-    test: Metrics = field(default_factory=dict)
-    # The search metric on validation, after each epoch.
-    curve: list[float] = field(default_factory=list)
-    seconds: float = 0.0
-    ended: float | None = None
+    prune_below: dict[str, float] = {}
 
     @property
     def name(self) -> str:
         place = "search" if self.round is None else f"confirm-{self.round}"
         return f"{self.arm}/{place}/{self.index}"
-
-    def located_by(self, file: dict[str, Any]) -> dict[str, Any]:
-        """Its config, with the data and the starting weights where the study file now has them."""
-        weights = file.get("model", {}).get("weights")
-        model = self.config["model"] | ({"weights": weights} if isinstance(weights, str) else {})
-        return self.config | {"data": file["data"], "model": model}
 
     @property
     def running(self) -> bool:
@@ -57,6 +66,15 @@ class Trial:
     @property
     def score(self) -> float:
         """The search metric on validation. Only complete and pruned trials have one."""
-        score = self.validation[self.config["metric"]]
+        score = self.validation[self.config.metric]
         assert score is not None
         return score
+
+
+class Round(BaseModel):
+    number: int
+    seeds: list[int]
+    # Each arm's best setting. None if no trial of the arm completed.
+    settings: dict[str, Point | None]
+    metric: str
+    compare: list[list[str]]

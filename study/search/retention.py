@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from study.findings.selection import best_trial, first_complete
 from study.record.folder import StudyFolder
-from study.record.record import Record
+from study.record.journal import Record
 from study.record.trial import Trial
 from study.spec.design import Design
 from trainables.tasks import without_corrections

@@ -30,6 +30,8 @@ BEST_REMEMBERED = 25
 
 class Sampler:
     def __init__(self, arm: Arm, search: Search, goal: Goal) -> None:
+        # Optuna would announce each of the studies that `next_point` makes.
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.arm, self.goal = arm, goal
         # The trials whose results are known, as TPE sees them, and how good each is.
         self.seen: list[FrozenTrial] = []

@@ -4,60 +4,67 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 
-from search_spaces.optuna_form import as_optuna_trial
+from search_spaces.optuna_form import stored_form
 from search_spaces.space import Point
 from study.findings.selection import best_trial, trials_to_confirm
-from study.record.folder import StudyFolder
-from study.record.live_record import LiveRecord
-from study.record.rounds import Round, current_round
-from study.record.trial import Trial
+from study.record.journal import Journal
+from study.record.trial import Ending, Round, Suggestion, Trial
 from study.search.pruning import FEWEST_PEERS, pruning_thresholds
+from study.search.rounds import current_round
 from study.search.sampling import Sampler
 from study.spec.arms import Arm
 from study.spec.plan import Plan
+from trainables.config import RunConfig
 from trainables.errors import InputError
+from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import digest
-from trainables.storage.run_folder import Result
-from trainables.tasks import parse_config, without_corrections
+from trainables.storage.run_folder import Result, write_failure
+from trainables.tasks import without_corrections
 
 ATTEMPTS = 3
 
 
 class Stages:
-    def __init__(self, plan: Plan, record: LiveRecord, folder: StudyFolder, slots: int) -> None:
+    def __init__(self, plan: Plan, record: Journal, slots: int) -> None:
         """`slots` is the number of trials that run at once."""
-        self.plan, self.record, self.folder, self.slots = plan, record, folder, slots
-        # How many of an arm's trials may run without each other's results. With too many, its search would be random.
-        searching = sum(budget > 1 for budget in plan.budgets.values()) or 1
-        self.lag = max(min(slots, 2), min(math.ceil(slots / searching), plan.file.search.trials // 3))
+        self.plan, self.record, self.folder, self.slots = plan, record, record.folder, slots
+        self.hardware, self.lag = record.launch.hardware, _lag(plan, slots)
         self.samplers = {name: Sampler(arm, plan.file.search, plan.goal) for name, arm in plan.arms.items()}
         self.round: Round | None = None
         # By training key, since a model is trained by one worker at a time.
         self.active: dict[str, Trial] = {}
         self.waiting = deque(trial for trial in record.trials if trial.running)
+        # Whether `propose` has found nothing, and no trial has returned since.
+        self.exhausted = False
         # By run and the epochs that it had, so that only deaths without progress add up. Nodes get pre-empted.
         self.lost_workers: Counter[tuple[str, int]] = Counter()
+        # The runs whose time a trial has been charged with.
+        self.charged = {key for trial in record.trials if not trial.running for key in (trial.key, trial.training_key)}
 
     @property
     def finished(self) -> bool:
-        return not self.has_work() and not self.active
+        return self.exhausted and not self.active
 
-    def has_work(self) -> bool:
-        """Whether `take` has a trial to give."""
-        while True:
+    def propose(self) -> bool:
+        """Record new trials, and end those whose runs exist, until `take` has one to give. Returns whether it has."""
+        while not self.exhausted:
             for trial in list(self.waiting):
                 if trial.training_key in self.active:
                     continue
                 if not self._collect(trial):
                     return True
                 self.waiting.remove(trial)
-            if (proposed := self._next_search_trial() or self._next_confirm_trial()) is None:
-                return False
-            self.waiting.append(proposed)
+            if proposed := self._next_search_trial() or self._next_confirm_trial():
+                self.waiting.append(proposed)
+            else:
+                self.exhausted = True
+        return False
 
     def take(self) -> Trial | None:
-        if not self.has_work():
+        if not self.propose():
             return None
         trial = next(trial for trial in self.waiting if trial.training_key not in self.active)
         self.waiting.remove(trial)
@@ -67,6 +74,7 @@ class Stages:
     def returned(self, trial: Trial, worker_started: bool = True) -> None:
         """The trial's worker has ended it, or has died."""
         del self.active[trial.training_key]
+        self.exhausted = False
         if self._collect(trial):
             return
         place = (trial.key, len(self.folder.run(trial.training_key).read_history()))
@@ -78,7 +86,7 @@ class Stages:
                 f"Its worker died {ATTEMPTS} times in one epoch, most likely for lack of memory. "
                 "Lower train.batch_size, data.size or resources.at_once."
             )
-            self.folder.run(trial.key).write_result(Result("failed", reason))
+            write_failure(reason, self.folder.run(trial.key), self.folder.run(trial.training_key))
         self.waiting.appendleft(trial)
 
     def _collect(self, trial: Trial) -> bool:
@@ -89,19 +97,21 @@ class Stages:
         if self._needs_dropped_weights(trial, result):
             run.result.unlink()
             return False
-        history = run.read_history()
-        self.record.end(
-            trial,
-            self.plan.goal,
+        history = run.read_history() or self.folder.run(trial.training_key).read_history()
+        training = 0.0 if trial.training_key in self.charged else sum(epoch.seconds for epoch in history)
+        correcting = 0.0 if trial.key in self.charged else result.correction_seconds
+        self.charged |= {trial.key, trial.training_key}
+        ending = Ending(
             outcome=result.outcome,
             reason=result.reason,
             epoch=result.epoch,
             validation=result.validation,
             test=result.test,
-            curve=[epoch.validation[trial.config["metric"]] for epoch in history],
-            seconds=sum(epoch.seconds for epoch in history),
+            curve=[score for epoch in history if (score := epoch.validation[trial.config.metric]) is not None],
+            seconds=training + correcting,
             ended=time.time(),
         )
+        self.record.end(trial, ending)
         return True
 
     def _needs_dropped_weights(self, trial: Trial, result: Result) -> bool:
@@ -147,29 +157,56 @@ class Stages:
     def _start(
         self, arm: Arm, index: int, round_number: int | None, point: Point, seed: int, peers: Sequence[Trial] = ()
     ) -> Trial:
-        values = arm.values(point, seed)
         try:
-            config = parse_config(values)
+            config = arm.config(point, seed)
         except InputError:
             # Values that are each allowed may clash together. The worker fails such a trial with the reason.
-            thresholds, key, training_key = {}, digest(values), digest(values)
+            resolved, thresholds = ResolvedConfig(**arm.values(point, seed)), {}
+            key = training_key = digest(resolved.model_dump())
         else:
-            thresholds = pruning_thresholds(peers, config.train.epochs, self.plan.task.metrics[config.metric])
-            key, training_key = (
-                digest([run.identity(), list(run.regularizers), thresholds])
-                for run in (config, without_corrections(config))
-            )
+            resolved = ResolvedConfig.of(config, self.hardware)
+            thresholds = pruning_thresholds(peers, config.train.epochs, self.plan.task.metrics[config.metric].direction)
+            key, training_key = (self._recorded_keys.get(each, each) for each in self._keys(config, thresholds))
         trial = Trial(
             stage="search" if round_number is None else "confirm",
             arm=arm.name,
             index=index,
             round=round_number,
             params=point,
-            config=values,
+            suggestion=Suggestion(**stored_form(arm.space, point)),
+            config=resolved,
             key=key,
             training_key=training_key,
             started=time.time(),
             prune_below=thresholds,
         )
-        self.record.start(trial, as_optuna_trial(arm.space, point), self.plan.goal)
+        self.record.start(trial)
         return trial
+
+    def _keys(self, config: RunConfig, thresholds: dict[str, float]) -> list[str]:
+        """Of the run, and of its training alone."""
+        runs = (ResolvedConfig.of(run, self.hardware) for run in (config, without_corrections(config)))
+        return [self.plan.key_of(run, self.hardware, thresholds) for run in runs]
+
+    @cached_property
+    def _recorded_keys(self) -> dict[str, str]:
+        """The keys of the recorded runs, by the keys that they would get now.
+
+        The two differ after an upgrade has added a setting, or an arm a plug-in. The runs are still the same ones.
+        """
+        recorded: dict[str, str] = {}
+        for trial in self.record.trials:
+            if arm := self.plan.arms.get(trial.arm):
+                with suppress(InputError):
+                    keys = self._keys(arm.config(trial.params, trial.config.seed), trial.prune_below)
+                    recorded |= zip(keys, (trial.key, trial.training_key), strict=True)
+        return recorded
+
+
+def _lag(plan: Plan, slots: int) -> int:
+    """How many of an arm's trials may run without each other's results."""
+    searching_arms = sum(budget > 1 for budget in plan.budgets.values()) or 1
+    share_of_slots = math.ceil(slots / searching_arms)
+    # With more than a third of its trials running blind, a search would be little better than a random one.
+    lag = min(share_of_slots, plan.file.search.trials // 3)
+    return 1 if slots == 1 else max(2, lag)

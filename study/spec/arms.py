@@ -1,10 +1,8 @@
 """A study's arms: the space that each searches, and the run at each point of it."""
 
-from collections.abc import Iterator, Mapping
-from functools import reduce
+from collections.abc import Mapping
 from typing import Any
 
-from search_spaces.defaults import default_space
 from search_spaces.ranges import SpaceError
 from search_spaces.space import Point, SettingPath, Space, varying_paths
 from study.spec.study_file import BASELINE, StudyFile
@@ -13,6 +11,7 @@ from trainables.errors import InputError
 from trainables.regularizers import build_regularizer, regularizer_named
 from trainables.tasks import parse_config, task_named, without_corrections
 from trainables.training.hardware import CHOSEN_ONCE
+from trainables.validation import takes_integers
 
 SHARED_SECTIONS = ("model", "train")
 
@@ -26,17 +25,15 @@ class Arm:
             if method in SHARED_SECTIONS:
                 raise InputError(f"arms.{name}.{method}: an arm holds only methods. All arms share `{method}`.")
             if settings in ({}, None):
-                settings = default_space(method, file.task) or regularizer_named(method, f"arms.{name}").search_space
+                settings = regularizer_named(method, f"arms.{name}").default_space(task_named(file.task).offers)
             template[method] = settings
         self.space = Space(template, self._key_of)
-        if whole := [path for path in self.space.varying if len(path) == 1]:
-            raise InputError(f"{self._key_of(whole[0])}: put the range or choice on a setting inside this section.")
-        for path in self.space.varying.keys() & {("train", setting) for setting in CHOSEN_ONCE}:
-            raise InputError(f"{self._key_of(path)}: this is chosen once for a study, so it cannot vary.")
+        if sections := [path for path in self.space.varying if len(path) == 1]:
+            raise InputError(f"{self._key_of(sections[0])}: put the range or choice on a setting inside this section.")
+        if fixed := [setting for setting in CHOSEN_ONCE if ("train", setting) in self.space.varying]:
+            raise InputError(f"train.{fixed[0]}: this is chosen once for a study, so it cannot vary.")
         self.extremes = [self.config(point) for point in self.space.extremes()]
-        self.space.mark_integers(
-            lambda path: None if "options" in path else isinstance(self.value_in(self.extremes[0], path), int)
-        )
+        self.space.mark_integers(self._takes_integers)
 
     def values(self, point: Point, seed: int) -> dict[str, Any]:
         """The run at `point`, not yet checked."""
@@ -46,13 +43,12 @@ class Arm:
             "data": self.file.data,
             **{section: filled[section] for section in SHARED_SECTIONS},
             "regularizers": {method: filled[method] for method in self.methods},
-            "metric": self.file.search.leading_metric
-            or task_named(self.file.task).default_metric(self.file.data.get("format")),
+            "metric": search_metric(self.file),
             "seed": seed,
         }
 
-    def config(self, point: Point) -> RunConfig:
-        return parse_config(self.values(point, self.file.seed), f"arms.{self.name}")
+    def config(self, point: Point, seed: int | None = None) -> RunConfig:
+        return parse_config(self.values(point, self.file.seed if seed is None else seed), f"arms.{self.name}")
 
     @property
     def needs(self) -> set[str]:
@@ -64,22 +60,21 @@ class Arm:
         """Whether a method acts after training, where the curves show nothing of it."""
         return without_corrections(self.extremes[0]) != self.extremes[0]
 
-    def identity(self) -> dict[str, Any]:
-        """Every setting that differs from its default, and every range, by its key in the study file."""
-        run = self.extremes[0].identity()
-        methods = run.pop("regularizers", {})
-        run["search"] = {"metric": run.pop("metric")}
-        settings = flatten(run) | flatten(methods, f"arms.{self.name}.")
-        for path, setting in self.space.varying.items():
-            settings[self._key_of(path)] = setting.written()
-        return settings | {f"arms.{self.name}": self.methods}
+    def ranges(self) -> dict[str, Any]:
+        """Every range and choice as it would be written, by its key in the study file."""
+        return {self._key_of(path): setting.written() for path, setting in self.space.varying.items()}
 
     def _key_of(self, path: SettingPath) -> str:
         return ".".join(path if path[0] in SHARED_SECTIONS else ("arms", self.name, *path))
 
-    @staticmethod
-    def value_in(config: RunConfig, path: SettingPath) -> Any:
-        return reduce(lambda section, name: section.get(name) if section else None, path, config_in_full(config))
+    def _takes_integers(self, path: SettingPath) -> bool | None:
+        config = self.extremes[0]
+        section = getattr(config, path[0]) if path[0] in SHARED_SECTIONS else config.regularizers[path[0]]
+        return takes_integers(type(section), path[1:])
+
+
+def search_metric(file: StudyFile) -> str:
+    return file.search.leading_metric or task_named(file.task).default_metric(file.data.get("format"))
 
 
 def build_arms(file: StudyFile) -> dict[str, Arm]:
@@ -89,29 +84,9 @@ def build_arms(file: StudyFile) -> dict[str, Arm]:
     try:
         # A class may be called `low` or `high`, so its share is no range.
         if varying := varying_paths(
-            {"data": {key: own for key, own in file.data.items() if key not in ("bias", "options")}}
+            {"data": {key: value for key, value in file.data.items() if key not in ("bias", "options")}}
         ):
             raise InputError(f"{'.'.join(varying[0])}: the data cannot vary, because all trials must share it.")
         return {name: Arm(name, methods, file) for name, methods in {BASELINE: {}, **file.arms}.items()}
     except SpaceError as error:
         raise InputError(str(error)) from None
-
-
-def config_in_full(config: RunConfig) -> Any:
-    """Every setting with its default filled in, and the methods beside `model` and `train`."""
-    settings = config.model_dump(mode="json", exclude={"regularizers"})
-    settings["train"]["lr"] = config.train.peak_lr
-    for name, own in config.regularizers.items():
-        settings[name] = build_regularizer(name, own).settings.model_dump(mode="json")
-    return settings
-
-
-def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    def entries(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for name, value in section.items():
-            if isinstance(value, Mapping):
-                yield from entries(value, f"{prefix}{name}.")
-            else:
-                yield f"{prefix}{name}", value
-
-    return dict(entries(section, prefix))

@@ -3,21 +3,32 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from study.spec.arms import Arm
+from study.spec.arms import Arm, build_arms, search_metric
 from study.spec.goal import Goal
 from study.spec.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
+from trainables.errors import InputError, suggestion
 from trainables.tasks import Task, task_named
+
+DEFAULT_FIT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Design:
     file: StudyFile
-    arms: dict[str, Arm]
 
     @property
     def task(self) -> type[Task]:
         return task_named(self.file.task)
+
+    @property
+    def arm_names(self) -> list[str]:
+        """Unlike `arms`, this imports no method."""
+        return list({BASELINE: {}} | self.file.arms)
+
+    @cached_property
+    def arms(self) -> dict[str, Arm]:
+        return build_arms(self.file)
 
     @property
     def base_config(self) -> RunConfig:
@@ -25,8 +36,47 @@ class Design:
 
     @property
     def search_metric(self) -> str:
-        return self.base_config.metric
+        return search_metric(self.file)
 
     @cached_property
     def goal(self) -> Goal:
         return Goal.of(self.file.search, self.search_metric, self.task.metrics)
+
+
+def make_design(file: StudyFile) -> Design:
+    """All the checks that need no data."""
+    task = task_named(file.task)
+    for key, metric in {"search.metric": file.search.metric, "confirm.metric": file.confirm.metric}.items():
+        if metric is not None and metric not in task.metrics:
+            raise InputError(f"{key}: {file.task} has no metric '{metric}'. {suggestion(metric, task.metrics)}")
+    # Written into the file, so that the stored study names its metric whatever the task's default becomes.
+    file = file.model_copy(update={"search": file.search.model_copy(update={"metric": search_metric(file)})})
+    design = Design(file)
+    if "fit_share" not in file.data and any("fit_part" in arm.needs for arm in design.arms.values()):
+        # For every arm, so that all are scored on the same images.
+        design = Design(file.model_copy(update={"data": file.data | {"fit_share": DEFAULT_FIT_SHARE}}))
+    arms = design.arms
+    for name, bounds in design.goal.constraints.items():
+        if task.metrics[name].range == (0, 1) and (bounds.at_least or 0) > 1:
+            raise InputError(f"search.constraints.{name}: rates run from 0 to 1. Use {(bounds.at_least or 0) / 100:g}.")
+    _check_comparisons(file, arms)
+    for arm in arms.values():
+        if file.search.sampler == "grid" and arm.space.grid() is None:
+            raise InputError(
+                f"search.sampler: the arm '{arm.name}' has too many settings for a grid. "
+                "Give each range a `step`, or use `choice`."
+            )
+    return design
+
+
+def _check_comparisons(file: StudyFile, arms: dict[str, Arm]) -> None:
+    seen = [{name, BASELINE} for name in arms]
+    for pair in file.confirm.compare:
+        for name in pair:
+            if name not in arms:
+                raise InputError(f"confirm.compare: there is no arm '{name}'. {suggestion(name, arms)}")
+        if pair[0] == pair[1]:
+            raise InputError(f"confirm.compare: '{pair[0]}' cannot be compared with itself.")
+        if set(pair) in seen:
+            raise InputError(f"confirm.compare: '{pair[0]}' and '{pair[1]}' are compared already.")
+        seen.append(set(pair))

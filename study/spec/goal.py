@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from study.spec.study_file import Bounds, Search
 from trainables.errors import InputError, suggestion
-from trainables.metrics import Direction
+from trainables.metrics import Direction, Metric
 
 Scores = Mapping[str, float | None]
 
@@ -18,12 +18,12 @@ class Goal:
     constraints: dict[str, Bounds]
 
     @classmethod
-    def of(cls, search: Search, metric: str, directions: Mapping[str, Direction]) -> "Goal":
+    def of(cls, search: Search, metric: str, metrics: Mapping[str, Metric]) -> "Goal":
         for key, names in {"objectives": search.objectives, "constraints": search.constraints}.items():
             for name in names:
-                if name not in directions:
-                    raise InputError(f"search.{key}: this task has no metric '{name}'. {suggestion(name, directions)}")
-        objectives = {name: directions[name] for name in search.objectives or (metric,)}
+                if name not in metrics:
+                    raise InputError(f"search.{key}: this task has no metric '{name}'. {suggestion(name, metrics)}")
+        objectives = {name: metrics[name].direction for name in search.objectives or (metric,)}
         weights = search.pick or {metric: 1.0}
         for name in (*weights, metric):
             if name not in objectives:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from trainables.conventions import HUB_PREFIX
 from trainables.errors import InputError
-from trainables.models.weights import HUB_PREFIX
 from trainables.plugins import is_plugin
 from trainables.storage.location import absolute, locate
 

@@ -1,31 +1,35 @@
 """A study that has been checked from end to end, before any compute is spent on it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import torch
 
-from study.spec.arms import Arm, build_arms, flatten
-from study.spec.design import Design
-from study.spec.goal import Goal
+from study.spec.arms import Arm
+from study.spec.changes import settled_hardware
+from study.spec.design import Design, make_design
+from study.spec.inputs import Inputs
 from study.spec.paths import PATH_SETTINGS, settings_in
 from study.spec.study_file import BASELINE, StudyFile
 from trainables import plugins
 from trainables.config import RunConfig
-from trainables.errors import InputError, suggestion
+from trainables.conventions import HUB_PREFIX
+from trainables.data.dataset import Overview
+from trainables.errors import InputError
+from trainables.models.acceleration import choose_hardware, worth_compiling
 from trainables.models.build import expectations
-from trainables.models.weights import HUB_PREFIX, needs_download, weights_file
+from trainables.models.weights import needs_download
 from trainables.regularizers import build_regularizer
-from trainables.storage.files import cache_folder, digest, file_digest
+from trainables.run.identity import run_key, weights_digest
+from trainables.run.resolved import ResolvedConfig
+from trainables.storage.files import cache_folder, digest
 from trainables.storage.location import Location, locate
-from trainables.tasks import TASKS, Task, TaskData, load_data, task_named
+from trainables.tasks import Task, TaskData, load_data
+from trainables.tasks.base import Environment
 from trainables.tasks.offers import describe_lacking
-from trainables.training.environment import Environment
 from trainables.training.hardware import Hardware
 from trainables.training.helper_models import HelperModels
-
-DEFAULT_FIT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,93 +50,59 @@ class Plan(Design):
         }
 
     @cached_property
-    def steps(self) -> int:
-        """Roughly how many one run takes."""
-        train = self.base_config.train
-        return train.epochs * (train.steps_per_epoch or self.data.overview().sizes.get("train", 0) // train.batch_size)
+    def overview(self) -> Overview:
+        return self.data.overview()
 
     @property
-    def inputs(self) -> dict[str, Location]:
-        """The files and folders that every trial reads, by the setting that names them."""
+    def compiling_pays(self) -> bool:
+        """Whether it does on a GPU, for every model that the study may choose."""
+        train = self.base_config.train
+        steps = train.epochs * (train.steps_per_epoch or self.overview.sizes.get("train", 0) // train.batch_size)
+        models = (config.model.name for config in self.arms[BASELINE].extremes)
+        return self.task.compilable and worth_compiling(models, steps)
+
+    def hardware(self, stored: Hardware | None, cpus: float, use_gpu: bool) -> Hardware:
+        """For this machine. It changes results, so what has begun with `stored` goes on with that."""
+        available = choose_hardware(self.base_config.train, not stored and self.compiling_pays, cpus, use_gpu)
+        return settled_hardware(stored, available)
+
+    @property
+    def locations(self) -> list[tuple[str, Location]]:
+        """The files and folders that trials read, each with the setting that names it."""
         named = [(key, path) for key, path in settings_in(dict(self.file), PATH_SETTINGS) if path]
-        return {key: locate(path) for key, path in named if not str(path).startswith(HUB_PREFIX)}
+        return [(key, locate(path)) for key, path in named if not str(path).startswith(HUB_PREFIX)]
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         return self.data.fingerprint()
 
     @cached_property
-    def contents(self) -> dict[str, str]:
-        """Hashes of the data and of the starting weights."""
-        weights = sorted({name for config in self.arms[BASELINE].extremes if (name := config.model.weights_to_load)})
-        hashes = {"model weights": digest([file_digest(weights_file(name)) for name in weights])} if weights else {}
-        return self.fingerprint | hashes
-
-    @cached_property
     def code(self) -> dict[str, bytes]:
         """The user's plug-ins and the local modules that they import, as the checks have loaded them."""
         return {name: path.read_bytes() for name, path in plugins.used_files().items()}
 
-    @property
-    def code_digests(self) -> dict[str, str]:
-        return {name: digest(content.hex()) for name, content in self.code.items()}
+    @cached_property
+    def inputs(self) -> Inputs:
+        weights = sorted({name for config in self.arms[BASELINE].extremes if (name := config.model.weights_to_load)})
+        hashes = {"model weights": digest([*map(weights_digest, weights)])} if weights else {}
+        code = {name: digest(content.hex()) for name, content in self.code.items()}
+        return Inputs(contents=self.fingerprint | hashes, code=code)
 
-    def identity(self) -> dict[str, Any]:
-        """What must stay the same for old and new trials to be comparable."""
-        search = self.file.search.model_dump(mode="json", exclude_defaults=True, exclude={"trials", "metric"})
-        settings = flatten(search, "search.")
-        return {
-            "contents": self.contents,
-            "code": self.code_digests,
-            "arms": {name: arm.identity() | settings for name, arm in self.arms.items()},
-        }
+    def key_of(self, config: ResolvedConfig, hardware: Hardware, thresholds: Mapping[str, float]) -> str:
+        """Names a run's folder. It covers all that decides the result, so a folder never answers for another run."""
+        names = (config.task, config.data["format"], config.model.get("name"), *config.regularizers)
+        code = self.inputs.code if any(map(plugins.is_plugin, names)) else {}
+        return run_key(
+            config, {"data": self.fingerprint, "code": code, "device": hardware.device, "thresholds": dict(thresholds)}
+        )
 
 
 def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
     design = make_design(file)
-    plan = Plan(design.file, design.arms, load_data(design.base_config))
+    plan = Plan(design.file, load_data(design.base_config))
     _check_models(plan, fetch_weights)
     return plan
-
-
-def make_design(file: StudyFile) -> Design:
-    """All the checks that need no data."""
-    task = task_named(file.task)
-    for key, metric in {"search.metric": file.search.metric, "confirm.metric": file.confirm.metric}.items():
-        if metric is not None and metric not in task.metrics:
-            raise InputError(f"{key}: {file.task} has no metric '{metric}'. {suggestion(metric, task.metrics)}")
-    arms = build_arms(file)
-    if "fit_share" not in file.data and any("fit_part" in arm.needs for arm in arms.values()):
-        # For every arm, so that all are scored on the same images.
-        file = file.model_copy(update={"data": file.data | {"fit_share": DEFAULT_FIT_SHARE}})
-        arms = build_arms(file)
-    Goal.of(file.search, arms[BASELINE].extremes[0].metric, task.metrics)
-    for name, bounds in file.search.constraints.items():
-        # Every built-in metric for which higher is better is a rate.
-        if file.task in TASKS and task.metrics[name].sign > 0 and (bounds.at_least or 0) > 1:
-            raise InputError(f"search.constraints.{name}: rates run from 0 to 1. Use {(bounds.at_least or 0) / 100:g}.")
-    _check_comparisons(file, arms)
-    for arm in arms.values():
-        if file.search.sampler == "grid" and arm.space.grid() is None:
-            raise InputError(
-                f"search.sampler: the arm '{arm.name}' has too many settings for a grid. "
-                "Give each range a `step`, or use `choice`."
-            )
-    return Design(file, arms)
-
-
-def _check_comparisons(file: StudyFile, arms: dict[str, Arm]) -> None:
-    seen = [{name, BASELINE} for name in arms]
-    for pair in file.confirm.compare:
-        for name in pair:
-            if name not in arms:
-                raise InputError(f"confirm.compare: there is no arm '{name}'. {suggestion(name, arms)}")
-        if pair[0] == pair[1]:
-            raise InputError(f"confirm.compare: '{pair[0]}' cannot be compared with itself.")
-        if set(pair) in seen:
-            raise InputError(f"confirm.compare: '{pair[0]}' and '{pair[1]}' are compared already.")
-        seen.append(set(pair))
 
 
 def _check_models(plan: Plan, fetch_weights: bool) -> None:

@@ -1,6 +1,7 @@
 """Reading a study file, with the command line's overrides."""
 
 import copy
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -22,11 +23,11 @@ from study.spec.paths import PATH_SETTINGS, PLUGIN_SETTINGS, find_plugins, resol
 from study.spec.yaml_io import parse_yaml, read_yaml
 from trainables import plugins
 from trainables.config import Seed
-from trainables.errors import InputError, require_format, suggestion
+from trainables.errors import InputError, suggestion
+from trainables.storage.migration import FORMAT, migrate_study_file, require_format
 from trainables.validation import Section, existing_path, validate
 
 BASELINE = "baseline"
-FILE_FORMAT = 1
 
 
 class Bounds(Section):
@@ -109,7 +110,7 @@ class StudyFile(Section):
     confirm: Confirm = Confirm()
     resources: Resources = Resources()
     seed: Seed = 0
-    format_version: PositiveInt = FILE_FORMAT
+    format_version: PositiveInt = FORMAT
 
     def plugin_names(self) -> list[tuple[str, str]]:
         """Each with the key that it stands at."""
@@ -139,11 +140,14 @@ def study_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = (
     content = copy.deepcopy(content)
     # Before anything else, since a newer file's keys would be called unknown.
     if isinstance(version := content.get("format_version"), int | float):
-        require_format(path, version, FILE_FORMAT)
+        require_format(path, version)
     resolve_paths(content, path.absolute().parent)
     content = _on_preset(content)
     for override in overrides:
         apply_override(content, override)
+    content, notices = migrate_study_file(content)
+    for notice in notices:
+        logging.getLogger(__name__).warning(notice)
     resolve_paths(content, Path.cwd())
     plugins.search_in(find_plugins(content, [path.absolute().parent, Path.cwd()]))
     # A heading with nothing under it means the same as no heading.

@@ -1,68 +1,81 @@
-"""Keeping the MLflow mirror up to date in the background, so that MLflow can neither slow a study nor end it."""
+"""Keeping a view of the record up to date in the background, so that it can neither slow a study nor end it."""
 
-import os
 import threading
-from typing import Self
+import time
+from collections.abc import Callable, Iterator
+from typing import Generic, Protocol, Self, TypeVar
 
-from study.findings.summarise import Summary
 from study.log import noting_failure
-from study.record.folder import StudyFolder, Workspace
-from study.record.record import Record
-from study.record.servers import Backends
-from study.tracking.arm_runs import publish_findings
-from study.tracking.trial_runs import Mirror
 
 SECONDS_BETWEEN_SYNCS = 5
 # When the study is interrupted. The next run adds what is missing.
 SECONDS_TO_WIND_UP = 1
+# A server that holds a connection open and never answers is given up after this long.
+SECONDS_WITHOUT_PROGRESS = 90
+
+# Optuna and MLflow both set their databases up with Alembic, which is not safe in two threads at once.
+_connecting = threading.Lock()
 
 
-class Mirroring:
-    def __init__(
-        self,
-        record: Record,
-        folder: StudyFolder,
-        workspace: Workspace,
-        backends: Backends,
-        name: str,
-        problems: list[str],
-    ) -> None:
-        self.record, self.folder, self.workspace, self.backends, self.name = record, folder, workspace, backends, name
-        self.problems = problems
-        self.mirror: Mirror | None = None
-        self.stop = threading.Event()
-        self.thread = threading.Thread(target=self._keep_up, name="mlflow-mirror", daemon=True)
+class View(Protocol):
+    def sync(self) -> Iterator[None]:
+        """Send what the view lacks, pausing after each trial."""
+
+
+ViewT = TypeVar("ViewT", bound=View)
+
+
+class BackgroundSync(Generic[ViewT]):
+    def __init__(self, failure: str, connect: Callable[[], ViewT], tell: Callable[[str], None]) -> None:
+        """`failure` starts the message for a fault. `tell` gets the first such message, while trials go on."""
+        self.failure, self.connect, self.tell = failure, connect, tell
+        self.view: ViewT | None = None
+        # Of the latest sync.
+        self.problems: list[str] = []
+        self.told, self.cancelled, self.last_progress = False, False, time.monotonic()
+        self.finishing = threading.Event()
+        self.thread = threading.Thread(target=self._keep_up, name="view", daemon=True)
 
     def __enter__(self) -> Self:
-        # MLflow's own retries take minutes, and one that repeats a call which got through makes a second run.
-        os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
         self.thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop.set()
+        self.cancelled = True
+        self.finishing.set()
         self.thread.join(SECONDS_TO_WIND_UP)
 
-    def complete(self, summary: Summary) -> None:
-        """Send what is left, and the findings."""
-        self.stop.set()
-        self.thread.join()
-        if self._sync(self.problems) and self.mirror:
-            with noting_failure("MLflow lacks the verdicts", self.problems):
-                publish_findings(self.mirror, summary)
+    def finish(self, problems: list[str]) -> ViewT | None:
+        """Wait for one more sync. Returns the view if it is now up to date, and adds to `problems` if not."""
+        self.finishing.set()
+        while self.thread.is_alive():
+            if time.monotonic() - self.last_progress > SECONDS_WITHOUT_PROGRESS:
+                problems.append(f"{self.failure}: its server does not answer.")
+                return None
+            self.thread.join(0.1)
+        problems += self.problems
+        return self.view
 
     def _keep_up(self) -> None:
-        self._sync([])
-        while not self.stop.wait(SECONDS_BETWEEN_SYNCS):
-            self._sync([])
+        while not self.finishing.is_set():
+            self._sync()
+            if self.problems and not self.told and not self.finishing.is_set():
+                self.tell(f"{self.problems[0]} The trials go on.")
+                self.told = True
+            self.finishing.wait(SECONDS_BETWEEN_SYNCS)
+        if not self.cancelled:
+            self._sync()
 
-    def _sync(self, problems: list[str]) -> bool:
-        # A write that failed may have gone through, so after a fault the store is read afresh.
-        mirror, self.mirror = self.mirror, None
-        with noting_failure("MLflow is incomplete", problems):
-            mirror = mirror or Mirror(self.record, self.folder, self.workspace, self.backends, self.name)
-            mirror.sync()
-            problems += mirror.problems[:1]
-            self.mirror = mirror
-        return self.mirror is not None
+    def _sync(self) -> None:
+        # A write that failed may have gone through, so after a fault the view is read afresh.
+        view, self.view, self.problems = self.view, None, []
+        self.last_progress = time.monotonic()
+        with noting_failure(self.failure, self.problems):
+            if view is None:
+                with _connecting:
+                    view = self.connect()
+            for _ in view.sync():
+                self.last_progress = time.monotonic()
+                if self.cancelled:
+                    return
+            self.view = view

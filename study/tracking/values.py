@@ -2,30 +2,22 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from mlflow.entities import Metric
 
 from study.record.trial import Trial
-from study.spec.arms import config_in_full, flatten
-from trainables.errors import InputError
+from trainables.metrics import Breakdown
 from trainables.storage.files import digest
 from trainables.storage.run_folder import Epoch, Result
-from trainables.tasks import parse_config
 
 # Sent last for each epoch, so it shows how far a run's curves have come.
 LAST_CURVE = "epoch/seconds"
 
 
 def all_settings(trial: Trial) -> dict[str, Any]:
-    """Every setting of the run, defaults included. The data's paths are left out, since it may move."""
-    try:
-        config = parse_config(trial.config)
-    except InputError:
-        return trial.params
-    settings = flatten(config_in_full(config))
-    paths = {f"data.{key}" for key in config.data.path_keys()}
-    return {key: value for key, value in settings.items() if value is not None and key not in paths}
+    return {key: value for key, value in trial.config.flat().items() if value is not None}
 
 
 def curve_points(epoch: Epoch) -> list[Metric]:
@@ -36,12 +28,17 @@ def curve_points(epoch: Epoch) -> list[Metric]:
     ]
 
 
-def finding_points(result: Result, time: float) -> list[Metric]:
-    """What methods and judges report about themselves. A list becomes a curve over its positions."""
+def finding_points(result: Result, breakdowns: Mapping[str, Breakdown], time: float) -> list[Metric]:
+    """What methods and scorers report about themselves. A list becomes a curve over its positions."""
     points = []
     for owner, findings in (result.diagnostics | result.details).items():
         # Scores by class stay in metrics.json, since there may be thousands.
-        by_group = {f"group_accuracy/{name}": own for name, own in findings.get("group_accuracy", {}).items()}
+        by_group = {
+            f"{key}/{group}": score
+            for key, breakdown in breakdowns.items()
+            if breakdown.by_group
+            for group, score in findings.get(key, {}).items()
+        }
         for name, found in (findings | by_group).items():
             for step, value in enumerate(found if isinstance(found, list) else [found]):
                 if isinstance(value, int | float):

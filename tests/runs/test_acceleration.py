@@ -3,8 +3,11 @@
 import pytest
 import torch
 
-from tests.helpers import CPU, DIGITS, start_run
+from tests.helpers import CPU, DIGITS, merged, plan_of, start_run
+from trainables.errors import InputError
 from trainables.models.acceleration import compiling_works
+from trainables.tasks import parse_config
+from trainables.testing import GENERATION
 from trainables.training.hardware import Hardware
 
 
@@ -28,3 +31,17 @@ def test_a_compiled_run_follows_an_eager_one(tmp_path):
     eager = start_run(tmp_path / "eager")
     compiled = start_run(tmp_path / "compiled", DIGITS, Hardware("cpu", "float32", 1, "compiled"))
     assert compiled.train_epoch().train == pytest.approx(eager.train_epoch().train, rel=0.01)
+
+
+def test_compiling_must_pay_for_every_model_of_a_study():
+    def pays(*names, **train):
+        return plan_of(model={"name": {"choice": list(names)}}, train=train).compiling_pays
+
+    assert pays("small_cnn", "resnet8", steps_per_epoch=5000)
+    assert not pays("small_cnn", "test_resnet", steps_per_epoch=5000)
+    assert not pays("small_cnn", "resnet8")
+
+
+def test_a_task_that_cannot_be_compiled_says_so():
+    with pytest.raises(InputError, match="generation cannot be compiled"):
+        parse_config(merged(GENERATION, {"train": {"kernels": "compiled"}}))

@@ -4,8 +4,8 @@ from itertools import product
 import pytest
 
 from tests import trees
-from tests.helpers import start_run
-from trainables.testing import finish, same_weights
+from tests.helpers import merged, start_run
+from trainables.testing import CLASSIFICATION, GENERATION, TaskConformance, finish, same_weights
 
 TASKS = {
     "voc": {"task": "multilabel", "train": {"batch_size": 4, "augment": {"resized_crop": 0.5}}},
@@ -35,11 +35,71 @@ def test_every_input_and_loss_type_takes_a_step(tmp_path, base):
     assert len(seen) == 12
 
 
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, base):
+class TestTasksWithFiles(TaskConformance):
+    @pytest.fixture(autouse=True)
+    def _run(self, base):
+        self.run = merged(base, {"train": {"epochs": 2}})
+
+
+class TestClassification(TaskConformance):
+    run = CLASSIFICATION
+
+
+class TestGeneration(TaskConformance):
+    run = GENERATION
+
+
+def test_a_resumed_run_with_random_probes_equals_an_unbroken_one(tmp_path, base):
     changes = {"train": {"epochs": 2}, "regularizers": {"zero_input": {"input": "random"}}}
-    run = start_run(tmp_path / "unbroken", base, **changes)
-    unbroken = finish(run)
+    unbroken = finish(start_run(tmp_path / "unbroken", base, **changes))
     start_run(tmp_path / "resumed", base, **changes).train_epoch()
     assert finish(start_run(tmp_path / "resumed", base, **changes)) == unbroken
     assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
-    assert unbroken.test.keys() == run.task.metrics.keys()
+
+
+FAULTY_TASKS = """
+import torch
+from trainables.metrics import Direction
+from trainables.tasks.classification import Classification
+
+class Undelivered(Classification):
+    metrics = Classification.metrics | {"error": Direction.LOWER}
+
+class Unseeded(Classification):
+    def batches(self, epoch, sampling_weights):
+        return super().batches(int(torch.randint(1000, ())), sampling_weights)
+
+class Peeking(Classification):
+    def evaluate(self, split):
+        return Classification.evaluate(self.train(), split)
+
+class Uncounted(Classification):
+    def context(self):
+        return self.context_with()
+
+class Forgetful(Classification):
+    epochs_done = 0
+
+    def end_epoch(self):
+        self.epochs_done += 1
+        self.head().bias.data[0] += self.epochs_done
+"""
+
+
+@pytest.mark.parametrize(
+    ("task", "test", "message"),
+    [
+        ("Undelivered", TaskConformance.test_it_scores_what_it_declares, "not the declared metrics"),
+        ("Unseeded", TaskConformance.test_batches_depend_on_the_seed_and_the_epoch_alone, "do not repeat"),
+        ("Peeking", TaskConformance.test_scoring_changes_no_state, "changed the task's state"),
+        ("Uncounted", TaskConformance.test_it_has_what_it_offers, "needs Context"),
+        ("Forgetful", TaskConformance.test_a_resumed_run_equals_an_unbroken_one, "not in its state dict"),
+    ],
+)
+def test_the_suite_catches_a_faulty_task(tmp_path, task, test, message):
+    (tmp_path / "faulty.py").write_text(FAULTY_TASKS)
+    suite = type(
+        "Suite", (TaskConformance,), {"run": CLASSIFICATION | {"task": f"faulty.py:{task}"}, "folder": tmp_path}
+    )
+    with pytest.raises(AssertionError, match=message):
+        test(suite(), tmp_path / "run")

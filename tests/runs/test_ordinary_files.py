@@ -2,6 +2,8 @@
 
 import io
 import struct
+import subprocess
+import sys
 import unicodedata
 import zlib
 
@@ -10,14 +12,15 @@ import pytest
 from PIL import Image
 
 from tests import trees
-from tests.helpers import CPU, load_data, noise, plan_of, png, save_image, write_parquet
+from tests.helpers import CPU, load_data, noise, plan_of, png, save_image, start_run, write_parquet
 from trainables.data.classification.celeba import read_attributes
 from trainables.data.decoding import PhotoDecoder
-from trainables.data.images import ImageRef
+from trainables.data.images import MOST_PIXELS, ImageRef
 from trainables.data.segmentation.masks import raw_values
 from trainables.data.store import in_order
 from trainables.errors import InputError
-from trainables.training.environment import Environment
+from trainables.tasks.base import Environment
+from trainables.testing import GENERATION
 from trainables.training.helper_models import HelperModels
 
 CLASSES = ["café", "cafeteria", "z z"]
@@ -245,6 +248,33 @@ def test_images_that_use_12_of_16_bits(tmp_path, clean):
     assert seen_by_the_model(tmp_path, bits=12) == clean
     with pytest.raises(InputError, match="need more than 10 bits"):
         seen_by_the_model(tmp_path, bits=10)
+
+
+def test_a_gan_reads_12_bit_images_by_data_bits(tmp_path):
+    for number in range(40):
+        save_image(tmp_path / f"{'ab'[number % 2]}/{number}.png", np.full((8, 8), 4095 - number, np.uint16))
+    data = {"format": "folder", "path": tmp_path / "a", "reference": tmp_path / "b", "bias": None}
+    with pytest.raises(InputError, match=r"Set data\.bits to 12"):
+        start_run(tmp_path / "run", GENERATION, data=data)
+    batch = next(start_run(tmp_path / "run", GENERATION, data=data | {"bits": 12}).task.batches(0, None))
+    assert batch.inputs.min() > 0.95
+
+
+def test_an_image_on_the_same_line_of_two_tables_is_refused(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.csv").write_text("path,label\n0.png,a\n1.png,b\n")
+    for number in range(2):
+        save_image(tmp_path / f"{number}.png", noise(number))
+    with pytest.raises(InputError, match=r"0\.png is already listed on line 2 of .*train\.csv"):
+        load_data("classification", format="table", path=tmp_path)
+
+
+def test_pillows_pixel_limit_is_raised_only_while_an_image_is_read(tmp_path, monkeypatch):
+    script = "import trainables.tasks, PIL.Image; print(PIL.Image.MAX_IMAGE_PIXELS)"
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < MOST_PIXELS
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert ImageRef.file(save_image(tmp_path / "a.png", noise(0))).inspect()[1] == (12, 12)
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_the_users_own_split_is_kept_wherever_it_is_written(tmp_path):

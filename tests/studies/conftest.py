@@ -1,3 +1,3 @@
-from tests.servers import database, postgres_port, s3, s3_server
+from tests.servers import database, postgres, s3, s3_server
 
-__all__ = ["database", "postgres_port", "s3", "s3_server"]
+__all__ = ["database", "postgres", "s3", "s3_server"]

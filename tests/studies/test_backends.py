@@ -2,13 +2,17 @@
 
 import os
 import random
+import subprocess
 import time
+from contextlib import suppress
 
+import psycopg
 import pytest
 import requests
 
+from study.commands.run import TRIES_AGAIN
 from study.record.folder import StudyFolder, Workspace
-from study.record.record import Record
+from study.record.journal import Record
 from study.record.snapshots import fetch
 from tests.helpers import DIGITS, fairtrial, plan_of, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of, trial_runs
@@ -113,11 +117,6 @@ def test_postgres_mlflow_and_s3_together_and_through_an_outage(database, s3, tmp
     servers = ["--record", database.replace("user@", f"user:{DATABASE_PASSWORD}@")]
     servers += [f"--mlflow=http://me:web-s3cret@127.0.0.1:{port}"]
 
-    refusal = fairtrial(
-        "run", study, "--out", out, "--record", database.replace("user@", "user:wr0ng@"), succeeds=False
-    )
-    assert "password authentication failed" in refusal.stderr
-    assert "wr0ng" not in refusal.stderr
     with (
         (tmp_path / "printed").open("w") as printed,
         started("run", study, "--out", out, *servers, stdout=printed, stderr=printed) as driver,
@@ -125,13 +124,13 @@ def test_postgres_mlflow_and_s3_together_and_through_an_outage(database, s3, tmp
         with mlflow_server(tmp_path / "server", port):
             wait_for(lambda: ended_trials(out), while_running=driver)
         assert driver.wait(300) == 0
-    assert "MLflow is incomplete" in (tmp_path / "printed").read_text()
+    assert all(text in (tmp_path / "printed").read_text() for text in ("MLflow is incomplete", TRIES_AGAIN))
     assert summary_of(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 0}
 
     with mlflow_server(tmp_path / "server", port) as url:
         again = fairtrial("run", study, "--out", out, environment={"PGPASSWORD": DATABASE_PASSWORD}).stdout
         assert "Running" not in again
-        assert "tries again" not in again
+        assert TRIES_AGAIN not in again
         assert_all_trials_once(out, 9, 6, database, url, "study")
         client, runs = trial_runs(out, url, "study")
         [winner] = client.search_runs([runs[0].info.experiment_id], "tags.winner = 'true'")
@@ -150,6 +149,30 @@ def test_postgres_mlflow_and_s3_together_and_through_an_outage(database, s3, tmp
     assert url in fairtrial("ui", out, environment=elsewhere).stdout
     stored = everything_in(out, tmp_path / "export", tmp_path / "server") + (tmp_path / "printed").read_bytes()
     assert not [secret for secret in ("s3cr@t", "web-s3cret", S3_SECRET) if secret.encode() in stored]
+
+
+def test_a_study_finishes_while_postgres_is_down_and_the_next_run_fills_it(database, postgres, tmp_path):
+    def stored_trials():
+        with suppress(psycopg.errors.UndefinedTable), psycopg.connect(database) as connection:
+            return connection.execute("SELECT count(*) FROM trials").fetchone()[0]
+
+    sizes = {"search": {"trials": 6}, "confirm": {"seeds": 2}, "train": {"epochs": 60}}
+    study, out = write_study(tmp_path / "study.yaml", arms={"zut": {"zero_input": {}}}, **sizes), tmp_path / "out"
+    command, password = ["run", study, "--out", out, "--record", database], {"PGPASSWORD": DATABASE_PASSWORD}
+    with started(*command, environment=password, stdout=subprocess.PIPE, text=True) as driver:
+        wait_for(stored_trials, while_running=driver)
+        with postgres.down():
+            printed = driver.stdout.read()
+            assert driver.wait() == 0
+            assert "Running" not in fairtrial(*command, environment=password).stdout
+    assert all(text in printed for text in ("Optuna's database is incomplete", "Winner on validation", TRIES_AGAIN))
+    assert 0 < stored_trials() < 11
+
+    refused = fairtrial(*command[:-1], database.replace("user@", "user:wr0ng@")).stdout
+    assert "password authentication failed" in refused
+    assert "wr0ng" not in refused + (out / "fairtrial.log").read_text()
+    assert TRIES_AGAIN not in fairtrial(*command, environment=password).stdout
+    assert_all_trials_once(out, 11, 60, database)
 
 
 def test_data_in_s3_equals_the_same_on_disk_and_is_never_stale(s3, tmp_path):

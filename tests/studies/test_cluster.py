@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from study.record.folder import StudyFolder
-from study.record.record import Record
+from study.record.journal import Record
 from tests.helpers import fairtrial, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
 from tests.processes import free_port, named, running, started, wait_for
@@ -111,7 +111,8 @@ def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(clust
     (mine / "places.py").write_text(f"from pathlib import Path\nSIGNS = Path({str(signs)!r})")
     (mine / "private.py").write_text("UNRELATED = 1")
     arms = {"seen": {"witness.py:Witness": {"alpha": {"choice": [0.01, 0.02, 0.03, 0.04, 0.05, 0.06]}}}}
-    study = write_study(mine / "s.yaml", arms=arms, train={"epochs": 3}, confirm={"seeds": 1}, resources={"gpus": 0.25})
+    train = {"epochs": 3, "lr": {"by": "batch_size", "cases": {32: 0.01, 128: 0.05}}}
+    study = write_study(mine / "s.yaml", arms=arms, train=train, confirm={"seeds": 1}, resources={"gpus": 0.25})
     submit = ["submit", study, "--out", out]
 
     stranger = cluster.variables | {"RAY_AUTH_TOKEN": "0" * 64}
@@ -155,6 +156,7 @@ def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(clust
     assert "The study has finished" in cluster.fairtrial("status", out).stdout
     assert {path: json.loads(path.read_text())[0] for path in first_epochs} == first_epochs
     assert_all_trials_once(out, 9, epochs=3)
+    assert "train.lr=0.01" in (out / "report.html").read_text()
     assert_same_as_unbroken(out, tmp_path)
 
     cluster.fairtrial("export", out, "--to", tmp_path / "export")

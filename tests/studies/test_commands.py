@@ -12,6 +12,7 @@ import pandas
 import pyarrow.parquet as pq
 import pytest
 
+from study.commands.run import TRIES_AGAIN
 from study.record.folder import StudyFolder, exclusive, sqlite_url
 from tests.helpers import fairtrial, png, write_digits, write_study
 from tests.outcomes import summary_of, trial_runs
@@ -60,7 +61,7 @@ def test_the_summary_and_the_terminal(home):
     assert summary["arms"]["zut"]["difference"]["mean"] == pytest.approx((sum(zut) - sum(baseline)) / 5)
     assert f"Winner on validation: {summary['winner']} ({summary['winner_label']})" in printed
     assert all(text in printed for text in (ODD_ARM, " left, best in search", "--to exports/out"))
-    assert "tries again" not in printed
+    assert TRIES_AGAIN not in printed
     assert "Ray instance" not in printed
     assert "Ray instance" in (home / "out/fairtrial.log").read_text()
 

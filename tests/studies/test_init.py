@@ -174,10 +174,20 @@ def test_a_study_from_python_gives_tables(tmp_path, monkeypatch, capsys):
     study = DIGITS | {"data": {"format": "parquet", "path": "digits"}, "arms": {"a.b": {"logit_adjust": {"tau": 1}}}}
     with pytest.raises(InputError, match=r"^train\.epoch: unknown key"):
         api.run(study, "out", {"train.epoch": 1})
-    results = api.run(study, "out", {"train.lr": np.float32(0.125), "confirm.seeds": 2})
+    study["train"] = study["train"] | {"lr": {"by": "batch_size", "cases": {32: np.float32(0.125), 128: 0.5}}}
+    results = api.run(study, "out", {"train.batch_size": {"choice": [32]}, "confirm.seeds": 2})
+    assert "train.lr=0.125" in (tmp_path / "out/report.html").read_text()
     assert "Winner on validation" in capsys.readouterr().out
     assert results.verdicts.arm.tolist() == ["baseline", "a.b"]
     confirmed = results.trials.query("stage == 'confirm'").groupby("arm")["test.balanced_accuracy"].mean()
     assert results.verdicts.difference[1] == pytest.approx(confirmed["a.b"] - confirmed["baseline"])
     assert api.load(tmp_path / "out").export("export").startswith(results.summary["winner"])
     assert read_yaml(tmp_path / "export/best.yaml")["train"]["lr"] == 0.125
+
+
+@pytest.mark.parametrize("crash", ["os.abort()", "1 / 0"])
+def test_a_crash_of_the_studys_process_is_not_called_wrong_input(tmp_path, monkeypatch, crash):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "reader.py").write_text(f"import os\ndef read(settings):\n    {crash}\n")
+    with pytest.raises(RuntimeError, match="process ended with status"):
+        api.run({"task": "classification", "data": {"format": "reader.py:read"}}, "out")

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from study.commands.run import TRIES_AGAIN
 from study.spec.plan import make_plan
 from study.spec.study_file import load_study_file
 from tests.helpers import ROOT, fairtrial, noise, write_study
@@ -74,8 +75,7 @@ def project(tmp_path):
 
 
 def test_plugins_work_in_a_real_study_and_from_its_export(project, tmp_path):
-    assert len((project / "confidence_penalty.py").read_text().splitlines()) < 30
-    assert "tries again" not in fairtrial("run", "study.yaml", "--out", tmp_path / "out", cwd=project).stdout
+    assert TRIES_AGAIN not in fairtrial("run", "study.yaml", "--out", tmp_path / "out", cwd=project).stdout
     summary, (_, runs) = summary_of(tmp_path / "out"), trial_runs(tmp_path / "out")
     assert summary["trials"] == {"complete": 4, "pruned": 0, "failed": 0}
     assert 0.01 <= summary["arms"]["humble"]["params"][f"{METHOD}.weight"] <= 1

@@ -16,12 +16,13 @@ from study.outputs.report.evidence import Evidence
 from study.outputs.report.importance import variance_explained
 from study.outputs.report.page import headline, write_report
 from study.outputs.report.uncertainty import bootstrap_interval, seeds_to_settle
-from study.record.launch import note_launch
+from study.record.summary import Findings
 from tests import trees
 from tests.helpers import noise, save_image, start_run, write_digits
-from tests.studies.test_stages import Study
+from tests.studies.in_process import Study
 from trainables.predict import load_model
 from trainables.storage.run_folder import RunFolder
+from trainables.tasks.multilabel import Multilabel
 from trainables.testing import GENERATION, finish
 
 ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"
@@ -29,8 +30,7 @@ CLASSES = ["<i>猫</i>", r"$\frac$", "_x"]
 
 
 def page_of(study, finished=True):
-    note_launch(study.record, study.folder, study.plan)
-    study.record.note("summary", study.summary if finished else None)
+    study.record.note(summary=study.findings if finished else None)
     write_report(Evidence(study.folder, study.record))
     return study.folder.report.read_text(encoding="utf-8")
 
@@ -78,7 +78,7 @@ def test_the_page_has_every_section_and_users_text_stays_text(odd_study):
 
 def test_tables_for_a_paper(odd_study):
     summary = odd_study.summary
-    tables = {name: content.decode("utf-8-sig") for name, content in paper_tables(summary).items()}
+    tables = {name: content.decode("utf-8-sig") for name, content in paper_tables(odd_study.findings).items()}
     _, row, failed = csv.DictReader(io.StringIO(tables["verdicts.csv"]))
     assert (row["arm"], failed["score"]) == ("'" + ARM, "")
     assert [float(row[key]) for key in ("difference", "low", "high")] == list(
@@ -115,8 +115,9 @@ def test_the_headline_says_what_was_found():
             {"arm": arm, "reference": "baseline", "difference": None, "verdict": word, "reason": reasons.get(arm)}
             for arm, word in verdicts.items()
         ]
-        arms = {arm: {"test": {"macro_f1": []}} for arm in ("baseline", *verdicts)}
-        return headline({"round": 1, "metric": "macro_f1", "arms": arms, "comparisons": comparisons}, finished=True)
+        arms = {arm: {"params": {}, "test": {"macro_f1": []}} for arm in ("baseline", *verdicts)}
+        findings = Findings(round=1, seeds=[], metric="macro_f1", winner=None, arms=arms, comparisons=comparisons)
+        return headline(findings, True, Multilabel.label_of("macro_f1"))
 
     assert (
         said(a="better", b="worse", c="better")
@@ -190,4 +191,4 @@ def test_each_task_has_its_pictures_and_a_bootstrap(tmp_path, task, layout, capt
         base = {"task": task, "data": data, "arms": {"method": {"zero_input": {"alpha": 1}}}}
     page = page_of(Study(tmp_path / "out", base, train={"epochs": 1}, confirm={"seeds": 2}).run())
     assert caption in page
-    assert "not available" not in page
+    assert re.search(r"<td>method</td><td>baseline</td><td>.*?</td><td>[-+][\d.]+ to [-+][\d.]+</td>", page)

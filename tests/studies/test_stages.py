@@ -1,68 +1,16 @@
-"""The study's logic on real Optuna and real training. Trials end in a seeded random order, in place of Ray's."""
+"""The study's logic on real Optuna and real training."""
 
-import random
+import shutil
 
-import optuna
 import pytest
 
-from study.findings.summarise import summarise
-from study.record.folder import StudyFolder, sqlite_url
-from study.record.journal import Journal
-from study.record.live_record import LiveRecord
-from study.record.resume import adopt
-from study.search.retention import Retention
+from study.execution.dispatch import make_job
 from study.search.stages import Stages
-from tests.helpers import CPU, DIGITS, merged, plan_of, start_run, write_digits
+from tests.helpers import DIGITS, merged, noise, start_run, write_digits, write_parquet
+from tests.studies.in_process import Study
 from trainables.errors import InputError
-from trainables.run.worker import Job, Worker
+from trainables.run.loop import Run
 from trainables.testing import finish
-
-ARMS = {"zut": {"zero_input": {}}, "adjusted": {"logit_adjust": {"tau": 1}}}
-SMALL = merged(DIGITS, {"arms": ARMS, "search": {"trials": 2}, "confirm": {"seeds": 2}})
-
-
-class Study:
-    def __init__(self, path, base=SMALL, **changes):
-        self.plan, self.folder = plan_of(base, **changes), StudyFolder.create(path)
-        self.record = LiveRecord(sqlite_url(path / "optuna.db"), Journal(self.folder))
-        adopt(self.record, self.plan)
-        self.stages = Stages(self.plan, self.record, self.folder, slots=3)
-        self.trained = []
-
-    def run(self, order=0, stop_after=None, loses_worker=lambda trial: False):
-        chance, worker = random.Random(order), Worker()
-        while not self.stages.finished and len(self.trained) != stop_after:
-            while len(self.stages.active) < 3 and self.stages.take():
-                pass
-            trial = chance.choice(list(self.stages.active.values()))
-            if not loses_worker(trial):
-                worker.start(
-                    Job(
-                        trial.config,
-                        CPU,
-                        self.folder.run(trial.key).path,
-                        self.folder.run(trial.training_key).path,
-                        self.folder.fits,
-                        self.folder.code,
-                        self.plan.data.fingerprint(),
-                        trial.stage == "confirm",
-                        trial.prune_below,
-                    )
-                )
-                while not worker.advance():
-                    pass
-                self.trained.append(trial.key)
-            if len(self.trained) != stop_after:
-                self.stages.returned(trial)
-        return self
-
-    @property
-    def summary(self):
-        return summarise(self.plan, self.record, self.stages.round)
-
-    @property
-    def results(self):
-        return {trial.name: (trial.params, trial.outcome, trial.validation, trial.test) for trial in self.record.trials}
 
 
 def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
@@ -75,7 +23,7 @@ def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
     assert resumed.summary == unbroken.summary
     assert sorted(trained + resumed.trained) == sorted(unbroken.trained)
 
-    stored = optuna.load_study(study_name="search/zut", storage=sqlite_url(resumed.folder.path / "optuna.db"))
+    stored = resumed.in_optuna("search/zut")
     pruned = [trial.index for trial in resumed.record.searched("zut") if trial.outcome == "pruned"]
     assert pruned
     assert pruned == [trial.number for trial in stored.trials if trial.state.name == "PRUNED"]
@@ -155,11 +103,15 @@ def test_a_changed_question_starts_a_new_round_on_new_seeds(tmp_path):
     ("changes", "message"),
     [
         ({"train": {"epochs": 3}}, "train.epochs was 2 and is now 3"),
-        ({"arms": {"adjusted": {"logit_adjust": {"tau": 2}}}}, "logit_adjust.tau was its default and is now 2.0"),
+        ({"arms": {"adjusted": {"logit_adjust": {"tau": 2}}}}, "logit_adjust.tau was 1.0 and is now 2.0"),
         ({"arms": {"zut": {"zero_input": {"alpha": {"low": 1, "high": 2}}}}}, "arms.zut.zero_input.alpha was"),
         ({"arms": {"adjusted": {"zero_input": {"alpha": 0.01}}}}, "arms.adjusted was"),
         ({"data": {"seed": 1}}, "the data has changed (train images"),
         ({"search": {"metric": "accuracy"}}, "search.metric was balanced_accuracy and is now accuracy"),
+        ({"model": {"options": {"widths": [8]}}}, "model.options.widths was not set and is now [8]"),
+        ({"train": {"precision": "bfloat16"}}, "train.precision was float32 and is now bfloat16"),
+        ({"train": {"lr": {"choice": [0.05, 0.1]}}}, "train.lr was not searched"),
+        ({"search": {"sampler": "random"}}, "search.sampler was tpe and is now random"),
         ({"search": {"trials": 1}}, "search.trials: an arm has had 2 trials already"),
     ],
 )
@@ -180,13 +132,12 @@ def test_weights_files_count_by_content_and_may_move(tmp_path):
     Study(tmp_path / "one", DIGITS, model={"weights": first}).stages.take()
     moved = str((tmp_path / "a").rename(tmp_path / "c") / "model.safetensors")
     resumed = Study(tmp_path / "one", DIGITS, model={"weights": moved})
-    assert resumed.stages.take().located_by(resumed.plan.file.model_dump())["model"] == {"weights": moved}
+    assert make_job(resumed.stages, 0, resumed.stages.take()).config.model["weights"] == moved
 
 
 def test_weights_that_one_arm_discarded_are_trained_again_for_another_to_export(tmp_path):
     base = merged(DIGITS, {"arms": {"a": {"logit_adjust": {"tau": {"choice": [1, 50]}}}}, "confirm": {"seeds": 0}})
     study = Study(tmp_path, base).run()
-    Retention(study.plan, study.record, study.folder).drop_unneeded_weights(study_ended=True)
     assert len(list(tmp_path.glob("trials/*/model.safetensors"))) == 2
     study = Study(tmp_path, base, arms={"b": {"logit_adjust": {"tau": 50}}}).run()
     assert study.folder.run(study.record.searched("b")[0].key).weights.exists()
@@ -200,5 +151,45 @@ def test_failed_confirm_runs_are_not_taken_for_missed_constraints(tmp_path):
 
 def test_on_a_large_cluster_the_search_still_waits_for_results_to_learn_from(tmp_path):
     study = Study(tmp_path, search={"trials": 24})
-    stages = Stages(study.plan, study.record, study.folder, slots=64)
+    stages = Stages(study.plan, study.record, slots=64)
     assert [trial.arm for trial in iter(stages.take, None)].count("zut") == 8
+
+
+def test_asking_whether_a_study_has_finished_starts_nothing(tmp_path):
+    study = Study(tmp_path)
+    assert not study.stages.finished
+    assert study.record.trials == []
+
+
+def test_runs_on_other_data_are_never_taken_up(tmp_path):
+    data = {"format": "parquet", "path": str(tmp_path / "data"), "long_tail": None}
+    write_digits(tmp_path / "data")
+    first = Study(tmp_path / "out", DIGITS, data=data, confirm={"seeds": 1}).run()
+    first.in_optuna("search/baseline")
+    shutil.rmtree(first.folder.journal)
+    assert Study(tmp_path / "out", DIGITS, data=data, confirm={"seeds": 1}).run().trained == []
+
+    for seed, split in enumerate(("train", "validation", "test")):
+        images = [noise(1000 * seed + row, 8, 8) for row in range(200)]
+        write_parquet(tmp_path / f"data/{split}.parquet", images, [row % 10 for row in range(200)])
+    shutil.rmtree(first.folder.journal)
+    second = Study(tmp_path / "out", DIGITS, data=data, confirm={"seeds": 1}).run()
+    assert len(second.trained) == 2
+    assert second.record.trials[1].test["accuracy"] < 0.2 < first.record.trials[1].test["accuracy"]
+    assert [trial.value for trial in second.in_optuna("search/baseline").trials] == [second.record.trials[0].score]
+
+
+def test_corrections_share_their_bases_time_and_its_failure(tmp_path, monkeypatch):
+    arms = {"posthoc": {"posthoc_adjust": {"tau": {"choice": [1, 2, 3]}}}}
+    base = merged(DIGITS, {"arms": arms, "confirm": {"seeds": 0}})
+    study = Study(tmp_path / "trained", base).run()
+    baseline, *corrected = study.record.trials
+    assert baseline.seconds == sum(epoch.seconds for epoch in study.folder.run(baseline.key).read_history())
+    for trial in corrected:
+        assert trial.seconds == study.folder.run(trial.key).read_result().correction_seconds > 0
+
+    attempts, train_epoch = [], Run.train_epoch
+    monkeypatch.setattr(Run, "train_epoch", lambda run: attempts.append(run.stack.methods) or train_epoch(run))
+    diverging = {"posthoc": {"zero_input": {"alpha": 1e300}}}
+    assert Study(tmp_path / "diverged", base, arms=diverging).run().summary["trials"]["failed"] == 3
+    assert sum(map(bool, attempts)) == 1

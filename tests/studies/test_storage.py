@@ -1,7 +1,6 @@
 """Locks, the journal, passwords and format versions, without any server."""
 
 import os
-import shutil
 import threading
 import time
 from urllib.parse import quote
@@ -13,13 +12,12 @@ from hypothesis import strategies as st
 from study.execution.jobs import server_arguments
 from study.execution.no_node_timeout import NoNodeTimeout
 from study.record.folder import StudyFolder
-from study.record.record import Record
+from study.record.journal import Record
 from study.record.servers import chosen_servers, split_password
 from study.record.snapshots import on_local_disk
-from study.search.retention import Retention
 from study.spec.study_file import load_study_file
 from tests.helpers import write_study
-from tests.studies.test_stages import Study
+from tests.studies.in_process import Study
 from trainables.errors import InputError
 from trainables.storage import lease as locks
 from trainables.storage.lease import Lease, LockTakenError, held
@@ -73,23 +71,30 @@ def test_a_worker_that_was_given_up_cannot_write(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["attempt"]
 
 
-@pytest.mark.parametrize("lost", ["the latest changes", "optuna.db", "journal"])
-def test_the_database_and_the_journal_restore_each_other(tmp_path, lost):
+@pytest.mark.parametrize("behind", [True, False])
+def test_optunas_view_catches_up_or_is_rebuilt(tmp_path, behind):
+    def shown(study):
+        trials = study.in_optuna("search/zut").trials
+        return [(trial.state.name, trial.params, trial.values, trial.constraints, trial.user_attrs) for trial in trials]
+
     changes = {"search": {"trials": 3, "constraints": {"accuracy": {"at_least": 0.1}}}}
-    Study(tmp_path, **changes).run(stop_after=2)
-    snapshot = (tmp_path / "optuna.db").read_bytes()
-    whole = Study(tmp_path, **changes).run()
-    whole.record.storage.engine.dispose()
-    Retention(whole.plan, whole.record, whole.folder).drop_unneeded_weights(study_ended=True)
-    if lost == "journal":
-        shutil.rmtree(tmp_path / lost)
-    else:
-        (tmp_path / "optuna.db").write_bytes(snapshot if lost == "the latest changes" else b"")
-    resumed = Study(tmp_path, **changes).run()
-    assert resumed.trained == []
-    assert resumed.record.trials == whole.record.trials == Record.read(whole.folder).trials
-    assert Study(tmp_path, **changes).record.trials == whole.record.trials
-    assert resumed.summary == whole.summary
+    assert "RUNNING" in [state for state, *_ in shown(Study(tmp_path, **changes).run(stop_after=2))]
+    study = Study(tmp_path, **changes).run()
+    if not behind:
+        (tmp_path / "optuna.db").unlink()
+    searched = study.record.searched("zut")
+    assert [(state, values, missed) for state, _, values, missed, _ in shown(study)] == [
+        ("COMPLETE", [trial.score], {"accuracy": pytest.approx(0.1 - trial.validation["accuracy"])})
+        for trial in searched
+    ]
+    assert Record.read(study.folder).trials == study.record.trials
+
+
+def test_a_damaged_database_is_named_with_its_remedy(tmp_path):
+    study = Study(tmp_path / "out")
+    (tmp_path / "out/optuna.db").write_bytes(b"no database" * 1000)
+    with pytest.raises(InputError, match=r"not a database\. Delete optuna\.db"):
+        study.in_optuna("search/zut")
 
 
 @given(st.text(st.characters(codec="ascii", min_codepoint=33, exclude_characters="%"), min_size=1), st.booleans())
@@ -149,9 +154,9 @@ def test_only_known_local_file_systems_get_sqlite():
 
 
 def test_newer_formats_are_refused(tmp_path):
-    with pytest.raises(InputError, match="has format 2, and this fairtrial reads up to 1"):
-        load_study_file(write_study(tmp_path / "study.yaml", format_version=2, new_key=1))
-    (tmp_path / ".fairtrial-study.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="has format 3, and this fairtrial reads up to 2"):
+        load_study_file(write_study(tmp_path / "study.yaml", format_version=3, new_key=1))
+    (tmp_path / ".fairtrial-study.json").write_text('{"format": 3}')
     for open_folder in (StudyFolder.create, StudyFolder.existing):
-        with pytest.raises(InputError, match="has format 2"):
+        with pytest.raises(InputError, match="has format 3"):
             open_folder(tmp_path)

@@ -5,20 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study.commands.findings_display import show_findings
+from study.commands.display import show_findings
 from study.console import make_console
-from study.record.folder import sqlite_url
 from study.spec.goal import Goal
 from study.spec.study_file import Search
 from tests.helpers import DIGITS, merged, plan_of, start_run
-from tests.studies.test_stages import Study
+from tests.studies.in_process import Study
 from trainables.errors import InputError
-from trainables.metrics import Direction
+from trainables.metrics import Direction, Metric
 from trainables.run.loop import Run
 from trainables.testing import finish
 from trainables.validation import validate
 
-DIRECTIONS = {"a": Direction.HIGHER, "b": Direction.LOWER, "c": Direction.HIGHER}
+METRICS = {"a": Metric(Direction.HIGHER), "b": Metric(Direction.LOWER), "c": Metric(Direction.HIGHER)}
 TENTHS = st.integers(0, 10).map(lambda tenths: tenths / 10)
 POSTHOC = merged(
     DIGITS, {"arms": {"posthoc": {"posthoc_adjust": {}}}, "search": {"trials": 3}, "confirm": {"seeds": 2}}
@@ -30,7 +29,7 @@ POSTHOC = merged(
     st.sampled_from(["a", "b", {"a": 1, "b": 2}]),
 )
 def test_the_front_agrees_with_optuna_and_holds_the_pick(candidates, pick):
-    goal = Goal.of(Search(objectives=("a", "b"), pick=pick, constraints={"c": {"at_least": 0.5}}), "a", DIRECTIONS)
+    goal = Goal.of(Search(objectives=("a", "b"), pick=pick, constraints={"c": {"at_least": 0.5}}), "a", METRICS)
     study = optuna.create_study(directions=["maximize", "minimize"])
     for each in candidates:
         study.add_trial(optuna.trial.create_trial(values=[each["a"], each["b"]], constraints={"c": 0.5 - each["c"]}))
@@ -51,7 +50,7 @@ def test_the_front_agrees_with_optuna_and_holds_the_pick(candidates, pick):
 )
 def test_a_wrong_goal_is_refused(search, message):
     with pytest.raises(InputError, match=message):
-        Goal.of(validate(Search, search, "search"), "a", DIRECTIONS)
+        Goal.of(validate(Search, search, "search"), "a", METRICS)
 
 
 def test_a_search_with_two_objectives_and_a_constraint(tmp_path):
@@ -68,7 +67,7 @@ def test_a_search_with_two_objectives_and_a_constraint(tmp_path):
     feasible = [trial for trial in trials if trial.validation[objectives[1]] >= 0.5]
     assert 0 < len(feasible) < len(trials)
     assert study.summary["arms"]["posthoc"]["search"]["best_validation"] == max(trial.score for trial in feasible)
-    stored = optuna.load_study(study_name="search/posthoc", storage=sqlite_url(study.folder.path / "optuna.db"))
+    stored = study.in_optuna("search/posthoc")
     on_front = {each["trial"] for each in study.summary["pareto_front"]} - {"baseline/search/0"}
     assert (
         set()
@@ -88,7 +87,7 @@ def test_if_nothing_is_feasible_the_nearest_trial_is_shown_and_nothing_wins(tmp_
         study.record.trials, key=lambda trial: trial.validation["accuracy"] + trial.validation["worst_class_accuracy"]
     )
     assert (study.summary["winner"], study.summary["round"]) == (None, None)
-    show_findings(make_console(printed := io.StringIO()), study.summary)
+    show_findings(make_console(printed := io.StringIO()), study.findings)
     assert "No winner: no arm met the constraints" in printed.getvalue()
     assert nearest.name in printed.getvalue()
 
@@ -102,7 +101,7 @@ def test_corrections_are_searched_without_retraining_and_equal_a_run_of_their_ow
     # Two epochs for the search's seed and for each confirm seed.
     assert len(epochs) == 2 * len(set(epochs)) == 6
     for trial in study.record.trials[-2:]:
-        alone = finish(start_run(tmp_path / trial.arm, trial.config))
+        alone = finish(start_run(tmp_path / trial.arm, trial.config.model_dump()))
         assert (alone.epoch, alone.validation, alone.test) == (trial.epoch, trial.validation, trial.test)
 
 

@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -53,7 +52,7 @@ def test_inconclusive_with_the_reason_and_never_nan(arm, baseline, reason):
     comparison = only(arm, baseline)
     assert comparison.verdict == "inconclusive"
     assert reason in comparison.reason
-    assert "NaN" not in json.dumps(asdict(comparison))
+    assert "NaN" not in json.dumps(comparison.model_dump())
 
 
 NO_EFFECT = {

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,29 @@ from trainables.storage.files import cache_folder, write_text
 IMAGES_FOR_DEPTH = 100
 QUARTER_TURNS = (5, 6, 7, 8)
 # Above a 200-megapixel camera's. Pillow's own limit is lower, and only warns up to twice its value.
-MOST_PIXELS = Image.MAX_IMAGE_PIXELS = 250_000_000
+MOST_PIXELS = 250_000_000
+
+
+class _PixelLimit:
+    """Pillow's limit is a global. It is ours while any thread has one of our images open, and the user's otherwise."""
+
+    def __init__(self) -> None:
+        self.lock, self.open_images = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.open_images:
+                self.users_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+            self.open_images += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.open_images -= 1
+            if not self.open_images:
+                Image.MAX_IMAGE_PIXELS = self.users_limit
+
+
+_pixel_limit = _PixelLimit()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +67,7 @@ class ImageRef:
             else:
                 # Given a file's name, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is turned.
                 file = self.source.open("rb") if isinstance(self.source, Path) else io.BytesIO(self.source)
-                with file, Image.open(file) as image:
+                with file, _pixel_limit, Image.open(file) as image:
                     if image.width * image.height > MOST_PIXELS:
                         raise Image.DecompressionBombError
                     yield image

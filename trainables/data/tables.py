@@ -125,11 +125,11 @@ def _in_split(row: Row, split: str, instead_of: str | None = None) -> Row:
 
 
 def refuse_repeated_files(rows: list[Row], column: str) -> None:
-    first_lines: dict[Path, int] = {}
+    first_rows: dict[Path, Row] = {}
     for row in rows:
-        first = first_lines.setdefault(row.file(column).resolve(), row.line)
-        if first != row.line:
-            raise row.problem(f"{row.cells[column]} is already listed on line {first}.")
+        if (first := first_rows.setdefault(row.file(column).resolve(), row)) is not row:
+            table = "" if first.table == row.table else f" of {first.table}"
+            raise row.problem(f"{row.cells[column]} is already listed on line {first.line}{table}.")
 
 
 def _find_header(path: Path, text: str, required: list[str]) -> tuple[str, int, list[str]]:

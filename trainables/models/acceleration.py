@@ -2,33 +2,38 @@
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from trainables.config import RunConfig
+from trainables.config import TrainSettings
 from trainables.errors import InputError
 from trainables.models.cifar_resnet import CifarResNet
 from trainables.training.hardware import Hardware, to_device
 
 SMALL_NETWORKS = r"small_cnn|resnet(8|20|32|44|56|110)"
-# The tasks whose step is one forward pass of one shape.
-COMPILABLE_TASKS = ("classification", "multilabel")
 # Compiling takes about a minute once, and some seconds in each later run.
 STEPS_WORTH_COMPILING = 5000
 
 
-def choose_hardware(config: RunConfig, steps: int, cpus: float, use_gpu: bool) -> Hardware:
-    """Settle what `config.train` leaves open, for a run of `steps` steps on the machine that this runs on."""
-    train, device = config.train, "cuda" if use_gpu else "cpu"
-    kernels = _fastest_kernels(config, steps, device) if train.kernels == "auto" else train.kernels
-    precision = _precision(config, device)
-    if precision == "float16" and device == "cpu":
+def choose_hardware(train: TrainSettings, compiling_pays: bool, cpus: float, use_gpu: bool) -> Hardware:
+    """Settle what `train` leaves open, for the machine that this runs on."""
+    device = "cuda" if use_gpu else "cpu"
+    hardware = Hardware(device, _precision(train, device), train.threads or max(1, int(cpus)))
+    if hardware.precision == "float16" and not use_gpu:
         raise InputError("train.precision: float16 needs a GPU. On a CPU, use 'bfloat16' or 'float32'.")
-    if kernels == "compiled" and config.task not in COMPILABLE_TASKS:
-        raise InputError(f"train.kernels: only {' and '.join(COMPILABLE_TASKS)} can be compiled. Use 'auto'.")
-    return Hardware(device, precision, train.threads or max(1, int(cpus)), kernels)
+    if train.kernels != "auto":
+        return replace(hardware, kernels=train.kernels)
+    return (
+        replace(hardware, kernels="compiled") if use_gpu and compiling_pays and compiling_works(hardware) else hardware
+    )
+
+
+def worth_compiling(models: Iterable[str], steps: int) -> bool:
+    """On a GPU. Larger networks spend their time inside PyTorch's convolutions, which compiling does not improve."""
+    return steps >= STEPS_WORTH_COMPILING and all(re.fullmatch(SMALL_NETWORKS, name) for name in models)
 
 
 def compiled(model: nn.Module, device: str) -> Callable[[Tensor], Tensor]:
@@ -61,17 +66,9 @@ def compiling_works(hardware: Hardware) -> bool:
     return bool(torch.cosine_similarity(gradients[-2], gradients[-1], dim=0) > 0.95)
 
 
-def _fastest_kernels(config: RunConfig, steps: int, device: str) -> str:
-    """Larger networks spend their time inside PyTorch's convolutions, which nothing here improves on."""
-    if device == "cpu" or not re.fullmatch(SMALL_NETWORKS, config.model.name):
-        return "eager"
-    pays = config.task in COMPILABLE_TASKS and steps >= STEPS_WORTH_COMPILING
-    return "compiled" if pays and compiling_works(Hardware(device, _precision(config, device), 1)) else "eager"
-
-
-def _precision(config: RunConfig, device: str) -> str:
-    if config.train.precision != "auto":
-        return config.train.precision
+def _precision(train: TrainSettings, device: str) -> str:
+    if train.precision != "auto":
+        return train.precision
     if device == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
     capabilities = torch.cpu.get_capabilities()

@@ -55,7 +55,7 @@ def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]
 
 def architecture(settings: ModelSettings) -> dict[str, Any]:
     """`settings` for building the same network again without fetching its starting weights."""
-    return settings.model_dump(mode="json", exclude_defaults=True, exclude={"weights"}) | {"pretrained": False}
+    return settings.model_dump(mode="json", exclude={"weights"}) | {"pretrained": False}
 
 
 def _network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:

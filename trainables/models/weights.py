@@ -4,6 +4,7 @@ import argparse
 import pickle
 import re
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -12,12 +13,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings
+from trainables.conventions import HUB_PREFIX
 from trainables.errors import InputError, UnreachableError
 from trainables.storage.location import locate
 from trainables.storage.transfer import on_this_machine
 from trainables.validation import existing_path
-
-HUB_PREFIX = "hf-hub:"
 
 
 def needs_download(settings: ModelSettings) -> bool:
@@ -30,6 +30,11 @@ def weights_file(weights: str) -> Path:
     """A path, an S3 address, or `hf-hub:owner/repository` with an optional `/file` after it."""
     if not weights.startswith(HUB_PREFIX):
         return existing_path(on_this_machine(locate(weights), "model.weights"), "model.weights")
+    return _hub_file(weights)
+
+
+@cache
+def _hub_file(weights: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     parts = weights.removeprefix(HUB_PREFIX).split("/")

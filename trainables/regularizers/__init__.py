@@ -69,6 +69,6 @@ def regularizer_named(name: str, key: str = "regularizers") -> type[Regularizer]
 
 
 def build_regularizer(name: str, settings: Any, key: str = "regularizers") -> Regularizer:
-    """The method `name`, which stands under `key` in the study file."""
+    """The method `name`, which stands under `key` in the study file. `settings` are values, or its `Settings`."""
     method = regularizer_named(name, key)
     return method(**dict(validate(method.Settings, settings, f"{key}.{name}")))

@@ -1,6 +1,6 @@
 """What a regularizer is, and what its hooks receive."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -74,12 +74,21 @@ class Regularizer(nn.Module):
     """A fairness method. Every hook is optional, returns a value and changes only the method's own state."""
 
     Settings: ClassVar[type[Section]] = Section
-    # For plug-ins: the ranges and choices to search when an arm gives the method no settings.
+    # The ranges and choices to search when an arm gives the method no settings.
     search_space: ClassVar[dict[str, Any]] = {}
+    # An instance of `Settings`. A subclass annotates it so, for type checkers.
+    settings: Section
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self.settings: Any = validate(self.Settings, settings)
+        self.settings = validate(self.Settings, settings)
+
+    @classmethod
+    def default_space(cls, offers: Set[str]) -> dict[str, Any]:
+        """For a task with these offers. A subclass inherits the ranges of the settings that it still has."""
+        if "search_space" in vars(cls):
+            return cls.search_space
+        return {name: values for name, values in cls.search_space.items() if name in cls.Settings.model_fields}
 
     def needs(self) -> set[str]:
         """What the task must offer, by the names in `trainables.tasks.offers`."""

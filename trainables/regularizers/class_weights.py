@@ -1,6 +1,6 @@
 """Weighting each class's loss by its rarity. Effective numbers: Cui et al., CVPR 2019. Deferring: Cao et al., 2019."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -23,6 +23,11 @@ class ClassWeights(Regularizer):
         # The share of training that passes before the weights apply.
         start: Share = 0.0
 
+        def unused_settings(self) -> set[str]:
+            return {"beta"} if self.kind == "inverse" else set()
+
+    settings: Settings
+    search_space: ClassVar = {"power": {"low": 0.25, "high": 1.0}, "start": {"choice": [0.0, 0.5, 0.8]}}
     weights: Tensor
 
     def needs(self) -> set[str]:

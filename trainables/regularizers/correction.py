@@ -40,6 +40,9 @@ class Correction(Regularizer):
     # Whether it fits a new head, whatever the old one was.
     refits: ClassVar[bool] = False
 
+    def needs(self) -> set[str]:
+        return {"head_bias"}
+
     def correct(self, head: Head, trained: Trained, context: Context) -> Head:
         raise NotImplementedError
 

@@ -1,5 +1,7 @@
 """Deep feature reweighting. Kirichenko, Izmailov and Wilson, ICLR 2023."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -18,6 +20,8 @@ class Dfr(Correction):
         c: PositiveFloat = 1.0
         repeats: PositiveInt = 20
 
+    settings: Settings
+    search_space: ClassVar = {"c": {"low": 0.01, "high": 1, "log": True}}
     refits = True
 
     def needs(self) -> set[str]:

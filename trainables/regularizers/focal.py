@@ -1,5 +1,7 @@
 """Lin et al., "Focal Loss for Dense Object Detection", ICCV 2017."""
 
+from typing import ClassVar
+
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
@@ -12,6 +14,9 @@ class Focal(Regularizer):
 
     class Settings(Section):
         gamma: NonNegativeFloat = 2.0
+
+    settings: Settings
+    search_space: ClassVar = {"gamma": {"low": 0.5, "high": 5, "log": True}}
 
     def needs(self) -> set[str]:
         return {"likelihood_loss"}

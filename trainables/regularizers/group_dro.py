@@ -1,6 +1,7 @@
 """Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", ICLR 2020."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat
@@ -19,6 +20,8 @@ class GroupDro(Regularizer):
         # Draw the groups equally often, as the authors do.
         balance: bool = True
 
+    settings: Settings
+    search_space: ClassVar = {"step_size": {"low": 1e-3, "high": 1, "log": True}}
     groups: Tensor
     log_mixture: Tensor
 

@@ -3,7 +3,7 @@
 Choi, Grover, Singh, Shu and Ermon, "Fair Generative Modeling via Weak Supervision", ICML 2020.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -36,6 +36,9 @@ class ImportanceWeight(RowWeights):
         # The paper's alpha: weights are raised to this power, so 0 is no weighting.
         flatten: NonNegativeFloat = 1.0
         clip: PositiveFloat | None = None
+
+    settings: Settings
+    search_space: ClassVar = {"flatten": {"low": 0.5, "high": 1.5}, "clip": {"choice": [None, 5, 20]}}
 
     def needs(self) -> set[str]:
         return {"reference"}

@@ -1,6 +1,6 @@
 """Liu et al., "Just Train Twice", ICML 2021."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -17,6 +17,9 @@ class Jtt(Regularizer):
     class Settings(Section):
         first_epochs: PositiveInt = 1
         upweight: Annotated[float, Field(ge=1)] = 20.0
+
+    settings: Settings
+    search_space: ClassVar = {"upweight": {"low": 2, "high": 100, "log": True}}
 
     def needs(self) -> set[str]:
         return {"row_labels"}

@@ -1,5 +1,7 @@
 """Cao et al., "Learning Imbalanced Datasets with Label-Distribution-Aware Margin Loss", NeurIPS 2019."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
@@ -16,6 +18,8 @@ class Ldam(Regularizer):
         # That of the rarest class, in cosines.
         margin: NonNegativeFloat = 0.5
 
+    settings: Settings
+    search_space: ClassVar = {"margin": {"low": 0.1, "high": 1.0}}
     margins: Tensor
 
     def needs(self) -> set[str]:

@@ -3,6 +3,8 @@
 Menon et al., "Long-tail learning via logit adjustment", ICLR 2021.
 """
 
+from typing import ClassVar
+
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
@@ -22,6 +24,8 @@ class LogitAdjust(Regularizer):
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
 
+    settings: Settings
+    search_space: ClassVar = {"tau": {"low": 0.25, "high": 2.0}}
     offset: Tensor
 
     def needs(self) -> set[str]:

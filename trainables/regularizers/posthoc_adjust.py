@@ -1,5 +1,7 @@
 """Logit adjustment after training. Menon et al., ICLR 2021."""
 
+from typing import ClassVar
+
 from pydantic import NonNegativeFloat
 
 from trainables.regularizers.base import Context
@@ -13,6 +15,9 @@ class PosthocAdjust(Correction):
 
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
+
+    settings: Settings
+    search_space: ClassVar = {"tau": {"low": 0.25, "high": 2.0}}
 
     def needs(self) -> set[str]:
         return {"class_counts", "head_bias"}

@@ -1,5 +1,7 @@
 """The cheapest control for zero-input training: remove the blank input's preferences afterwards."""
 
+from typing import ClassVar
+
 from pydantic import NonNegativeFloat
 
 from trainables.regularizers.base import Context
@@ -13,8 +15,8 @@ class ProbeCorrect(Correction):
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
 
-    def needs(self) -> set[str]:
-        return {"head_bias"}
+    settings: Settings
+    search_space: ClassVar = {"tau": {"low": 0.1, "high": 2, "log": True}}
 
     def correct(self, head: Head, trained: Trained, context: Context) -> Head:
         return Head(head.weight, head.bias - self.settings.tau * trained.blank_logits().cpu())

@@ -1,6 +1,6 @@
 """Balanced resampling."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat
 from torch import Tensor
@@ -20,6 +20,9 @@ class Resample(Regularizer):
     class Settings(Section):
         over: Literal["class", "group"] = "class"
         power: NonNegativeFloat = 1.0
+
+    settings: Settings
+    search_space: ClassVar = {"power": {"low": 0.25, "high": 1.0}}
 
     def needs(self) -> set[str]:
         return {"row_labels" if self.settings.over == "class" else "train_groups"}

@@ -1,5 +1,7 @@
 """Classifier retraining (cRT). Kang et al., ICLR 2020."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt
@@ -21,6 +23,8 @@ class RetrainHead(Correction):
         epochs: PositiveInt = 10
         lr: PositiveFloat = 0.05
 
+    settings: Settings
+    search_space: ClassVar = {"lr": {"low": 1e-3, "high": 0.3, "log": True}}
     refits = True
 
     def needs(self) -> set[str]:

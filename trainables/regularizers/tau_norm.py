@@ -1,5 +1,7 @@
 """Kang et al., "Decoupling Representation and Classifier for Long-Tailed Recognition", ICLR 2020."""
 
+from typing import ClassVar
+
 from pydantic import NonNegativeFloat
 
 from trainables.regularizers.base import Context
@@ -12,6 +14,9 @@ class TauNorm(Correction):
 
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
+
+    settings: Settings
+    search_space: ClassVar = {"tau": {"low": 0.1, "high": 2.0}}
 
     def needs(self) -> set[str]:
         return {"linear_head"}

@@ -4,8 +4,8 @@ Pan, Zhu and Zeng, "Fair Training with Zero Inputs", AAAI 2025.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Callable, Sequence, Set
+from typing import Any, ClassVar, Literal, get_args
 
 import torch
 from pydantic import NonNegativeFloat
@@ -38,6 +38,17 @@ def uniformity_loss(logits: Tensor, kind: UniformityLoss = "std") -> Tensor:
     return math.log(logits.shape[1]) + (log_shares.exp() * log_shares).sum(1).mean()
 
 
+def _space(low: float, high: float) -> dict[str, Any]:
+    # Alpha does not carry over between losses: entropy's gradient fades near uniform, and the others' does not.
+    scales = {"std": 1, "mean": 1, "entropy": 10}
+    alphas = {loss: {"low": scale * low, "high": scale * high, "log": True} for loss, scale in scales.items()}
+    return {
+        "input": {"choice": list(BLANK_INPUTS)},
+        "loss": {"choice": list(alphas)},
+        "alpha": {"by": "loss", "cases": alphas},
+    }
+
+
 class ZeroInput(Regularizer):
     """Adds one blank row to each batch, and penalises the model for favouring any class on it."""
 
@@ -48,11 +59,22 @@ class ZeroInput(Regularizer):
         warmup_epochs: NonNegativeFloat = 0.0
         head_pass: Literal["joint", "separate"] = "joint"
 
+    settings: Settings
+    search_space: ClassVar = _space(1e-3, 10)
+
     def __init__(self, *, channel_mean: Sequence[float] = IMAGENET_MEAN, seed: int = 0, **settings: Any) -> None:
         super().__init__(**settings)
         self.channel_mean = tuple(channel_mean)
         self.seed = seed
         self.noise_draws = 0
+
+    @classmethod
+    def default_space(cls, offers: Set[str]) -> dict[str, Any]:
+        space = super().default_space(offers)
+        if "summed_loss" in offers and cls.search_space is ZeroInput.search_space:
+            # Beside a loss that is a sum over classes, alpha must be larger to matter.
+            return {setting: _space(1e-2, 2e3)[setting] for setting in space}
+        return space
 
     def needs(self) -> set[str]:
         return {"logits", "decode_head"} if self.probes_head_alone() else {"logits"}

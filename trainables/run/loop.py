@@ -7,19 +7,22 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from trainables.config import RunConfig
 from trainables.errors import NonFiniteError
-from trainables.regularizers import Head, Stack, build_regularizer
+from trainables.regularizers import Head, Stack, Trained, build_regularizer
+from trainables.run.identity import run_key
+from trainables.run.resolved import ResolvedConfig
 from trainables.run.saving import save_evidence, save_model
 from trainables.storage.location import Location
 from trainables.storage.run_folder import Epoch, Result, RunFolder
 from trainables.tasks import Scores, TaskData, task_named
-from trainables.training.environment import Environment
+from trainables.tasks.base import Environment
+from trainables.tasks.offers import HasHead, HasLogits
 from trainables.training.hardware import Hardware
 from trainables.training.helper_models import HelperModels
 from trainables.training.optimization import lr_factor
@@ -85,7 +88,9 @@ class Run:
         if self.best_weights is not None:
             selected = self.best_epoch()
             self.task.model.load_state_dict(self.best_weights)
+        started = time.monotonic()
         self._correct()
+        correction_seconds = time.monotonic() - started if self.stack.corrections else 0.0
         unchanged = selected is self.history[-1] and not self.stack.corrections
         scores = {"validation": self._final_scores("validation", self.validation if unchanged else None)}
         if score_test:
@@ -102,6 +107,7 @@ class Run:
             test=scores["test"].metrics if score_test else {},
             details={split: score.details for split, score in scores.items()},
             diagnostics=diagnostics | self.training_diagnostics,
+            correction_seconds=correction_seconds,
         )
         self.folder.write_result(result)
         return result
@@ -121,10 +127,11 @@ class Run:
         seed_globals(self.config.seed, "corrections")
         self.task.eval()
         for method in self.stack.corrections:
+            assert isinstance(self.task, HasHead)
             layer = self.task.head()
             assert layer.bias is not None
             corrected = method.correct(
-                Head(layer.weight.cpu().clone(), layer.bias.cpu().clone()), self.task, self.context
+                Head(layer.weight.cpu().clone(), layer.bias.cpu().clone()), cast(Trained, self.task), self.context
             )
             layer.weight.copy_(corrected.weight)
             layer.bias.copy_(corrected.bias)
@@ -137,10 +144,13 @@ class Run:
                 first = Run(plain, self.task.data, self.task.hardware, RunFolder(Path(scratch)), self.fits)
             for epoch in range(epochs):
                 first._take_steps(epoch)
+            assert isinstance(first.task, HasLogits)
             with torch.no_grad():
                 return {"logits": first.task.eval().logits("train")}
 
-        inputs = [plain.identity(), epochs, self.task.data.fingerprint()["train images"]]
+        inputs = run_key(
+            ResolvedConfig.of(plain, self.task.hardware), self.task.data.fingerprint() | {"epochs": epochs}
+        )
         return HelperModels(self.fits).get("early-logits", inputs, fit)["logits"]
 
     def _take_steps(self, epoch: int) -> dict[str, float]:

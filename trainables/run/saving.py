@@ -7,16 +7,15 @@ from safetensors.torch import save as encode_tensors
 from trainables.pictures import save_pictures
 from trainables.regularizers import Context, Stack
 from trainables.storage.files import write_bytes, write_json
+from trainables.storage.migration import FORMAT
 from trainables.storage.run_folder import RunFolder
 from trainables.tasks import Scores, Task
-
-MODEL_FORMAT = 1
 
 
 def save_model(task: Task, folder: RunFolder) -> None:
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in task.model.state_dict().items()}
     write_bytes(folder.weights, encode_tensors(weights))
-    write_json(folder.card, {"format": MODEL_FORMAT, "task": task.config.task, **task.card()})
+    write_json(folder.card, {"format": FORMAT, "task": task.config.task, **task.card()})
 
 
 @torch.no_grad()

@@ -4,7 +4,6 @@ import gc
 import socket
 import traceback
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -12,9 +11,10 @@ from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError
 from trainables.run.loop import Run
+from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import write_text
 from trainables.storage.location import Location
-from trainables.storage.run_folder import Result, RunFolder
+from trainables.storage.run_folder import Result, RunFolder, write_failure
 from trainables.storage.transfer import on_this_machine
 from trainables.tasks import TaskData, load_data, parse_config, without_corrections
 from trainables.training.hardware import Hardware
@@ -25,7 +25,7 @@ USABLE_GPU_MEMORY = 0.9
 
 @dataclass(frozen=True)
 class Job:
-    config: dict[str, Any]
+    config: ResolvedConfig
     hardware: Hardware
     folder: Location
     # Where the model is trained. Jobs that differ only in their corrections share it; for others it is `folder`.
@@ -42,7 +42,7 @@ class Job:
     gpu_share: float = 1.0
 
 
-class StudyBlockedError(Exception):
+class StudyBlockedError(OSError):
     """A fault of the surroundings, which says nothing about the trial's settings."""
 
 
@@ -62,26 +62,30 @@ class Worker:
         self._folder, self._training = (RunFolder(path, job.attempt) for path in (job.folder, job.training_folder))
 
     def advance(self) -> bool:
-        """Train one epoch, or write a result. Returns whether the job has ended."""
-        try:
-            if not self._folder.result.exists():
-                try:
-                    self._advance()
-                except (StudyBlockedError, OSError):
-                    raise
-                except Exception as error:
-                    self._fail(error)
-            return self._folder.result.exists()
-        except OSError as error:
-            raise StudyBlockedError(str(error)) from error
+        """Train one epoch, or write a result. Returns whether the job has ended.
+
+        An `OSError` is a fault of the surroundings, so it is raised and does not become the trial's result.
+        """
+        if not self._folder.result.exists():
+            try:
+                self._advance()
+            except OSError:
+                raise
+            except Exception as error:
+                self._fail(error)
+        return self._folder.result.exists()
 
     def _advance(self) -> None:
         if self._run is None:
             self._folder.require_assignment()
             if self._data is None:
-                self._settle_in()
-            config = parse_config(self._job.config)
-            if self._training.result.exists() and self._training.weights.exists():
+                self._prepare_process()
+            config = parse_config(self._job.config.model_dump())
+            trained = self._training.read_result()
+            if trained and trained.outcome == "failed":
+                self._folder.write_result(trained)
+                return
+            if trained and self._training.weights.exists():
                 corrected = self._open(config, self._folder)
                 corrected.load_trained(self._training)
                 corrected.finish(self._job.score_test)
@@ -96,7 +100,7 @@ class Worker:
         else:
             run.train_epoch()
 
-    def _settle_in(self) -> None:
+    def _prepare_process(self) -> None:
         if self._job.hardware.device == "cuda":
             if not torch.cuda.is_available():
                 raise StudyBlockedError(f"PyTorch finds no GPU on the node {socket.gethostname()}")
@@ -113,8 +117,7 @@ class Worker:
             reason = f"Out of memory. Lower train.batch_size or data.size, or {more} so that fewer trials share it."
         self.cuda_failed = isinstance(error, torch.AcceleratorError)
         write_text(self._folder.traceback, traceback.format_exc())
-        self._folder.write_result(Result("failed", reason))
-        self._training.drop_checkpoints()
+        write_failure(reason, self._folder, self._training)
 
     def _open(self, config: RunConfig, folder: RunFolder) -> Run:
         return Run(config, self._data_for(config), self._job.hardware, folder, self._job.fits)

@@ -4,10 +4,10 @@ from trainables.storage.files import write_bytes
 from trainables.storage.location import Location, read_if_present
 
 
-def access_problem(inputs: dict[str, Location], token_file: Location, reply: Location) -> str | None:
-    """Why this node cannot run trials, if it cannot. It answers the driver's `token_file` by copying it to `reply`."""
+def access_problem(inputs: list[tuple[str, Location]], token_file: Location, reply: Location) -> str | None:
+    """Why this node cannot run trials, if it cannot. It copies the driver's `token_file` to `reply`, as proof."""
     try:
-        for key, place in inputs.items():
+        for key, place in inputs:
             if not place.exists():
                 return f"has no {place} ({key})"
         if (content := read_if_present(token_file)) is None:

@@ -38,6 +38,8 @@ class Result:
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
     # By method: what it reports about itself.
     diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # What the corrections after training took. The epochs' times are in the history.
+    correction_seconds: float = field(default=0.0, compare=False)
 
 
 class RunFolder:
@@ -113,6 +115,13 @@ class RunFolder:
         if isinstance(self.path, Path):
             for cut_short in self.path.glob(".checkpoint-*.partial"):
                 cut_short.unlink(missing_ok=True)
+
+
+def write_failure(reason: str, run: RunFolder, training: RunFolder) -> None:
+    """If it is the training that failed, its folder says so too, so that other corrections do not repeat it."""
+    for folder in (training, run):
+        if not folder.result.exists():
+            folder.write_result(Result("failed", reason))
 
 
 def _intact(checkpoint: bytes) -> bool:

@@ -60,11 +60,12 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
             )
         if conflict := method.conflict(stack[:place], stack[place + 1 :]):
             raise InputError(f"{methods_key}.{name}: this stack cannot work: {conflict}.")
-    settings = {
-        name: method.settings.model_dump(mode="json", exclude_defaults=True) for name, method in methods.items()
-    }
+    settings = {name: method.settings for name, method in methods.items()}
     metric = task.default_metric(values["data"].get("format"))
-    return validate(task.Config, {"metric": metric, **values, "regularizers": settings})
+    config = validate(task.Config, {"metric": metric, **values, "regularizers": settings})
+    if config.train.kernels == "compiled" and not task.compilable:
+        raise InputError(f"train.kernels: {values['task']} cannot be compiled. Use 'auto'.")
+    return config
 
 
 def load_data(config: RunConfig) -> TaskData:

@@ -1,7 +1,7 @@
 """What a task is: data, a model, metrics, and the training step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,15 +11,25 @@ from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
 from trainables.data.preprocessing import Preprocessing
 from trainables.errors import NonFiniteError
-from trainables.metrics import Direction
+from trainables.metrics import Breakdown, Direction, Metric
 from trainables.metrics.bootstrap import Items
 from trainables.pictures import Picture
 from trainables.regularizers import Batch, Context, Stack
-from trainables.regularizers.correction import Features
 from trainables.storage.run_folder import Metrics
-from trainables.tasks.predictor import Predictor
-from trainables.training.environment import Environment
+from trainables.tasks.predictor import ModelCard, Predictor
+from trainables.training.hardware import Hardware
+from trainables.training.helper_models import HelperModels
 from trainables.training.optimization import Updater
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What a task is given besides its config and data."""
+
+    hardware: Hardware
+    helper_models: HelperModels
+    # What the run's regularizers need. Some needs change the model, such as a generator's conditioning.
+    needs: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -36,12 +46,23 @@ class Task(nn.Module, ABC):
     Config: ClassVar[type[RunConfig]]
     formats: ClassVar[Collection[str]]
     offers: ClassVar[set[str]]
-    metrics: ClassVar[dict[str, Direction]]
+    # A bare `Direction` is short for a `Metric` with that direction.
+    metrics: ClassVar[dict[str, Metric]]
+    # By their keys in `Scores.details`.
+    breakdowns: ClassVar[Mapping[str, Breakdown]] = {}
+    # Whether its step is one forward pass of one shape, which `torch.compile` needs to gain anything.
+    compilable: ClassVar[bool] = False
+    # For `fairtrial init`: the format that each glob pattern gives away. It names a folder if it ends in `/`.
+    landmarks: ClassVar[Mapping[str, str]] = {}
 
     model: nn.Module
     preprocessing: Preprocessing
 
-    def __init__(self, config: Any, data: Any, environment: Environment) -> None:
+    def __init_subclass__(cls) -> None:
+        declared: dict[str, Metric | Direction] = getattr(cls, "metrics", {})
+        cls.metrics = {name: Metric(each) if isinstance(each, Direction) else each for name, each in declared.items()}
+
+    def __init__(self, config: RunConfig, data: TaskData, environment: Environment) -> None:
         super().__init__()
         self.config, self.data, self.environment = config, data, environment
         self.hardware = environment.hardware
@@ -56,11 +77,11 @@ class Task(nn.Module, ABC):
 
     @staticmethod
     @abstractmethod
-    def predictor(card: dict[str, Any], device: str) -> Predictor:
+    def predictor(card: Any, device: str) -> Predictor:
         """The model that `card` describes, with its weights still to be loaded."""
 
     @abstractmethod
-    def card(self) -> dict[str, Any]:
+    def card(self) -> ModelCard:
         """All that `predictor` needs: the architecture, class names and preprocessing."""
 
     @abstractmethod
@@ -85,6 +106,10 @@ class Task(nn.Module, ABC):
     def check(self, fetch_weights: bool) -> None:
         """Raise `InputError` now for what would otherwise fail in every trial, such as a corrupt image."""
 
+    @classmethod
+    def label_of(cls, metric: str) -> str:
+        return cls.metrics[metric].label or metric.replace("_", " ")
+
     def undefined_metrics(self, split: str) -> set[str]:
         """The metrics that have no value on this data, whatever the model does."""
         return set()
@@ -97,21 +122,6 @@ class Task(nn.Module, ABC):
     def default_verdict_metric(data: Any) -> str | None:
         """None means the search metric."""
         return None
-
-    def head(self) -> nn.Linear | nn.Conv2d:
-        """The last layer. Tasks that offer `head_bias` have this, and `blank_logits`."""
-        raise NotImplementedError
-
-    def blank_logits(self) -> Tensor:
-        raise NotImplementedError
-
-    def features(self, part: str) -> Features:
-        """Tasks that offer `linear_head` have this."""
-        raise NotImplementedError
-
-    def logits(self, split: str) -> Tensor:
-        """For each image, without augmentation. Tasks that offer `row_labels` have this."""
-        raise NotImplementedError
 
     def end_epoch(self) -> None:
         """Called after an epoch's last step, before it is scored."""

@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainables.config import RunConfig
 from trainables.data.classification.dataset import READERS, ClassificationData, load_classification
 from trainables.data.classification.source import ClassificationDataSettings
-from trainables.metrics import Direction
+from trainables.metrics import BLANK_METRIC, Breakdown, Direction, Metric
 from trainables.metrics.averaging import by_name, rates
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.classification import accuracy_metrics, shot_groups
@@ -21,18 +20,15 @@ from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
 from trainables.storage.run_folder import Metrics
-from trainables.tasks.base import Scores
-from trainables.tasks.labelling import LabellingTask
+from trainables.tasks.base import Environment, Scores
+from trainables.tasks.labelling import LabellingCard, LabellingConfig, LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
-from trainables.tasks.shuffled import AugmentedTrainSettings
-from trainables.training.environment import Environment
 
 IMAGES_FOR_MISTAKES = 256
 
 
-class ClassificationConfig(RunConfig):
+class ClassificationConfig(LabellingConfig):
     data: ClassificationDataSettings
-    train: AugmentedTrainSettings = AugmentedTrainSettings()
 
 
 class Classifier(Predictor):
@@ -56,19 +52,24 @@ class Classification(LabellingTask):
         *("head_bias", "linear_head", "cosine_head"),
     }
     metrics: ClassVar = {
-        "accuracy": Direction.HIGHER,
-        "balanced_accuracy": Direction.HIGHER,
-        "worst_class_accuracy": Direction.HIGHER,
-        "many_shot_accuracy": Direction.HIGHER,
-        "medium_shot_accuracy": Direction.HIGHER,
-        "few_shot_accuracy": Direction.HIGHER,
-        "worst_group_accuracy": Direction.HIGHER,
-        "mean_group_accuracy": Direction.HIGHER,
-        "demographic_parity_gap": Direction.LOWER,
-        "equalised_odds_gap": Direction.LOWER,
-        "blank_top_probability": Direction.LOWER,
+        **dict.fromkeys(("accuracy", "balanced_accuracy", "worst_class_accuracy"), Metric.rate()),
+        **dict.fromkeys(("many_shot_accuracy", "medium_shot_accuracy", "few_shot_accuracy"), Metric.rate()),
+        **dict.fromkeys(("worst_group_accuracy", "mean_group_accuracy"), Metric.rate()),
+        **dict.fromkeys(("demographic_parity_gap", "equalised_odds_gap"), Metric.rate(direction=Direction.LOWER)),
+        **BLANK_METRIC,
+    }
+    breakdowns: ClassVar = {"class_accuracy": Breakdown("accuracy"), "group_accuracy": Breakdown("accuracy", True)}
+    landmarks: ClassVar = {
+        "train-images-idx3-ubyte*": "fashion_mnist",
+        "list_attr_celeba.*": "celeba",
+        "data_batch_1": "cifar10",
+        "cifar-100-python/": "cifar100",
+        "meta": "cifar100",
     }
     load_data = staticmethod(load_classification)
+
+    config: ClassificationConfig
+    data: ClassificationData
 
     def __init__(self, config: ClassificationConfig, data: ClassificationData, environment: Environment) -> None:
         super().__init__(config, data, environment)
@@ -80,7 +81,7 @@ class Classification(LabellingTask):
         return "balanced_accuracy"
 
     @staticmethod
-    def predictor(card: dict[str, Any], device: str) -> Classifier:
+    def predictor(card: LabellingCard, device: str) -> Classifier:
         return Classifier(LabellingTask.network_from(card), card, device)
 
     def context(self) -> Context:

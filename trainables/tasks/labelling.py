@@ -7,25 +7,44 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from trainables.config import ModelSettings
+from trainables.config import ModelSettings, RunConfig
+from trainables.data.classification.source import ClassificationDataSettings
+from trainables.data.dataset import SplitData
 from trainables.data.feed import Feed
+from trainables.data.multilabel.source import MultilabelDataSettings
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.models.acceleration import compiled
 from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations
 from trainables.models.heads import head_name, use_cosine_head
 from trainables.regularizers import Batch, Stack
-from trainables.tasks.base import finite
-from trainables.tasks.shuffled import ShuffledTask
-from trainables.training.environment import Environment
+from trainables.tasks.base import Environment, finite
+from trainables.tasks.predictor import ModelCard
+from trainables.tasks.recipe import recipe_for
+from trainables.tasks.shuffled import AugmentedTrainSettings, ShuffledTask
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
+
+
+class LabellingConfig(RunConfig):
+    data: ClassificationDataSettings | MultilabelDataSettings
+    train: AugmentedTrainSettings = AugmentedTrainSettings()
+
+
+class LabellingCard(ModelCard):
+    # The name of the layer that was replaced by a cosine head.
+    cosine_head: str | None
 
 
 class LabellingTask(ShuffledTask):
     """A subclass supplies the training targets, the loss and the scores."""
 
-    def __init__(self, config: Any, data: Any, environment: Environment) -> None:
+    compilable = True
+
+    config: LabellingConfig
+    data: SplitData[Any]
+
+    def __init__(self, config: LabellingConfig, data: SplitData[Any], environment: Environment) -> None:
         super().__init__(config, data, environment)
         images = {name: split.images for name, split in data.splits.items()}
         self.preprocessing = choose_preprocessing(
@@ -42,6 +61,10 @@ class LabellingTask(ShuffledTask):
         compiling = self.hardware.kernels == "compiled"
         self.training_pass = compiled(self.model, self.hardware.device) if compiling else self.model.__call__
 
+    @staticmethod
+    def recipe(data: SplitData[Any]) -> dict[str, Any]:
+        return recipe_for(data.splits["train"].images)
+
     @abstractmethod
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The unreduced loss."""
@@ -49,7 +72,7 @@ class LabellingTask(ShuffledTask):
     def reduce(self, losses: Tensor) -> Tensor:
         return losses.mean()
 
-    def card(self) -> dict[str, Any]:
+    def card(self) -> LabellingCard:
         return {
             "model": architecture(self.config.model),
             "cosine_head": self.cosine_head,
@@ -59,7 +82,7 @@ class LabellingTask(ShuffledTask):
         }
 
     @staticmethod
-    def network_from(card: dict[str, Any]) -> nn.Module:
+    def network_from(card: LabellingCard) -> nn.Module:
         model = _network(ModelSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["classes"])
         if card["cosine_head"]:
             use_cosine_head(model, card["cosine_head"])

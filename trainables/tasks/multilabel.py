@@ -9,27 +9,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
 from trainables.data.multilabel.dataset import READERS, Tagged, load_multilabel
 from trainables.data.multilabel.source import MultilabelDataSettings
-from trainables.metrics import Direction
+from trainables.metrics import BLANK_METRIC, Breakdown, Metric
 from trainables.metrics.averaging import by_name, defined_mean
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.multilabel import average_precisions, threshold_metrics
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context
 from trainables.storage.run_folder import Metrics
-from trainables.tasks.base import Scores
-from trainables.tasks.labelling import LabellingTask
+from trainables.tasks.base import Environment, Scores
+from trainables.tasks.labelling import LabellingCard, LabellingConfig, LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
-from trainables.tasks.shuffled import AugmentedTrainSettings
-from trainables.training.environment import Environment
 
 
-class MultilabelConfig(RunConfig):
+class MultilabelConfig(LabellingConfig):
     data: MultilabelDataSettings
-    train: AugmentedTrainSettings = AugmentedTrainSettings()
 
 
 class Tagger(Predictor):
@@ -41,6 +37,9 @@ class Tagger(Predictor):
         """For each image, the classes with a probability of 0.5 or more."""
         return [list(compress(self.classes, row)) for row in (self.outputs(images, self.model) >= 0).tolist()]
 
+    def class_probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
     def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
         """A column of probabilities for each class."""
         return dict(zip(self.classes, self.probabilities(inputs).T.tolist(), strict=True))
@@ -48,18 +47,23 @@ class Tagger(Predictor):
 
 class Multilabel(LabellingTask):
     Config = MultilabelConfig
-    offers: ClassVar = {"logits", "likelihood_loss", "head_bias"}
+    offers: ClassVar = {"logits", "likelihood_loss", "summed_loss", "head_bias"}
     formats = READERS
     metrics: ClassVar = {
-        "map": Direction.HIGHER,
+        "map": Metric.rate("mAP"),
         **{
-            f"{mean}_{score}": Direction.HIGHER
-            for score in ("precision", "recall", "f1")
+            f"{mean}_{score.lower()}": Metric.rate(f"{mean} {score}")
+            for score in ("precision", "recall", "F1")
             for mean in ("macro", "micro")
         },
-        "blank_top_probability": Direction.LOWER,
+        **BLANK_METRIC,
     }
+    breakdowns: ClassVar = {"class_ap": Breakdown("AP")}
+    landmarks: ClassVar = {"VOC*/Annotations/": "voc", "JPEGImages/": "voc"}
     load_data = staticmethod(load_multilabel)
+
+    config: MultilabelConfig
+    data: SplitData[Tagged]
 
     def __init__(self, config: MultilabelConfig, data: SplitData[Tagged], environment: Environment) -> None:
         super().__init__(config, data, environment)
@@ -70,7 +74,7 @@ class Multilabel(LabellingTask):
         return "map"
 
     @staticmethod
-    def predictor(card: dict[str, Any], device: str) -> Tagger:
+    def predictor(card: LabellingCard, device: str) -> Tagger:
         return Tagger(LabellingTask.network_from(card), card, device)
 
     def context(self) -> Context:

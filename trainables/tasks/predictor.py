@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
+from trainables.pictures import png_bytes
 from trainables.training.hardware import to_device
 
 # A file, a Pillow image, or 8-bit pixels of shape (height, width) or (height, width, 3).
@@ -19,8 +20,23 @@ ImageLike = str | Path | Image.Image | np.ndarray
 BATCH_SIZE = 64
 
 
+class ModelCard(TypedDict):
+    """What `model.json` holds. A task adds the keys that its predictor needs."""
+
+    model: dict[str, Any]
+    preprocessing: dict[str, Any]
+    classes: NotRequired[list[str]]
+    train_counts: NotRequired[list[int]]
+    # Added on saving.
+    format: NotRequired[int]
+    task: NotRequired[str]
+
+
 class Predictor:
-    def __init__(self, model: nn.Module, card: dict[str, Any], device: str) -> None:
+    # Of the table that MLflow's model interface takes.
+    input_column: ClassVar[str] = "image"
+
+    def __init__(self, model: nn.Module, card: ModelCard, device: str) -> None:
         self.model = to_device(model, device).eval().requires_grad_(False)
         self.card, self.device = card, device
         self.preprocessing = Preprocessing(**card["preprocessing"])
@@ -28,6 +44,18 @@ class Predictor:
     @property
     def classes(self) -> list[str]:
         return self.card["classes"]
+
+    @property
+    def takes_images(self) -> bool:
+        return self.input_column == "image"
+
+    def example_input(self) -> Any:
+        """A cell of `input_column`."""
+        return png_bytes(np.zeros((*self.preprocessing.size, 3)))
+
+    def class_probabilities(self, logits: Tensor) -> Tensor:
+        """From one input's logits, whose first axis runs over the classes."""
+        return logits.softmax(0)
 
     def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
         """Columns with a row for each input, for MLflow's model interface. An array becomes a PNG."""

@@ -1,13 +1,14 @@
-"""The device, precision, threads and kernels of a run."""
+"""The device, precision, threads and kernels of a run. Stored studies hold these, so torch is imported on use."""
 
 import ctypes
 import platform
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
-ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
+ModuleT = TypeVar("ModuleT", bound="torch.nn.Module")
 
 # The settings of `train` that change how numbers are rounded, so that all of a study's trials must share them.
 CHOSEN_ONCE = ("precision", "threads", "kernels")
@@ -22,6 +23,8 @@ class Hardware:
 
     def activate(self) -> None:
         """Reset the process-wide state that an earlier run in this process may have changed."""
+        import torch
+
         torch.set_num_threads(self.threads)
         torch.set_default_dtype(torch.float32)
         torch.set_grad_enabled(True)
@@ -32,13 +35,17 @@ class Hardware:
         torch.backends.cudnn.deterministic = True
         _keep_freed_memory()
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> "torch.autocast":
+        import torch
+
         mixed = self.precision != "float32"
         return torch.autocast(self.device, getattr(torch, self.precision) if mixed else None, enabled=mixed)
 
 
 def to_device(module: ModuleT, device: str) -> ModuleT:
     """On `device`, in the memory layout that convolutions are fastest in."""
+    import torch
+
     return module.to(device).to(memory_format=torch.channels_last)
 
 

@@ -12,17 +12,19 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
 from search_spaces.presets import overlay
+from study.commands.display import show_data
 from study.commands.init.layouts import recognise
-from study.commands.init.recipe import imbalance, recipe
-from study.commands.plan_display import show_data
+from study.commands.init.recipe import first_search, imbalance
 from study.console import describe_point, plain, say
 from study.spec.paths import PATH_SETTINGS, resolve_paths
 from study.spec.plan import make_plan
 from study.spec.schema import TITLE, study_schema
-from study.spec.study_file import FILE_FORMAT, apply_override, study_from
+from study.spec.study_file import apply_override, study_from
 from trainables.errors import InputError
 from trainables.storage.files import atomic, write_json
+from trainables.storage.migration import FORMAT
 from trainables.tasks import TASKS, load_data, parse_config
+from trainables.tasks.recipe import HasRecipe
 from trainables.validation import existing_path
 
 SCHEMA_FILE = "fairtrial.schema.json"
@@ -46,12 +48,13 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
     resolve_paths(given, Path.cwd())
     path = existing_path(path, "PATH")
     task, data = _finding(path, given)
-    if task not in TASKS or task == "generation":
+    if not isinstance(task_class := TASKS.get(task), HasRecipe):
         raise InputError(f"task: init has no recipe for {task}. Start from one of the examples or presets.")
     say(console, f"Found {task} data: {describe_point(data)}.")
     loaded = load_data(parse_config({"task": task, "data": data}))
-    balance, suggested = imbalance(loaded), recipe(task, loaded)
-    content = {"format_version": FILE_FORMAT, "name": path.stem or "study", "task": task, **suggested}
+    balance, recipe = imbalance(loaded), task_class.recipe(loaded)
+    suggested = overlay(dict.fromkeys(COMMENTS) | first_search(loaded), recipe)
+    content = {"format_version": FORMAT, "name": path.stem or "study", "task": task, **suggested}
     content = overlay(content | {"data": data | suggested["data"]}, given)
     show_data(console, make_plan(study_from(content, to), fetch_weights=False), each_class=True)
     if balance:

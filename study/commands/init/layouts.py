@@ -15,27 +15,11 @@ from trainables.data.segmentation.masks import are_shades, value_counts
 from trainables.data.splitting import split_named
 from trainables.data.tables import TABLE_SUFFIXES, MissingHeaderError, Row, read_table, split_tables
 from trainables.errors import InputError
+from trainables.tasks import TASKS
 
 # A task, and the `data` section for it.
 Finding = tuple[str, dict[str, Any]]
 
-# What a public set has in its own folder, or in one below the path.
-LANDMARKS = {
-    "list_attr_celeba.*": ("classification", "celeba"),
-    "data_batch_1": ("classification", "cifar10"),
-    "cifar-100-python": ("classification", "cifar100"),
-    "meta": ("classification", "cifar100"),
-    "VOC*/Annotations": ("multilabel", "voc"),
-    "JPEGImages": ("multilabel", "voc"),
-    "objectInfo150.*": ("segmentation", "ade20k"),
-    "ADEChallengeData2016": ("segmentation", "ade20k"),
-    "bounding_box_train": ("reid", "market1501"),
-    "rgb/test/A": ("reid", "prcc"),
-    "gallery.txt": ("reid", "ccvid"),
-    "query/*-*-*-*.*": ("reid", "vc_clothes"),
-    "query/*_*_c*_*.*": ("reid", "ltcc"),
-    "query/*_*_*.*": ("reid", "celeb_reid"),
-}
 PATH_COLUMNS = ("path", "file_name", "filename", "file", "filepath", "file_path", "image", "image_path", "img_name")
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "y")
 VOID_NAMES = ("void", "unlabelled", "unlabeled", "ignore")
@@ -66,15 +50,13 @@ def _data(data_format: str, path: Path) -> dict[str, Any]:
 
 
 def _public_set(path: Path) -> Finding | None:
-    if any(path.glob("train-images-idx3-ubyte*")):
-        return "classification", _data("fashion_mnist", path)
-    for landmark, (task, data_format) in LANDMARKS.items():
-        for entry in (*path.glob(landmark), *path.glob(f"*/{landmark}")):
-            # A class of the user's own may be called `meta` or `query`.
-            if (landmark != "meta" or entry.is_file()) and (
-                entry.parent.name != "query" or (entry.parents[1] / "train").is_dir()
-            ):
-                return task, _data(data_format, path)
+    """By what it has in its own folder, or in one below the path."""
+    for name, task in TASKS.items():
+        for landmark, data_format in task.landmarks.items():
+            entries = (*path.glob(landmark), *path.glob(f"*/{landmark}"))
+            # A class of the user's own may be called `meta`, so a folder does not pass for a file.
+            if any(entry.is_dir() == landmark.endswith("/") for entry in entries):
+                return name, _data(data_format, path)
     return None
 
 

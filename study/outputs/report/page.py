@@ -9,28 +9,18 @@ import jinja2
 from matplotlib.figure import Figure
 
 from study.console import describe_point
-from study.findings.summarise import Summary
 from study.findings.tables import VerdictRow, caption, headings, paper_tables, verdict_rows
-from study.findings.verdict import INCLUDES_ZERO, ROUNDING
+from study.findings.verdict import INCLUDES_ZERO, ROUNDING, paired_differences
 from study.outputs.blank_answers import CAVEAT
 from study.outputs.plotting import rendered, styled
 from study.outputs.report import result_figures, search_figures
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.uncertainty import MOST_SEEDS, bootstrap_interval, seeds_to_settle
+from study.record.summary import Summary
 from study.spec.study_file import BASELINE
 from study.spec.yaml_io import dump_yaml
 from trainables.regularizers.zero_input import BLANK_INPUTS
 from trainables.storage.files import read_json, write_files, write_text
-
-METRIC_WORDS = {
-    "map": "mAP",
-    "miou": "mIoU",
-    "macc": "mAcc",
-    "aacc": "aAcc",
-    "f1": "F1",
-    "fid": "FID",
-    "rank1": "rank-1",
-}
 
 
 def write_report(evidence: Evidence) -> None:
@@ -52,13 +42,13 @@ def write_report(evidence: Evidence) -> None:
         write_text(evidence.folder.report, templates.get_template("report.html.jinja").render(_content(evidence)))
 
 
-def headline(summary: Summary, finished: bool) -> str:
+def headline(summary: Summary, finished: bool, metric_label: str) -> str:
     if not finished:
         return "This study has not finished, so there is no verdict yet."
-    if not summary["round"]:
-        if summary["infeasible"]:
+    if not summary.round:
+        if summary.infeasible:
             return "No trial met the constraints, so there is no verdict."
-        return "No verdict: the confirm stage was skipped." if summary["winner"] else "No verdict: every trial failed."
+        return "No verdict: the confirm stage was skipped." if summary.winner else "No verdict: every trial failed."
     rows = [row for row in verdict_rows(summary) if row.against == BASELINE]
     outcomes = {row.arm: "untested" if row.reason not in (None, INCLUDES_ZERO) else row.verdict for row in rows}
     clauses = {
@@ -69,24 +59,27 @@ def headline(summary: Summary, finished: bool) -> str:
     }
     said = []
     for outcome, clause in clauses.items():
-        if arms := [arm for arm, own in outcomes.items() if own == outcome]:
+        if arms := [arm for arm, found in outcomes.items() if found == outcome]:
             verb, shows = ("is", "shows") if len(arms) == 1 else ("are", "show")
             said.append(clause.format(arms=_listed(arms), verb=verb, shows=shows))
-    return f"On {_spoken(summary['metric'])}, {'; '.join(said)}." if said else "This study has only the baseline."
+    return f"On {metric_label}, {'; '.join(said)}." if said else "This study has only the baseline."
 
 
 def _content(evidence: Evidence) -> dict[str, Any]:
-    summary, arms = evidence.summary, list(evidence.design.arms)
+    summary, arms = evidence.summary, evidence.design.arm_names
     answers, classes, audit_figures = result_figures.blank_audit(evidence)
     return {
         "summary": summary,
         "finished": evidence.finished,
-        "notes": evidence.record.notes,
+        "launch": evidence.record.launch,
+        "file": evidence.record.launch.file.model_dump(mode="json", exclude_defaults=True),
+        "hardware": vars(evidence.record.launch.hardware),
+        "notices": evidence.record.notes.notices,
         "trials": evidence.record.trials,
-        "headline": headline(summary, evidence.finished),
+        "headline": headline(summary, evidence.finished, evidence.design.task.label_of(summary.metric)),
         "differences": result_figures.differences(evidence),
         "luck": [_luck(evidence, arm) for arm in arms],
-        "uncertainty": [_uncertainty(evidence, row) for row in (verdict_rows(summary)[1:] if summary["round"] else ())],
+        "uncertainty": [_uncertainty(evidence, row) for row in (verdict_rows(summary)[1:] if summary.round else ())],
         "searches": [_search(evidence, arm) for arm in arms],
         "pareto": search_figures.pareto_front(evidence),
         "changes": [figure for arm in arms if arm != BASELINE for figure in result_figures.changes(evidence, arm)],
@@ -97,13 +90,13 @@ def _content(evidence: Evidence) -> dict[str, Any]:
 
 
 def _luck(evidence: Evidence, arm: str) -> dict[str, Any]:
-    found = evidence.summary["arms"][arm]
+    found = evidence.summary.arms[arm]
     confirmed = evidence.trials_of(arm)
     # A mean without the failed seeds would flatter the arm.
-    confirmed = confirmed if len(confirmed) == len(evidence.summary["seeds"]) else []
-    return found["search"] | {
+    confirmed = confirmed if len(confirmed) == len(evidence.summary.seeds) else []
+    return evidence.summary.search_of(arm).model_dump() | {
         "arm": arm,
-        "params": found["params"] or {},
+        "params": found.params or {},
         "confirmed": fmean(trial.score for trial in confirmed) if confirmed else None,
     }
 
@@ -113,10 +106,10 @@ def _uncertainty(evidence: Evidence, row: VerdictRow) -> dict[str, Any]:
     pair = [evidence.trials_of(arm) for arm in (row.arm, row.against)]
     if row.difference is not None:
         first, second = ([evidence.folder.run(trial.key) for trial in trials] for trials in pair)
-        interval = bootstrap_interval(first, second, summary["metric"])
+        interval = bootstrap_interval(first, second, summary.metric)
     if row.verdict == "inconclusive" and row.low is not None and row.high is not None and row.high - row.low > ROUNDING:
-        scores = (summary["arms"][arm]["test"][summary["metric"]] for arm in (row.arm, row.against))
-        needed = seeds_to_settle([own - other for own, other in zip(*scores, strict=True)], len(summary["comparisons"]))
+        scores = (summary.arms[arm].test[summary.metric] for arm in (row.arm, row.against))
+        needed = seeds_to_settle(paired_differences(*scores), len(summary.comparisons))
         seeds = f"about {needed}" if needed else f"over {MOST_SEEDS:,}"
     return {
         "row": row,
@@ -141,25 +134,21 @@ def _pictures(evidence: Evidence, arm: str) -> list[dict[str, Any]]:
         return []
     texts = read_json(run.pictures / "captions.json")
     return [
-        own | {"arm": arm, "source": _data_url("png", (run.pictures / f"{name}.png").read_bytes())}
-        for name, own in texts.items()
+        text | {"arm": arm, "source": _data_url("png", (run.pictures / f"{name}.png").read_bytes())}
+        for name, text in texts.items()
     ]
 
 
 def _diagnostics(evidence: Evidence) -> list[tuple[str, str, dict[str, float]]]:
-    """The single numbers that each arm's methods, and the judges of its test scores, report about themselves."""
+    """The single numbers that each arm's methods, and the models that score it, report about themselves."""
     found = []
-    for arm in evidence.design.arms:
+    for arm in evidence.design.arm_names:
         if (run := evidence.run_of(arm)) and (result := run.read_result()):
             scoring = {"scoring": result.details.get("test", {})} if arm == BASELINE else {}
-            for owner, own in (scoring | result.diagnostics).items():
-                if numbers := {name: value for name, value in own.items() if isinstance(value, float)}:
+            for owner, values in (scoring | result.diagnostics).items():
+                if numbers := {name: value for name, value in values.items() if isinstance(value, float)}:
                     found.append((arm, owner, numbers))
     return found
-
-
-def _spoken(metric: str) -> str:
-    return " ".join(METRIC_WORDS.get(word, word) for word in metric.split("_"))
 
 
 def _listed(names: list[str]) -> str:

@@ -15,9 +15,8 @@ from trainables.regularizers.zero_input import BLANK_INPUTS, UNIFORMITY_LOSSES
 
 
 def zero_input_trials(evidence: Evidence, arm: str) -> list[tuple[dict[str, Any], float]]:
-    if "zero_input" not in evidence.design.arms[arm].methods:
-        return []
-    return [(evidence.method_settings(trial, "zero_input"), trial.score) for trial in evidence.searched(arm)]
+    trials = (trial for trial in evidence.searched(arm) if "zero_input" in trial.config.regularizers)
+    return [(trial.config.regularizers["zero_input"], trial.score) for trial in trials]
 
 
 def against_alpha(evidence: Evidence, arm: str) -> Figure | None:
@@ -80,16 +79,16 @@ def importances(evidence: Evidence, arm: str) -> dict[str, float]:
 
 
 def uniformity_curves(evidence: Evidence, arm: str) -> Figure | None:
-    if "zero_input" not in evidence.design.arms[arm].methods or not evidence.searched(arm):
+    if not zero_input_trials(evidence, arm):
         return None
     figure = Figure(figsize=(5.4, 3.2))
     axes, lines = figure.subplots(), {}
     for trial in evidence.searched(arm):
         loss, history = (
-            evidence.method_settings(trial, "zero_input")["loss"],
+            trial.config.regularizers["zero_input"]["loss"],
             evidence.folder.run(trial.key).read_history(),
         )
-        best = trial.name == evidence.summary["arms"][arm]["search"]["best_trial"]
+        best = trial.name == evidence.summary.search_of(arm).best_trial
         curve = [epoch.number for epoch in history], [epoch.train["uniformity_loss"] for epoch in history]
         [line] = axes.plot(
             *curve,
@@ -108,17 +107,15 @@ def uniformity_curves(evidence: Evidence, arm: str) -> Figure | None:
 def pareto_front(evidence: Evidence) -> Figure | None:
     """The first two of the objectives and constrained metrics."""
     goal = evidence.design.goal
-    if len(goal.metrics) < 2 or not any(map(evidence.searched, evidence.design.arms)):
+    if len(goal.metrics) < 2 or not any(map(evidence.searched, evidence.design.arm_names)):
         return None
     across, up = goal.metrics[:2]
     figure = Figure(figsize=(7.5, 4))
     axes, marks = figure.subplots(), {}
-    for number, arm in enumerate(evidence.design.arms):
+    for number, arm in enumerate(evidence.design.arm_names):
         points = [[trial.validation[name] for trial in evidence.searched(arm)] for name in (across, up)]
         marks[arm] = axes.scatter(*points, color=(GREY, *COLOURS)[number % 7], marker="os^D"[number // 7 % 4])  # type: ignore[arg-type]
-    if front := sorted(
-        (each["validation"][across], each["validation"][up]) for each in evidence.summary["pareto_front"]
-    ):
+    if front := sorted((each.validation[across], each.validation[up]) for each in evidence.summary.pareto_front):
         xs, ys = zip(*front, strict=True)
         marks["on the front"] = axes.scatter(xs, ys, s=130, facecolors="none", edgecolors="black")
     for name, line in {across: axes.axvline, up: axes.axhline}.items():

@@ -112,15 +112,8 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
 
 
 def _refuse_unread_settings(settings: ClassificationDataSettings) -> None:
-    columns = ("parquet", "table", "cifar10", "cifar100")
-    readers = {
-        "attributes": ("celeba",),
-        "group_attribute": ("celeba",),
-        "group_column": columns,
-        "label_column": columns,
-    }
-    for key, value in settings.model_dump(include=set(readers), exclude_defaults=True).items():
-        if value is not None and settings.format in READERS and settings.format not in readers[key]:
+    for key, value in settings.model_dump(include=set(settings.read_by), exclude_defaults=True).items():
+        if value is not None and settings.format in READERS and settings.format not in settings.read_by[key]:
             raise InputError(f"data.{key}: the format {settings.format} does not read this.")
 
 

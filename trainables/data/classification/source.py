@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -47,6 +47,11 @@ class ClassificationDataSettings(DataSettings):
     attributes: Annotated[tuple[str, ...], Field(min_length=1, max_length=8)] = ("Male",)
     image_column: str | None = None
     label_column: str | None = None
+
+    read_by: ClassVar = {
+        **dict.fromkeys(("attributes", "group_attribute"), ("celeba",)),
+        **dict.fromkeys(("group_column", "label_column"), ("parquet", "table", "cifar10", "cifar100")),
+    }
 
     def is_group_column(self, name: str) -> bool:
         return self.group_column is not None and name.lower() == self.group_column.lower()

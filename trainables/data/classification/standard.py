@@ -34,7 +34,9 @@ def read_fashion_mnist(settings: ClassificationDataSettings) -> Source:
     if settings.path is None:
         folder = _download("FashionMNIST") / "FashionMNIST" / "raw"
     else:
-        folder = existing_path(settings.path, "data.path")
+        root = existing_path(settings.path, "data.path")
+        found = (*root.glob("train-images-idx3-ubyte*"), *root.glob("*/train-images-idx3-ubyte*"))
+        folder = found[0].parent if found else root
     splits = {}
     for split, prefix in {"train": "train", "test": "t10k"}.items():
         pixels, labels = (_read_idx(folder, f"{prefix}-{kind}-ubyte") for kind in ("images-idx3", "labels-idx1"))

@@ -25,6 +25,11 @@ class GenerationDataSettings(ClassificationDataSettings):
     # With plain sets: labelled images, in the same format, for the attribute classifier that scores fairness.
     labelled: Path | None = None
 
+    def unused_settings(self) -> set[str]:
+        chosen_by_the_paper = {"attributes"} if self.bias and self.bias.celeba else set()
+        refused = {"long_tail", "reference_per_class", "shortcut", "fit_share", "mean", "std"}
+        return super().unused_settings() | chosen_by_the_paper | refused
+
 
 @dataclass(frozen=True)
 class GenerationData(TaskData):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -16,6 +16,11 @@ class MultilabelDataSettings(HoldOutSettings):
     label_separators: Annotated[str, Field(min_length=1)] = ";|,"
     image_column: str = "path"
     label_columns: tuple[str, ...] | None = None
+
+    read_by: ClassVar = {
+        **dict.fromkeys(("year", "train_list"), ("voc",)),
+        **dict.fromkeys(("label_separators", "image_column", "label_columns"), ("table",)),
+    }
 
 
 @dataclass(frozen=True)

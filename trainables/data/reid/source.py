@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import PositiveInt
 
@@ -22,6 +23,8 @@ class ReidDataSettings(DataSettings):
     test_identities: PositiveInt | None = None
     clip_frames: PositiveInt = 8
     clip_stride: PositiveInt = 4
+
+    read_by: ClassVar = dict.fromkeys(("clip_frames", "clip_stride"), ("ccvid", "table"))
 
 
 @dataclass(frozen=True)

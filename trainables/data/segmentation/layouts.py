@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
@@ -23,6 +23,8 @@ class SegmentationDataSettings(HoldOutSettings):
     void: Annotated[int, Field(ge=0, le=255)] | None = 255
     # The long and the short side. Each image is scaled until it just fits them.
     fit_within: tuple[PositiveInt, PositiveInt] | None = None
+
+    read_by: ClassVar = dict.fromkeys(("classes", "void"), ("folder",))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trainables.models.gan import NOISE_SIZE
 from trainables.tasks.base import finite
-from trainables.tasks.predictor import Predictor
+from trainables.tasks.predictor import ModelCard, Predictor
 from trainables.training.randomness import stream
 
 SAMPLING_BATCH = 100
@@ -20,7 +20,18 @@ def draw(generator: nn.Module, label: int, count: int, random: torch.Generator, 
         yield finite(generator(noise.to(device), torch.full((len(noise),), label, device=device)))
 
 
+class GeneratorCard(ModelCard):
+    # How many labels the generator is conditioned on. Samples take the last.
+    labels: int
+
+
 class ImageSampler(Predictor):
+    input_column = "seed"
+    card: GeneratorCard
+
+    def example_input(self) -> int:
+        return 0
+
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
         """8-bit images of shape (count, height, width), with a last axis of 3 if they have colour."""
         batches = draw(self.model, self.card["labels"] - 1, count, stream(seed), self.device)

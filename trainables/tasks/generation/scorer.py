@@ -24,7 +24,7 @@ from trainables.metrics.generation import DISCREPANCIES, discrepancy_metrics, fr
 from trainables.models.autoencoder import Autoencoder
 from trainables.models.build import build_network
 from trainables.storage.run_folder import Metrics
-from trainables.training.environment import Environment
+from trainables.tasks.base import Environment
 from trainables.training.hardware import to_device
 from trainables.training.helper_models import fit_helper
 from trainables.validation import Section

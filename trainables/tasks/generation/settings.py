@@ -20,6 +20,9 @@ class GanSettings(ModelSettings):
             raise ValueError("a GAN takes only `name`, `width` and `options`.")
         return self
 
+    def unused_settings(self) -> set[str]:
+        return {"pretrained", "weights", "drop_path", "freeze"}
+
 
 class GanTrainSettings(AugmentedTrainSettings):
     batch_size: BatchSize = 64

@@ -1,6 +1,7 @@
 """A GAN that should draw from the reference's distribution, though most of its data is biased."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
@@ -9,12 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainables.conventions import Expectations
 from trainables.data.classification.dataset import READERS
 from trainables.data.feed import Feed
 from trainables.data.generation.dataset import GenerationData, load_generation
-from trainables.data.preprocessing import Preprocessing
+from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.errors import InputError
-from trainables.metrics import Direction
+from trainables.metrics import Direction, Metric
 from trainables.metrics.generation import DISCREPANCIES
 from trainables.models.biggan import biggan
 from trainables.models.gan import NOISE_SIZE, small_gan
@@ -22,12 +24,11 @@ from trainables.pictures import Picture
 from trainables.plugins import lookup
 from trainables.regularizers import Batch, Context, Sources, Stack
 from trainables.storage.run_folder import Metrics
-from trainables.tasks.base import Scores
-from trainables.tasks.generation.predictor import ImageSampler, draw
+from trainables.tasks.base import Environment, Scores
+from trainables.tasks.generation.predictor import GeneratorCard, ImageSampler, draw
 from trainables.tasks.generation.scorer import SampleScorer, inception_distance
 from trainables.tasks.generation.settings import GanSettings, GenerationConfig
 from trainables.tasks.shuffled import ShuffledTask
-from trainables.training.environment import Environment
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
@@ -42,26 +43,23 @@ class Generation(ShuffledTask):
     Config = GenerationConfig
     formats = READERS
     offers: ClassVar = {"reference", "source_groups", "source_labels", "conditioning"}
-    metrics: ClassVar = dict.fromkeys(("frechet_autoencoder", "fid", *DISCREPANCIES), Direction.LOWER)
+    metrics: ClassVar = {
+        name: Metric(Direction.LOWER, {"fid": "FID"}.get(name), (0, math.inf))
+        for name in ("frechet_autoencoder", "fid", *DISCREPANCIES)
+    }
     load_data = staticmethod(load_generation)
+
+    config: GenerationConfig
+    data: GenerationData
 
     def __init__(self, config: GenerationConfig, data: GenerationData, environment: Environment) -> None:
         super().__init__(config, data, environment)
         if config.data.mean or config.data.std:
             raise InputError("data.mean: a GAN's pixels run from -1 to 1, so it takes no mean or std.")
-        channels, side = (
-            config.data.channels or (1 if data.train.grey else 3),
-            64 if config.model.name == "biggan" else 32,
-        )
-        half = (0.5,) * channels
-        self.preprocessing = Preprocessing(
-            channels=channels,
-            size=config.data.size or (side, side),
-            fit="crop",
-            crop_share=config.data.crop_share,
-            mean=half,
-            std=half,
-        )
+        channels = config.data.channels or (1 if data.train.grey else 3)
+        half, side = (0.5,) * channels, 64 if config.model.name == "biggan" else 32
+        expected = Expectations(statistics=(half, half), size=(side, side))
+        self.preprocessing = choose_preprocessing(config.data, data.train, expected, crop_share=config.data.crop_share)
         self.feed = Feed({"train": data.train}, self.preprocessing, config.train.augment, self.hardware.device)
         self.scorer = SampleScorer(data, config.train.scoring, self.preprocessing, config.data.seed, environment)
         # With two labels, 0 is the biased set and 1 the reference. Samples always take the last.
@@ -80,11 +78,11 @@ class Generation(ShuffledTask):
         return "fairness_discrepancy" if data.attributes else None
 
     @staticmethod
-    def predictor(card: dict[str, Any], device: str) -> ImageSampler:
+    def predictor(card: GeneratorCard, device: str) -> ImageSampler:
         generator, _ = _networks(GanSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["labels"])
         return ImageSampler(generator, card, device)
 
-    def card(self) -> dict[str, Any]:
+    def card(self) -> GeneratorCard:
         settings = self.config.model.model_dump(include={"name", "width", "options"})
         return {"model": settings, "labels": self.labels, "preprocessing": self.preprocessing.model_dump()}
 

@@ -10,14 +10,21 @@ from torch import Tensor
 
 from trainables.data.reid.sampling import covering_clips
 from trainables.models.embedder import Embedder
-from trainables.tasks.predictor import ImageLike, Predictor
+from trainables.tasks.predictor import ImageLike, ModelCard, Predictor
 
 
 def raw_embeddings(model: Embedder, mirror: bool, inputs: Tensor) -> Tensor:
     return model.embed(inputs) + model.embed(inputs.flip(-1)) if mirror else model.embed(inputs)
 
 
+class ReidCard(ModelCard):
+    mirror: bool
+    # The frames in a clip, and the stride between them.
+    clip: tuple[int, int]
+
+
 class Reidentifier(Predictor):
+    card: ReidCard
     model: Embedder
 
     def embed(self, images: Iterable[ImageLike]) -> Tensor:

@@ -38,6 +38,10 @@ class ReidTrainSettings(AugmentedTrainSettings):
             raise ValueError("augment.resized_crop would cut a person apart. Use augment.enlarge or augment.shift.")
         return self
 
+    def unused_settings(self) -> set[str]:
+        losses = {"triplet_margin": self.triplet_weight > 0, "cal_epsilon": self.cal_start is not None}
+        return super().unused_settings() | {key for key, applies in losses.items() if not applies}
+
 
 class ReidConfig(RunConfig):
     data: ReidDataSettings

@@ -15,7 +15,7 @@ from trainables.data.reid.dataset import READERS, People, ReidData, load_reid
 from trainables.data.reid.sampling import chunk_count, covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
 from trainables.errors import InputError
-from trainables.metrics import Direction
+from trainables.metrics import BLANK_METRIC, Metric
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.ranking import rank_gallery
 from trainables.models.build import architecture, build_backbone, expectations
@@ -23,17 +23,17 @@ from trainables.models.embedder import Embedder, keep_resolution_in_last_stage
 from trainables.pictures import Picture, framed, spread
 from trainables.regularizers import Batch, Context, Stack
 from trainables.storage.run_folder import Metrics
-from trainables.tasks.base import Scores, Task, finite
+from trainables.tasks.base import Environment, Scores, Task, finite
+from trainables.tasks.recipe import recipe_for
 from trainables.tasks.reid.losses import ClothesClassifier, clothes_adversarial_loss, triplet_loss
-from trainables.tasks.reid.predictor import Reidentifier, raw_embeddings
+from trainables.tasks.reid.predictor import ReidCard, Reidentifier, raw_embeddings
 from trainables.tasks.reid.settings import ReidConfig, ReidModelSettings
-from trainables.training.environment import Environment
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
 
 RANKS = (1, 5, 10)
-SCORES = (*(f"rank{rank}" for rank in RANKS), "map")
+SCORES = {**{f"rank{rank}": f"rank-{rank}" for rank in RANKS}, "map": "mAP"}
 
 
 class Reid(Task):
@@ -41,11 +41,23 @@ class Reid(Task):
     offers: ClassVar = {"logits", "class_counts", "likelihood_loss"}
     formats = READERS
     metrics: ClassVar = {
-        **{score + suffix: Direction.HIGHER for suffix in PROTOCOLS for score in SCORES},
-        "blank_top_probability": Direction.LOWER,
+        score + suffix: Metric.rate(label + suffix.replace("_", " "))
+        for suffix in PROTOCOLS
+        for score, label in SCORES.items()
+    } | BLANK_METRIC
+    # Three sets have `train` beside `query`, and differ only in their files' names. The narrowest pattern is first.
+    landmarks: ClassVar = {
+        "bounding_box_train/": "market1501",
+        "rgb/test/A/": "prcc",
+        "gallery.txt": "ccvid",
+        "train/../query/*-*-*-*.*": "vc_clothes",
+        "train/../query/*_*_c*_*.*": "ltcc",
+        "train/../query/*_*_*.*": "celeb_reid",
     }
     load_data = staticmethod(load_reid)
 
+    config: ReidConfig
+    data: ReidData
     model: Embedder
     outfit_of_row: Tensor
     owns: Tensor
@@ -79,11 +91,20 @@ class Reid(Task):
         return "rank1" if data_format in ("market1501", "celeb_reid") else "rank1_clothes_changing"
 
     @staticmethod
-    def predictor(card: dict[str, Any], device: str) -> Reidentifier:
+    def recipe(data: ReidData) -> dict[str, Any]:
+        sections = recipe_for(data.train.frames)
+        if max(data.train.frames.median_size) > 256:
+            sections["data"]["size"] = [256, 128]
+        if not data.scorable_queries("validation", "_clothes_changing"):
+            sections["search"] = {"metric": "rank1"}
+        return sections
+
+    @staticmethod
+    def predictor(card: ReidCard, device: str) -> Reidentifier:
         settings, preprocessing = ReidModelSettings(**card["model"]), Preprocessing(**card["preprocessing"])
         return Reidentifier(_network(settings, preprocessing, len(card["classes"])), card, device)
 
-    def card(self) -> dict[str, Any]:
+    def card(self) -> ReidCard:
         return {
             "model": architecture(self.config.model),
             "classes": [f"identity {number}" for number in range(len(self.owns))],
@@ -147,7 +168,7 @@ class Reid(Task):
         if train.triplet_weight:
             parts["triplet_loss"] = triplet_loss(embeddings, batch.targets, train.triplet_margin)
             loss = loss + train.triplet_weight * parts["triplet_loss"]
-        if self.clothes is not None and batch.epoch >= train.cal_start:
+        if self.clothes is not None and batch.epoch >= (train.cal_start or 0):
             outfits = self.outfit_of_row[batch.rows]
             parts["clothes_loss"] = F.cross_entropy(self.clothes(embeddings.detach()), outfits)
             updaters["clothes"].step(parts["clothes_loss"])

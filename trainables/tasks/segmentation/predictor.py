@@ -13,13 +13,21 @@ from trainables.data.preprocessing import Preprocessing
 from trainables.data.segmentation.transforms import fitted_size
 from trainables.models.semantic_fpn import bilinear
 from trainables.tasks.base import finite
-from trainables.tasks.predictor import ImageLike, Predictor, image_refs
+from trainables.tasks.predictor import ImageLike, ModelCard, Predictor, image_refs
 
 SIZE_MULTIPLE = 32
 CLASSES_AT_ONCE = 16
 
 
+class SegmentationCard(ModelCard):
+    # Each class's value in the user's masks.
+    mask_values: tuple[int, ...]
+    fit_within: tuple[int, int] | None
+
+
 class Segmenter(Predictor):
+    card: SegmentationCard
+
     def predict(self, images: Iterable[ImageLike]) -> list[np.ndarray]:
         """For each image, an array of its size that holds positions in `classes`."""
         pixels = (torch.from_numpy(self.preprocessing.decoder(ref)) for ref in image_refs(images))

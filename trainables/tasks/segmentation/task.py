@@ -16,7 +16,7 @@ from trainables.data.sampling import shuffled_batches, steps_in_epoch
 from trainables.data.segmentation.dataset import READERS, Masked, load_segmentation
 from trainables.data.segmentation.transforms import training_pair
 from trainables.data.store import ImageStore, Pixels, open_store
-from trainables.metrics import Direction
+from trainables.metrics import BLANK_METRIC, Breakdown, Metric
 from trainables.metrics.averaging import by_name
 from trainables.metrics.bootstrap import Items
 from trainables.metrics.segmentation import class_scores, pixel_counts, segmentation_metrics
@@ -25,27 +25,29 @@ from trainables.models.build import architecture, build_backbone, expectations
 from trainables.models.semantic_fpn import SemanticFPN, bilinear
 from trainables.pictures import Picture, class_colours, spread
 from trainables.regularizers import Batch, Context, Stack
-from trainables.tasks.base import Scores, Task
-from trainables.tasks.segmentation.predictor import SIZE_MULTIPLE, Segmenter, segment
+from trainables.tasks.base import Environment, Scores, Task
+from trainables.tasks.recipe import recipe_for
+from trainables.tasks.segmentation.predictor import SIZE_MULTIPLE, SegmentationCard, Segmenter, segment
 from trainables.tasks.segmentation.settings import SegmentationConfig, SegmentationModelSettings
-from trainables.training.environment import Environment
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
+
+# In a first study, images are scaled until they fit this long and short side.
+RECIPE_SIDES = (512, 384)
 
 
 class Segmentation(Task):
     Config = SegmentationConfig
     offers: ClassVar = {"logits", "class_counts", "likelihood_loss", "head_bias", "decode_head"}
     formats = READERS
-    metrics: ClassVar = {
-        "miou": Direction.HIGHER,
-        "macc": Direction.HIGHER,
-        "aacc": Direction.HIGHER,
-        "blank_top_probability": Direction.LOWER,
-    }
+    metrics: ClassVar = {label.lower(): Metric.rate(label) for label in ("mIoU", "mAcc", "aAcc")} | BLANK_METRIC
+    breakdowns: ClassVar = {"class_iou": Breakdown("IoU"), "class_accuracy": Breakdown("accuracy")}
+    landmarks: ClassVar = {"objectInfo150.*": "ade20k", "ADEChallengeData2016/": "ade20k"}
     load_data = staticmethod(load_segmentation)
 
+    config: SegmentationConfig
+    data: SplitData[Masked]
     model: SemanticFPN
 
     def __init__(self, config: SegmentationConfig, data: SplitData[Masked], environment: Environment) -> None:
@@ -62,11 +64,22 @@ class Segmentation(Task):
         return "miou"
 
     @staticmethod
-    def predictor(card: dict[str, Any], device: str) -> Segmenter:
+    def recipe(data: SplitData[Masked]) -> dict[str, Any]:
+        images = data.splits["train"].images
+        sections, size = recipe_for(images), images.median_size
+        scale = min(1, RECIPE_SIDES[0] / max(size), RECIPE_SIDES[1] / min(size))
+        sections["train"]["batch_size"] = 8
+        sections["data"]["size"] = [min(256, round(side * scale)) for side in size]
+        if images.sizes.max() > RECIPE_SIDES[0]:
+            sections["data"]["fit_within"] = list(RECIPE_SIDES)
+        return sections
+
+    @staticmethod
+    def predictor(card: SegmentationCard, device: str) -> Segmenter:
         settings, preprocessing = SegmentationModelSettings(**card["model"]), Preprocessing(**card["preprocessing"])
         return Segmenter(_network(settings, preprocessing, card["classes"]), card, device)
 
-    def card(self) -> dict[str, Any]:
+    def card(self) -> SegmentationCard:
         return {
             "model": architecture(self.config.model),
             "classes": self.data.classes,

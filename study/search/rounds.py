@@ -5,37 +5,17 @@ on seeds that the study has not used.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
 from itertools import count, islice
-from typing import TYPE_CHECKING
 
-from search_spaces.space import Point
-from study.record.record import Record
-from study.record.trial import Trial
+from study.record.journal import Journal
+from study.record.trial import Round, Trial
 from study.spec.plan import Plan
 from trainables.training.randomness import derive_seed
 
-if TYPE_CHECKING:
-    from study.record.live_record import LiveRecord
 
-
-@dataclass(frozen=True)
-class Round:
-    number: int
-    seeds: list[int]
-    # Each arm's best setting. None if no trial of the arm completed.
-    settings: dict[str, Point | None]
-    metric: str
-    compare: list[list[str]]
-
-
-def recorded_rounds(record: Record) -> list[Round]:
-    return [Round(**stored) for stored in record.notes.get("rounds", [])]
-
-
-def current_round(record: "LiveRecord", plan: Plan, best: Mapping[str, Trial | None]) -> Round:
+def current_round(journal: Journal, plan: Plan, best: Mapping[str, Trial | None]) -> Round:
     """The last round if it asks the same question, or else a new one."""
-    rounds = recorded_rounds(record)
+    rounds = journal.notes.rounds
     used = {plan.file.seed, *(seed for earlier in rounds for seed in earlier.seeds)}
     wanted = Round(
         number=len(rounds) + 1,
@@ -44,10 +24,12 @@ def current_round(record: "LiveRecord", plan: Plan, best: Mapping[str, Trial | N
         metric=plan.verdict_metric,
         compare=sorted(list(pair) for pair in plan.file.confirm.compare),
     )
-    for last in rounds[-1:]:
-        if len(last.seeds) == len(wanted.seeds) and replace(wanted, number=last.number, seeds=last.seeds) == last:
+    if rounds:
+        last = rounds[-1]
+        same_seeds = wanted.model_copy(update={"number": last.number, "seeds": last.seeds})
+        if len(last.seeds) == len(wanted.seeds) and same_seeds == last:
             return last
-    record.note("rounds", [asdict(each) for each in (*rounds, wanted)])
+    journal.note(rounds=[*rounds, wanted])
     return wanted
 
 

@@ -1,0 +1,87 @@
+"""A study's data, plan and verdicts, as the terminal shows them."""
+
+from rich.console import Console
+
+from study.console import describe_point, make_table, say
+from study.findings.tables import headings, verdict_rows
+from study.record.summary import Findings, SearchTrial, Summary
+from study.spec.plan import Plan
+
+STYLES = {"better": "green", "worse": "red"}
+
+
+def show_data(console: Console, plan: Plan, each_class: bool) -> None:
+    overview = plan.overview
+    if each_class:
+        table = make_table(overview.row_title, *overview.counts)
+        for row in dict.fromkeys(row for counts in overview.counts.values() for row in counts):
+            table.add_row(row, *(str(counts.get(row, "")) for counts in overview.counts.values()))
+        console.print(table)
+    say(console, "Images: " + ", ".join(f"{count} {split}" for split, count in overview.sizes.items()) + ".")
+    for note in overview.notes:
+        say(console, note)
+
+
+def show_plan(console: Console, plan: Plan) -> None:
+    table = make_table("arm", "methods", "trials", "searched")
+    for name, arm in plan.arms.items():
+        searched = [f"{'.'.join(path)}: {setting}" for path, setting in arm.space.varying.items()]
+        table.add_row(
+            name, " + ".join(arm.methods) or "none", str(plan.budgets[name]), "\n".join(searched) or "nothing"
+        )
+    console.print(table)
+    say(console, f"Search: {plan.goal}, on validation.")
+    if seeds := plan.file.confirm.seeds:
+        say(console, f"Confirm: {seeds} fresh seeds for each arm, with the verdict by {plan.verdict_metric} on test.")
+    else:
+        say(console, "Confirm: skipped, so there will be no verdict.")
+
+
+def show_findings(console: Console, summary: Summary) -> None:
+    for earlier in summary.earlier_rounds:
+        _show_round(console, earlier, "Earlier confirm round")
+    if summary.round:
+        _show_round(console, summary, "Confirm round")
+    else:
+        table = make_table("arm", f"best validation {summary.search_metric} (not evidence of a gain)")
+        for name in summary.arms:
+            table.add_row(name, _number(summary.search_of(name).best_validation))
+        console.print(table)
+    for name, arm in summary.arms.items():
+        if arm.params:
+            say(console, f"Best setting of {name}: {describe_point(arm.params)}")
+    say(
+        console,
+        "Search trials: " + ", ".join(f"{count} {outcome}" for outcome, count in summary.trials.items()) + ".",
+    )
+    if len(summary.objectives) > 1:
+        _show_trials(console, "Pareto front of the search, on validation", summary.pareto_front)
+    if summary.infeasible:
+        say(console, f"No winner: no arm met the constraints on validation ({summary.goal}).", "bold")
+        _show_trials(console, "The nearest search trial", [summary.infeasible.nearest_trial])
+    if summary.winner:
+        say(console, f"Winner on validation: {summary.winner} ({summary.winner_label}).", "bold")
+
+
+def _show_trials(console: Console, title: str, trials: list[SearchTrial]) -> None:
+    if trials:
+        table = make_table(title, *trials[0].validation, "setting")
+        for each in trials:
+            table.add_row(each.trial, *map(_number, each.validation.values()), describe_point(each.params))
+        console.print(table)
+
+
+def _show_round(console: Console, findings: Findings, title: str) -> None:
+    metric, seeds = findings.metric, len(findings.seeds)
+    say(console, f"\n{title} {findings.round}: mean test {metric} over {seeds} fresh seeds", "bold")
+    table = make_table("arm", "score", *headings(findings)[2:])
+    for row in verdict_rows(findings):
+        table.add_row(*row.cells(), style=STYLES.get(row.verdict))
+    console.print(table)
+    for each in findings.comparisons:
+        if each.reason:
+            say(console, f"{each.arm} against {each.reference}: {each.reason}.")
+
+
+def _number(value: float | None) -> str:
+    return "none" if value is None else f"{value:.4f}"

@@ -1,0 +1,38 @@
+"""What a study's record holds besides its trials."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from study.record.summary import Summary
+from study.record.trial import Round
+from study.spec.inputs import Inputs
+from study.spec.study_file import StudyFile
+from trainables.data.dataset import Overview
+from trainables.training.hardware import Hardware
+
+
+class Launch(BaseModel):
+    """The study as it was last launched."""
+
+    file: StudyFile
+    hardware: Hardware
+    # These two keep what removed arms had, since an arm may return.
+    inputs: Inputs
+    # By arm, its ranges and choices.
+    spaces: dict[str, dict[str, Any]]
+    # The files in the study's copy of its plug-ins.
+    code: list[str]
+    data: Overview
+    # Of every launch that differed from the one before it.
+    commands: list[str]
+    versions: list[dict[str, str]]
+
+
+class Notes(BaseModel):
+    launch: Launch | None = None
+    rounds: list[Round] = []
+    # None until the study has finished.
+    summary: Summary | None = None
+    # What a migration has to tell the user.
+    notices: list[str] = []
