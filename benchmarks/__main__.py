@@ -89,5 +89,18 @@ def accuracy(cifar: Cifar, out: Path) -> None:
     published_accuracy(out, str(cifar))
 
 
+@app.command()
+def coverage(
+    study: Annotated[str, typer.Argument(help="garments, tags, masks or identities from Fashion-MNIST, or faces.")],
+    data: Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's files, or FairFace as Parquet.")],
+    out: Annotated[Path, typer.Argument(resolve_path=True, help="Where the trained models' predictions are kept.")],
+    draws: int = 1000,
+) -> None:
+    """How often a verdict's interval misses the true difference. It needs no Ray, Optuna or MLflow."""
+    from benchmarks.coverage import studies
+
+    studies.report(*getattr(studies, study)(out / study, data), draws)
+
+
 with folder:
     app()

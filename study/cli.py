@@ -202,7 +202,7 @@ def export(
     from study.record.folder import StudyFolder
 
     exported = export_study(StudyFolder.existing(locate(study)), _local(to, "--to"), arm)
-    _say(f"Exported {exported} to {to}. `fairtrial train` on its best.yaml repeats the run.")
+    _say(f"Exported {exported} to {to}. `fairtrial train` on its best.yaml trains it again.")
 
 
 @app.command()

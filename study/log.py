@@ -25,8 +25,18 @@ def noting_failure(what: str, problems: list[str]) -> Iterator[None]:
         if (what, type(error)) not in _logged:
             _logged.add((what, type(error)))
             logging.getLogger(__name__).exception(what)
-        # A library's message may quote a secret, so only our own is shown.
-        problems.append(f"{what}: {error}" if isinstance(error, InputError) else f"{what}: {type(error).__name__}.")
+        problems.append(f"{what}: {_explanation(error)}")
+
+
+def root_cause(error: BaseException) -> BaseException:
+    return root_cause(error.__cause__) if error.__cause__ else error
+
+
+def _explanation(error: Exception) -> str:
+    if getattr(root_cause(error), "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+        return "its .db file is damaged. Delete it, and the next run rebuilds it."
+    # A library's message may quote a secret, so only our own is shown.
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}."
 
 
 @contextmanager

@@ -16,6 +16,9 @@ from study.spec.study_file import StudyFile
 from study.spec.yaml_io import dump_yaml
 from tests.conftest import PLAIN_ENVIRONMENT
 from trainables import tasks
+from trainables.data.items import Groups
+from trainables.metrics.estimate import Blocks
+from trainables.metrics.predictions import Predictions
 from trainables.run.loop import Run
 from trainables.storage.run_folder import RunFolder
 from trainables.tasks import parse_config
@@ -102,3 +105,22 @@ def write_digits(folder, scramble_test=False):
     test = np.random.default_rng(0).permutation(labels[400:600]) if scramble_test else labels[400:600]
     write_parquet(folder / "test.parquet", images[400:600], test)
     return images[400:600], test
+
+
+def classified(labels, probabilities, train_counts=None, units=None, **groups):
+    """What a classifier with these probabilities stores. A group of "" is unknown."""
+    classes = np.arange(probabilities.shape[1]).astype(str)
+    columns = {"item": np.arange(len(labels)), "label": classes[labels], "predicted": classes[probabilities.argmax(1)]}
+    columns |= {} if units is None else {"unit": units}
+    about = {"train_counts": [50] * len(classes) if train_counts is None else train_counts}
+    if groups:
+        found = Groups.of({"test": {name: np.asarray(cells).astype(str) for name, cells in groups.items()}})
+        group_columns, about_groups = found.for_predictions("test")
+        columns, about = columns | group_columns, about | about_groups
+    return Predictions(columns, classes.tolist(), {"p": probabilities}, about)
+
+
+def scored(task, predictions):
+    """Every metric's value, and every breakdown's scores by name."""
+    found = task.estimates(predictions, Blocks.none(len(predictions)), task.metrics.keys() | task.breakdowns.keys())
+    return {name: each.by_name() if each.names else each.value for name, each in found.items()}

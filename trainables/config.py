@@ -1,5 +1,6 @@
 """The settings of one run that every task shares."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -14,8 +15,9 @@ from pydantic import (
     model_validator,
 )
 
+from trainables.errors import InputError
 from trainables.plugins import is_plugin
-from trainables.validation import Section
+from trainables.validation import Section, validate
 
 Share = Annotated[float, Field(ge=0, le=1)]
 CropShare = Annotated[float, Field(gt=0, le=1)]
@@ -28,6 +30,21 @@ Size = Annotated[
 ]
 
 
+class UnitPattern(Section):
+    # Searched for in each image's path. Its first group, or else the whole match, names the unit.
+    pattern: re.Pattern[str]
+
+
+def _parse_unit(unit: Any) -> Any:
+    """Ahead of the union, whose own message would name every kind that the value is not."""
+    if not isinstance(unit, dict):
+        return unit
+    try:
+        return validate(UnitPattern, unit)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
 class DataSettings(Section):
     format: str
     path: Path | None = None
@@ -38,6 +55,8 @@ class DataSettings(Section):
     bits: Annotated[int, Field(ge=8, le=16)] | None = None
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
+    # What images come several of, such as a patient or a video: a column's name, or a part of their paths.
+    unit: Annotated[str | UnitPattern | None, BeforeValidator(_parse_unit)] = None
     # For a plug-in's reader.
     options: dict[str, Any] = Field(default_factory=dict)
 
@@ -51,6 +70,11 @@ class DataSettings(Section):
 
     def path_keys(self) -> set[str]:
         return {key for key, value in self if isinstance(value, Path)}
+
+
+class GroupedSettings(DataSettings):
+    # `group` is used if the data has it. Any other column was asked for, so it must be there.
+    group_column: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=4)] | None = "group"
 
 
 class HoldOutSettings(DataSettings):

@@ -1,5 +1,6 @@
 """What models, data and study files must agree on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 # The mean and the standard deviation of each channel, on the 0-1 scale.
@@ -23,3 +24,9 @@ class Expectations:
     statistics: Statistics | None = None
     # The one input size that it is built for.
     size: tuple[int, int] | None = None
+
+
+def sorted_names(names: Iterable[str]) -> list[str]:
+    """Each name once, in alphabetical order, or by value if all are numbers."""
+    distinct = sorted(set(names))
+    return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct

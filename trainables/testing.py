@@ -1,6 +1,7 @@
 """Conformance suites for methods and tasks. Subclass one in a file that pytest collects."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas
 import torch
 
 from trainables import plugins
+from trainables.metrics.predictions import Predictions
 from trainables.predict import load_model
 from trainables.run.loop import Run
 from trainables.serving import TableModel
@@ -99,6 +101,17 @@ class TaskConformance:
             for name, score in scores.items():
                 low, high = task.metrics[name].range
                 assert score is None or low <= score <= high, f"{name} is outside its range"
+
+    def test_its_stored_predictions_give_its_scores(self, tmp_path: Path) -> None:
+        run = self._start(tmp_path)
+        result = finish(run)
+        assert run.folder.predictions.exists(), "evaluate returns no predictions, so there can be no verdict"
+        predictions = Predictions.from_parquet(run.folder.predictions.read_bytes())
+        found = run.task.estimates(predictions, predictions.blocks(), run.task.metrics.keys())
+        for name, score in result.test.items():
+            if score is not None and run.task.metrics[name].uses_items:
+                assert name in found, f"estimates lacks {name}, so it can have no verdict"
+                assert math.isclose(found[name].score, score, abs_tol=1e-9), f"estimates gives another {name}"
 
     def test_batches_depend_on_the_seed_and_the_epoch_alone(self, tmp_path: Path) -> None:
         task = self._start(tmp_path).task

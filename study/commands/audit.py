@@ -42,7 +42,7 @@ def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to:
         real = {name: _real(predictor, data, split) for name, split in {"training": "train", "test": "test"}.items()}
         if data.classes == classes:
             counts, maps = data.counts("train"), answers["zero"].maps
-            if maps is not None and data.unit == "pixel":
+            if maps is not None and data.counted == "pixel":
                 priors = position_priors(data.splits["train"], len(classes), (maps.shape[1], maps.shape[2]))
         else:
             say(console, "The data's classes are not the model's, so its class counts are not used.")

@@ -3,11 +3,11 @@
 from rich.console import Console
 
 from study.console import describe_point, make_table, say
-from study.findings.tables import headings, verdict_rows
+from study.findings.tables import caveats, headings, verdict_rows
 from study.record.summary import Findings, SearchTrial, Summary
 from study.spec.plan import Plan
 
-STYLES = {"better": "green", "worse": "red"}
+STYLES = {"better": "green", "worse": "red", "trade-off": "yellow"}
 
 
 def show_data(console: Console, plan: Plan, each_class: bool) -> None:
@@ -76,11 +76,14 @@ def _show_round(console: Console, findings: Findings, title: str) -> None:
     say(console, f"\n{title} {findings.round}: mean test {metric} over {seeds} fresh seeds", "bold")
     table = make_table("arm", "score", *headings(findings)[2:])
     for row in verdict_rows(findings):
-        table.add_row(*row.cells(), style=STYLES.get(row.verdict))
+        table.add_row(*row.cells(bool(findings.main_metric)), style=STYLES.get(row.verdict))
     console.print(table)
     for each in findings.comparisons:
         if each.reason:
-            say(console, f"{each.arm} against {each.reference}: {each.reason}.")
+            advice = f". If the difference is as observed, {each.advice}" if each.advice else ""
+            say(console, f"{each.arm} against {each.reference}: {each.reason}{advice}.")
+    for caveat in caveats(findings):
+        say(console, caveat)
 
 
 def _number(value: float | None) -> str:

@@ -50,7 +50,7 @@ def run_study(plan: Plan, out: Location, address: str | None, servers: dict[str,
             problems: list[str] = []
             optuna, mlflow = _views(plan, record, workspace, backends, console)
             with optuna, mlflow:
-                summary = summarise(plan, record, run_trials(plan, record, address, console))
+                summary = summarise(plan, record, folder, run_trials(plan, record, address, console))
                 _conclude(record, summary, console, problems)
                 optuna.finish(problems)
                 if view := mlflow.finish(problems):

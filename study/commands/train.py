@@ -83,9 +83,14 @@ def _show_result(console: Console, result: Result, task: type[Task]) -> None:
         table.add_row(metric, shown(result.validation[metric]), shown(result.test[metric]))
     console.print(table)
     for key, breakdown in task.breakdowns.items():
-        if breakdown.by_group:
+        if breakdown.by_group and breakdown.shows_harm:
             for group, score in result.details["test"].get(key, {}).items():
                 say(console, f"Test {breakdown.label} in the group {group}: {shown(score)}")
+    for column, gaps in result.details["test"].get("gaps", {}).items():
+        for name, gap in gaps.items():
+            say(console, f"Test {name} by {column}: {shown(gap['score'])}. Chance alone gives {shown(gap['chance'])}.")
+    for doubt in dict.fromkeys(result.doubts.values()):
+        say(console, f"Take care: {doubt}.", "yellow")
     for name, values in {**result.diagnostics, "test": result.details["test"]}.items():
         if numbers := {key: value for key, value in values.items() if isinstance(value, float)}:
             say(console, f"{name}: {describe_point(numbers)}")

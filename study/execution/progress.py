@@ -92,4 +92,4 @@ class StudyProgress:
 
     def _consider(self, trials: list[Trial]) -> None:
         searched = (trial for trial in trials if trial.round is None and trial.arm in self.stages.plan.arms)
-        self.best = best_trial([*filter(None, [self.best]), *searched], self.stages.plan.goal)
+        self.best = best_trial([*filter(None, [self.best]), *searched], self.stages.goal)

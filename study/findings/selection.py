@@ -1,18 +1,27 @@
 """Every choice among trials and arms. All go by validation scores, and only complete trials count."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
 
+from study.findings.verdict import mean_score
 from study.record.trial import Trial
 from study.spec.goal import Goal
 from study.spec.study_file import BASELINE
 
 
+def search_goal(goal: Goal, baseline: Sequence[Trial]) -> Goal:
+    """`goal`, with the scores that its relative constraints go by: those of the baseline's best search trial.
+
+    In a search by a gap, that is the best on the main metric, since the baseline's own search may find a useless model.
+    """
+    if not goal.is_relative:
+        return goal
+    reference = best_trial(baseline, goal.plain(goal.main) if goal.main else goal)
+    return goal.against(reference.scores) if reference else goal
+
+
 def best_trial(trials: Iterable[Trial], goal: Goal) -> Trial | None:
     """The earliest of the best. If none meets the constraints, the nearest."""
-    return max(
-        (trial for trial in trials if trial.complete), key=lambda trial: goal.rank(trial.validation), default=None
-    )
+    return max((trial for trial in trials if trial.complete), key=lambda trial: goal.rank(trial.scores), default=None)
 
 
 def first_complete(trials: list[Trial]) -> Trial | None:
@@ -20,21 +29,30 @@ def first_complete(trials: list[Trial]) -> Trial | None:
 
 
 def trials_to_confirm(searched: Mapping[str, Sequence[Trial]], goal: Goal) -> dict[str, Trial | None]:
-    """Each arm's best feasible trial. The baseline's nearest stands in, since the others are compared with it."""
+    """Each arm's best feasible trial. The baseline's nearest stands in, since the others are compared with it.
+
+    A trial that fails only the default guard is confirmed too, so that the user learns what its gain costs.
+    """
     best = {arm: best_trial(trials, goal) for arm, trials in searched.items()}
     feasible = {
-        arm: None if trial is None or goal.shortfall(trial.validation) else trial for arm, trial in best.items()
+        arm: None if trial is None or goal.shortfall(trial.scores, with_guard=False) else trial
+        for arm, trial in best.items()
     }
     return feasible | {BASELINE: best[BASELINE]} if any(feasible.values()) else feasible
 
 
-def winning_arm(trials: Mapping[str, Sequence[Trial]], goal: Goal) -> str | None:
-    """The best feasible mean among the arms whose trials all completed. A tie goes to the earlier arm."""
+def winning_arm(trials: Mapping[str, Sequence[Trial]], goal: Goal, confirmed: bool = False) -> str | None:
+    """The best feasible mean among the arms whose trials all completed. A tie goes to the earlier arm.
+
+    For `confirmed` runs, relative constraints go by the baseline's mean on the same seeds.
+    """
     means = {
-        arm: {metric: fmean(trial.validation[metric] or 0.0 for trial in runs) for metric in goal.metrics}
+        arm: {name: mean_score([trial.scores.get(name) for trial in runs]) for name in runs[0].scores}
         for arm, runs in trials.items()
         if runs and all(trial.complete for trial in runs)
     }
+    if confirmed and BASELINE in means:
+        goal = goal.against(means[BASELINE])
     return max(
         (arm for arm in means if not goal.shortfall(means[arm])), key=lambda arm: goal.rank(means[arm]), default=None
     )

@@ -35,10 +35,13 @@ def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
         *(path.name for path in folder.verdict_tables),
         *record.launch.code,
     ]
-    claim(to, "export", [model.weights, model.card, *(to / name for name in names)])
+    claim(to, "export", [model.weights, model.card, model.predictions, *(to / name for name in names)])
     raise_format(to, "export")
 
     copy_model(folder, record, summary, trial, to)
+    model.predictions.unlink(missing_ok=True)
+    if (predictions := folder.run(trial.key).predictions).exists():
+        copy_file(predictions, model.predictions)
     write_text(to / "best.yaml", best_config(record, summary, trial))
     with atomic(to / "trials.parquet") as partial:
         pq.write_table(trials_table(record.trials), partial)

@@ -94,8 +94,9 @@ def _read(path: Location) -> dict[str, Any]:
     except ValueError:
         document = None
     if document is None:
+        lost = f"all of {path.parent}" if path.name == NOTES else "it and the files with higher numbers"
         raise InputError(
-            f"{path} is missing or cut off. Copy it again. Without a copy, delete {path.parent} and run the study "
-            "again, which takes up the finished runs that its folder still has."
+            f"{path} is missing or cut off. Copy it again. Without a copy, delete {lost}, and run the study again to "
+            "repeat those trials."
         )
     return document

@@ -5,10 +5,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from search_spaces.space import Point
+from study.record.trial import Coverage
 from study.spec.study_file import BASELINE
 from trainables.storage.run_folder import Metrics
 
-Verdict = Literal["better", "worse", "inconclusive"]
+Verdict = Literal["better", "worse", "equivalent", "trade-off", "inconclusive"]
 # A score for each seed. None stands for a run that failed, or for a metric that is undefined.
 SeedScores = list[float | None]
 
@@ -22,19 +23,50 @@ class _Sparse(BaseModel):
 
 
 class Difference(BaseModel):
-    """Arm minus reference. One seed gives no interval."""
+    """Usually arm minus reference. An interval that cannot be estimated is blank."""
 
     mean: float
     low: float | None
     high: float | None
 
+    def clipped(self, lowest: float, highest: float) -> "Difference":
+        if self.low is None or self.high is None:
+            return self
+        return Difference(mean=self.mean, low=max(self.low, lowest), high=min(self.high, highest))
 
-class Comparison(BaseModel):
+
+class Harm(BaseModel):
+    kind: Literal["group", "class"]
+    name: str
+    change: Difference
+
+
+class Comparison(_Sparse):
     arm: str
     reference: str
     difference: Difference | None
     verdict: Verdict
+    # Why it is inconclusive, or what a trade-off costs.
     reason: str | None = None
+    # What would settle an interval that includes zero.
+    advice: str | None = None
+    # In the round's `main_metric`.
+    main_difference: Difference | None = None
+    harmed: list[Harm] = []
+
+
+class GroupScore(BaseModel):
+    # The number of test images behind it.
+    size: int
+    score: Difference
+    # From the baseline's.
+    change: Difference | None
+
+
+class Gap(BaseModel):
+    score: float
+    # The mean with the groups shuffled.
+    chance: float
 
 
 class SearchFindings(BaseModel):
@@ -58,6 +90,10 @@ class ArmFindings(_Sparse):
     verdict: Verdict | None = None
     reason: str | None = None
     descriptive_differences: dict[str, Difference] = {}
+    # By breakdown, then by group.
+    groups: dict[str, dict[str, GroupScore]] = {}
+    # By column or intersection, then by metric.
+    gaps: dict[str, dict[str, Gap]] = {}
 
 
 class Findings(_Sparse):
@@ -67,6 +103,13 @@ class Findings(_Sparse):
     seeds: list[int]
     metric: str
     better_is: Literal["higher", "lower"] | None = None
+    covers: Coverage | None = None
+    margin: float | None = None
+    # The task's main metric, where the verdicts go by another.
+    main_metric: str | None = None
+    baseline_searched: bool | None = None
+    # Those with too few units for an interval, each with its number of test images.
+    small_groups: dict[str, int] = {}
     winner: str | None
     arms: dict[str, ArmFindings]
     comparisons: list[Comparison]
@@ -81,7 +124,7 @@ class Findings(_Sparse):
         search, found = self.search_of(arm), self.arms[arm]
         if search.best_trial is None:
             return "without a complete search trial"
-        if not search.feasible and self.winner != arm:
+        if not search.feasible and self.winner != arm and found.difference is None:
             return "infeasible: none of its search trials met the constraints"
         if self.round is None:
             return "not confirmed: chosen on the search's own scores, with no verdict"
@@ -89,7 +132,12 @@ class Findings(_Sparse):
             return "the baseline, with no method"
         if found.verdict == "inconclusive":
             return f"inconclusive, not shown to be better than the baseline: {found.reason}"
-        return f"{found.verdict} than the baseline on {self.metric}"
+        if found.verdict == "trade-off":
+            return f"a trade-off: better than the baseline on {self.metric}, but {found.reason}"
+        if found.verdict == "equivalent":
+            return f"equivalent to the baseline on {self.metric}, within {self.margin:g}"
+        seeds_only = ", by an interval that covers seeds only" if self.covers == "seeds" else ""
+        return f"{found.verdict} than the baseline on {self.metric}{seeds_only}"
 
 
 class SearchTrial(BaseModel):

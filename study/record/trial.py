@@ -8,6 +8,9 @@ from search_spaces.space import Point
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.run_folder import Metrics, Outcome
 
+# What a round's intervals cover. Rounds of format 1 kept no predictions, so theirs cover only the seeds.
+Coverage = Literal["seeds", "seeds and items"]
+
 
 class Suggestion(BaseModel):
     """A trial's searched settings as Optuna names and stores them."""
@@ -25,6 +28,10 @@ class Ending(BaseModel):
     epoch: int | None = None
     validation: Metrics = {}
     test: Metrics = {}
+    # On validation, the scores of the classes or groups that a constraint goes by, as `BREAKDOWN/NAME`.
+    parts: Metrics = {}
+    # By metric: why its test score cannot support a verdict.
+    doubts: dict[str, str] = {}
     # The search metric on validation, after each epoch.
     curve: list[float] = []
     # Of training and corrections. Work that trials share counts for the first of them.
@@ -64,6 +71,11 @@ class Trial(Ending):
         return self.outcome == "complete"
 
     @property
+    def scores(self) -> Metrics:
+        """All that a goal may go by."""
+        return self.validation | self.parts
+
+    @property
     def score(self) -> float:
         """The search metric on validation. Only complete and pruned trials have one."""
         score = self.validation[self.config.metric]
@@ -78,3 +90,5 @@ class Round(BaseModel):
     settings: dict[str, Point | None]
     metric: str
     compare: list[list[str]]
+    margin: float | None
+    covers: Coverage = "seeds and items"

@@ -22,12 +22,16 @@ def current_round(journal: Journal, plan: Plan, best: Mapping[str, Trial | None]
         seeds=_fresh_seeds(plan.file.seed, used, plan.file.confirm.seeds),
         settings={arm: trial.params if trial else None for arm, trial in best.items()},
         metric=plan.verdict_metric,
+        margin=plan.margin,
         compare=sorted(list(pair) for pair in plan.file.confirm.compare),
     )
     if rounds:
         last = rounds[-1]
-        same_seeds = wanted.model_copy(update={"number": last.number, "seeds": last.seeds})
-        if len(last.seeds) == len(wanted.seeds) and same_seeds == last:
+        # A round that covers seeds only has no margin, and stands until the file asks for one.
+        asked = {"settings", "metric", "compare"} | (
+            {"margin"} if last.covers != "seeds" or plan.file.confirm.margin else set()
+        )
+        if len(last.seeds) == len(wanted.seeds) and last.model_dump(include=asked) == wanted.model_dump(include=asked):
             return last
     journal.note(rounds=[*rounds, wanted])
     return wanted

@@ -46,8 +46,11 @@ class Sampler:
         """Whether the trial at `index` needs earlier results."""
         return self.kind == "tpe" and index >= RANDOM_START
 
-    def next_point(self, earlier: Sequence[Trial], known: int) -> Point:
+    def next_point(self, earlier: Sequence[Trial], known: int, goal: Goal) -> Point:
         """A setting that none of the `earlier` trials has. Only the first `known` results are used."""
+        if goal != self.goal:
+            # The baseline's scores, which relative constraints go by, have changed.
+            self.goal, self.seen, self.ranks = goal, [], []
         tried = [trial.params for trial in earlier]
         if self.kind != "grid":
             tpe_attempts = TPE_ATTEMPTS if self.learns_at(len(earlier)) else 0
@@ -69,7 +72,7 @@ class Sampler:
         """The latest trials and the best of the older ones, so that a choice costs the same in any size of study."""
         for trial in earlier[len(self.seen) : known]:
             self.seen.append(self._as_seen(trial, known=True))
-            self.ranks.append(self.goal.rank(trial.validation) if trial.complete else ())
+            self.ranks.append(self.goal.rank(trial.scores) if trial.complete else ())
         older = max(0, known - LATEST_REMEMBERED)
         best = sorted(heapq.nlargest(BEST_REMEMBERED, range(older), key=self.ranks.__getitem__))
         running = (self._as_seen(trial, known=False) for trial in earlier[known:])
@@ -80,7 +83,7 @@ class Sampler:
         if not known:
             ending = {"state": TrialState.RUNNING}
         elif trial.complete:
-            ending = {"values": self.goal.values(trial.validation), "constraints": self.goal.excesses(trial.validation)}
+            ending = {"values": self.goal.values(trial.validation), "constraints": self.goal.excesses(trial.scores)}
         else:
             # TPE ignores failed trials and would keep returning to settings that diverge.
             # As pruned trials with no curve that miss every constraint, they rank last.

@@ -9,14 +9,17 @@ from functools import cached_property
 
 from search_spaces.optuna_form import stored_form
 from search_spaces.space import Point
-from study.findings.selection import best_trial, trials_to_confirm
+from study.findings.selection import best_trial, search_goal, trials_to_confirm
 from study.record.journal import Journal
 from study.record.trial import Ending, Round, Suggestion, Trial
 from study.search.pruning import FEWEST_PEERS, pruning_thresholds
+from study.search.retention import awaits_baseline
 from study.search.rounds import current_round
 from study.search.sampling import Sampler
 from study.spec.arms import Arm
+from study.spec.goal import Goal
 from study.spec.plan import Plan
+from study.spec.study_file import BASELINE
 from trainables.config import RunConfig
 from trainables.errors import InputError
 from trainables.run.resolved import ResolvedConfig
@@ -47,6 +50,11 @@ class Stages:
     @property
     def finished(self) -> bool:
         return self.exhausted and not self.active
+
+    @property
+    def goal(self) -> Goal:
+        """With the baseline's scores so far."""
+        return search_goal(self.plan.goal, self.record.searched(BASELINE))
 
     def propose(self) -> bool:
         """Record new trials, and end those whose runs exist, until `take` has one to give. Returns whether it has."""
@@ -107,6 +115,12 @@ class Stages:
             epoch=result.epoch,
             validation=result.validation,
             test=result.test,
+            parts={
+                f"{key}/{name}": score
+                for key in self.plan.goal.breakdowns & self.plan.goal.constraints.keys()
+                for name, score in result.details.get("validation", {}).get(key, {}).items()
+            },
+            doubts=result.doubts,
             curve=[score for epoch in history if (score := epoch.validation[trial.config.metric]) is not None],
             seconds=training + correcting,
             ended=time.time(),
@@ -118,9 +132,9 @@ class Stages:
         """Without a confirm stage an arm's best search trial is exported, and another arm may have discarded it."""
         if self.plan.file.confirm.seeds or result.outcome != "complete" or self.folder.run(trial.key).weights.exists():
             return False
-        goal = self.plan.goal
+        goal = self.goal
         best = best_trial(self.record.searched(trial.arm), goal)
-        return best is None or goal.rank(result.validation) >= goal.rank(best.validation)
+        return best is None or goal.is_relative or goal.rank(result.validation) >= goal.rank(best.validation)
 
     def _next_search_trial(self) -> Trial | None:
         # The arms take turns, so that one seldom has to wait for its own earlier trials.
@@ -130,10 +144,16 @@ class Stages:
             if index >= self.plan.budgets[name]:
                 continue
             known = earlier[: max(0, index - self.lag + 1)]
-            prunable = self.plan.file.search.prune and not self.plan.arms[name].corrects and len(known) >= FEWEST_PEERS
+            # Pruning goes by one metric, and by a gap it would keep the useless models that the guard rules out.
+            prunes = self.plan.file.search.prune and not self.plan.goal.guarded
+            prunable = prunes and not self.plan.arms[name].corrects and len(known) >= FEWEST_PEERS
             if (prunable or sampler.learns_at(index)) and any(trial.running for trial in known):
                 continue
-            point = sampler.next_point(earlier, len(known))
+            # The baseline's scores must not depend on which of its trials happen to have ended.
+            baseline = known if name == BASELINE else searched[BASELINE]
+            if sampler.learns_at(index) and name != BASELINE and awaits_baseline(self.plan, self.record):
+                continue
+            point = sampler.next_point(earlier, len(known), search_goal(self.plan.goal, baseline))
             return self._start(self.plan.arms[name], index, None, point, self.plan.file.seed, known if prunable else ())
         return None
 
@@ -144,7 +164,7 @@ class Stages:
             searched = {name: self.record.searched(name) for name in self.plan.arms}
             if any(trial.running for trials in searched.values() for trial in trials):
                 return None
-            best = trials_to_confirm(searched, self.plan.goal)
+            best = trials_to_confirm(searched, self.goal)
             if not any(best.values()):
                 return None
             self.round = current_round(self.record, self.plan, best)

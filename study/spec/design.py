@@ -38,9 +38,13 @@ class Design:
     def search_metric(self) -> str:
         return search_metric(self.file)
 
+    @property
+    def main_metric(self) -> str:
+        return self.task.main_metric(self.file.data.get("format"))
+
     @cached_property
     def goal(self) -> Goal:
-        return Goal.of(self.file.search, self.search_metric, self.task.metrics)
+        return Goal.of(self.file.search, self.search_metric, self.task.metrics, self.task.breakdowns, self.main_metric)
 
 
 def make_design(file: StudyFile) -> Design:
@@ -57,8 +61,9 @@ def make_design(file: StudyFile) -> Design:
         design = Design(file.model_copy(update={"data": file.data | {"fit_share": DEFAULT_FIT_SHARE}}))
     arms = design.arms
     for name, bounds in design.goal.constraints.items():
-        if task.metrics[name].range == (0, 1) and (bounds.at_least or 0) > 1:
-            raise InputError(f"search.constraints.{name}: rates run from 0 to 1. Use {(bounds.at_least or 0) / 100:g}.")
+        too_large = max(bounds.at_least or 0, bounds.max_loss or 0)
+        if (task.metrics.get(name) or task.breakdowns[name]).range == (0, 1) and too_large > 1:
+            raise InputError(f"search.constraints.{name}: rates run from 0 to 1. Use {too_large / 100:g}.")
     _check_comparisons(file, arms)
     for arm in arms.values():
         if file.search.sampler == "grid" and arm.space.grid() is None:

@@ -11,7 +11,7 @@ from study.spec.changes import settled_hardware
 from study.spec.design import Design, make_design
 from study.spec.inputs import Inputs
 from study.spec.paths import PATH_SETTINGS, settings_in
-from study.spec.study_file import BASELINE, StudyFile
+from study.spec.study_file import BASELINE, DEFAULT_MARGIN, StudyFile
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.conventions import HUB_PREFIX
@@ -39,6 +39,10 @@ class Plan(Design):
     @property
     def verdict_metric(self) -> str:
         return self.file.confirm.metric or self.task.default_verdict_metric(self.data) or self.search_metric
+
+    @property
+    def margin(self) -> float | None:
+        return self.file.confirm.margin or (DEFAULT_MARGIN if self.task.metrics[self.verdict_metric].is_rate else None)
 
     @cached_property
     def budgets(self) -> dict[str, int]:
@@ -101,6 +105,8 @@ def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
     design = make_design(file)
     plan = Plan(design.file, load_data(design.base_config))
+    if plan.margin and plan.margin >= 0.5 and plan.task.metrics[plan.verdict_metric].is_rate:
+        raise InputError(f"confirm.margin: rates run from 0 to 1. Use {plan.margin / 100:g}.")
     _check_models(plan, fetch_weights)
     return plan
 
@@ -127,6 +133,9 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
             if metric in undefined:
                 others = ", ".join(name for name in task.metrics if name not in undefined)
                 raise InputError(f"{key}: {metric} is undefined on this data's {split} split. Choose from: {others}.")
+        for name in plan.goal.constraints.keys() & task.breakdowns.keys():
+            if task.breakdowns[name].by_group and not getattr(plan.data, "groups", None):
+                raise InputError(f"search.constraints.{name}: this data has no groups. See data.group_column.")
         task.check(fetch_weights)
         for arm in plan.arms.values():
             _check_methods(arm, task)

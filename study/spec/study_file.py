@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,26 +27,50 @@ from trainables.storage.migration import FORMAT, migrate_study_file, require_for
 from trainables.validation import Section, existing_path, validate
 
 BASELINE = "baseline"
+# For a rate, unless `confirm.margin` says otherwise.
+DEFAULT_MARGIN = 0.01
 
 
 class Bounds(Section):
     at_least: float | None = None
     at_most: float | None = None
+    # How much worse than the baseline's the score may be: as a difference, and as a share of the baseline's.
+    max_loss: NonNegativeFloat | None = None
+    max_loss_share: NonNegativeFloat | None = None
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
-        if self.at_least is None and self.at_most is None:
-            raise ValueError("give at_least, at_most or both.")
+        if self.at_least is None and self.at_most is None and not self.is_relative:
+            raise ValueError("give at_least, at_most, max_loss or max_loss_share.")
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
             raise ValueError("no score can meet this, since at_least is above at_most.")
         return self
 
-    def excess(self, score: float) -> float:
-        below = -math.inf if self.at_least is None else self.at_least - score
-        return below if self.at_most is None else max(below, score - self.at_most)
+    @property
+    def is_relative(self) -> bool:
+        return self.max_loss is not None or self.max_loss_share is not None
+
+    def excess(self, score: float, baseline: float | None, sign: int) -> float:
+        """By how much the bounds are missed. The relative ones count once the `baseline`'s score is known."""
+        excesses = []
+        if self.at_least is not None:
+            excesses.append(self.at_least - score)
+        if self.at_most is not None:
+            excesses.append(score - self.at_most)
+        if baseline is not None and self.max_loss is not None:
+            excesses.append(sign * (baseline - score) - self.max_loss)
+        if baseline is not None and self.max_loss_share is not None:
+            excesses.append(sign * (baseline - score) - self.max_loss_share * abs(baseline))
+        return max(excesses, default=0.0)
 
     def __str__(self) -> str:
-        return " and ".join(f"{name.replace('_', ' ')} {bound:g}" for name, bound in self if bound is not None)
+        words = {
+            "at_least": "at least {:g}",
+            "at_most": "at most {:g}",
+            "max_loss": "at most {:g} worse than the baseline's",
+            "max_loss_share": "at most {:.1%} worse than the baseline's",
+        }
+        return " and ".join(words[name].format(bound) for name, bound in self if bound is not None)
 
 
 class Search(Section):
@@ -83,6 +106,8 @@ class Confirm(Section):
     seeds: NonNegativeInt = 5
     metric: str | None = None
     compare: tuple[tuple[str, str], ...] = ()
+    # Differences smaller than this do not matter.
+    margin: PositiveFloat | None = None
 
 
 class Resources(Section):

@@ -15,6 +15,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 import trainables
 from study.console import describe_point
 from study.findings.summarise import shown_trial
+from study.findings.tables import describe_harm
 from study.findings.verdict import mean_score
 from study.outputs.export import best_config, copy_model
 from study.record.summary import ArmFindings, Summary
@@ -60,6 +61,7 @@ def _describe_arm(view: MlflowView, run_id: str, summary: Summary, arm: str) -> 
         "verdict": found.verdict or "none",
         "winner": str(arm == summary.winner).lower(),
         "best_setting": describe_point(found.params or {})[:5000],
+        "harmed": next((describe_harm(each.harmed) for each in summary.comparisons if each.arm == arm), "")[:5000],
         "claim": summary.label(arm) if arm in summary.arms else "no longer in the study",
     }
     numbers = {f"difference_{key}": value for key, value in found.difference or ()}

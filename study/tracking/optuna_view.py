@@ -13,6 +13,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DBAPIError
 
+from study.log import root_cause
 from study.record.journal import Record
 from study.record.trial import Ending, Trial
 from study.spec.goal import Goal
@@ -71,7 +72,7 @@ class OptunaView:
             params=trial.suggestion.params,
             distributions={name: json_to_distribution(text) for name, text in trial.suggestion.distributions.items()},
             values=[trial.validation[name] or 0.0 for name in self.goal.objectives] if trial.validation else None,
-            constraints=self.goal.excesses(trial.validation) if trial.complete else {},
+            constraints=self.goal.excesses(trial.scores) if trial.complete else {},
             user_attrs={"start": start, **ending},
         )
 
@@ -125,9 +126,4 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except (DBAPIError, StorageInternalError) as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        damaged = getattr(cause, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-        remedy = " Delete optuna.db, which the next run rebuilds." if damaged else ""
-        raise InputError(f"{' '.join(str(cause).split()).rstrip('.?')}.{remedy}") from error
+        raise InputError(" ".join(str(root_cause(error)).split()).rstrip(".?") + ".") from error

@@ -36,7 +36,7 @@ def finding_points(result: Result, breakdowns: Mapping[str, Breakdown], time: fl
         by_group = {
             f"{key}/{group}": score
             for key, breakdown in breakdowns.items()
-            if breakdown.by_group
+            if breakdown.by_group and breakdown.shows_harm
             for group, score in findings.get(key, {}).items()
         }
         for name, found in (findings | by_group).items():

@@ -65,6 +65,12 @@ from trainables.tasks.classification import Classification
 class Undelivered(Classification):
     metrics = Classification.metrics | {"error": Direction.LOWER}
 
+class Unexplained(Undelivered):
+    def evaluate(self, split):
+        scores = super().evaluate(split)
+        scores.metrics["error"] = 1 - scores.metrics["accuracy"]
+        return scores
+
 class Unseeded(Classification):
     def batches(self, epoch, sampling_weights):
         return super().batches(int(torch.randint(1000, ())), sampling_weights)
@@ -89,7 +95,8 @@ class Forgetful(Classification):
 @pytest.mark.parametrize(
     ("task", "test", "message"),
     [
-        ("Undelivered", TaskConformance.test_it_scores_what_it_declares, "not the declared metrics"),
+        ("Undelivered", TaskConformance.test_it_scores_what_it_declares, "undefined_metrics does not name"),
+        ("Unexplained", TaskConformance.test_its_stored_predictions_give_its_scores, "estimates lacks error"),
         ("Unseeded", TaskConformance.test_batches_depend_on_the_seed_and_the_epoch_alone, "do not repeat"),
         ("Peeking", TaskConformance.test_scoring_changes_no_state, "changed the task's state"),
         ("Uncounted", TaskConformance.test_it_has_what_it_offers, "needs Context"),

@@ -8,12 +8,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from study.findings.interval import Spread
 from tests import trees
 from tests.helpers import CPU, load_data, noise, plan_of, save_image, start_run, write_parquet
 from trainables.data.generation.bias import Bias, as_in_the_paper
 from trainables.errors import InputError
 from trainables.metrics.density_ratio import effective_share, lowest_possible_loss, reliability
-from trainables.metrics.generation import discrepancy_metrics, frechet_distance, moments
+from trainables.metrics.estimate import Blocks
+from trainables.metrics.generation import (
+    beats_chance,
+    corrected_discrepancy,
+    discrepancy_estimates,
+    frechet_distance,
+    moments,
+)
 from trainables.models.biggan import biggan
 from trainables.predict import load_model
 from trainables.regularizers import Batch, Stack
@@ -22,8 +30,9 @@ from trainables.regularizers.density_ratio import calibration
 from trainables.regularizers.importance_weight import tempered
 from trainables.run.loop import Run
 from trainables.storage.run_folder import RunFolder
-from trainables.tasks.generation.task import discriminator_loss, generator_loss
-from trainables.testing import finish, same_weights
+from trainables.tasks.generation.scorer import inception_distance
+from trainables.tasks.generation.task import Generation, discriminator_loss, generator_loss
+from trainables.testing import GENERATION, finish, same_weights
 
 MULTI = [count / 60_000 for count in (26_216, 24_878, 3_784, 5_122)]
 GAN = {
@@ -106,6 +115,43 @@ def test_weights_touch_only_the_real_term_of_the_hinge_loss(flatten, real_term):
     method.weights = tempered(torch.tensor([1, 5, 0.5]), flatten, None)
     loss = discriminator_loss(torch.tensor([0.5, 2, -1]), fakes, Stack([method]), Batch(None, None, torch.arange(3), 0))
     assert (loss.item(), generator_loss(fakes).item()) == close((real_term + 0.933333, 0.4))
+
+
+def discrepancy_metrics(probabilities, reference_shares):
+    rows, samples = (
+        torch.cat([probabilities, reference_shares[None]]).numpy(),
+        np.arange(len(probabilities) + 1) < len(probabilities),
+    )
+    found = discrepancy_estimates(rows, samples, ~samples, Blocks.none(len(rows)))
+    return {name: estimate.value for name, estimate in found.items()}
+
+
+def test_the_corrected_discrepancy_undoes_the_classifiers_errors():
+    """It gets 90% of the first group right and 70% of the second. The samples are 80% and 20%, and look 78% and 22%."""
+    predicted = np.repeat([0, 1, 0, 1, 0, 1, 0, 1], [90, 10, 30, 70, 78, 22, 66, 34])
+    labels, sets = (
+        np.repeat([0, 1, -1], [100, 100, 200]),
+        np.repeat(["labelled", "sample", "reference"], [200, 100, 100]),
+    )
+    answers = (np.eye(2)[predicted], sets == "sample")
+    assert corrected_discrepancy(*answers, None, labels, Blocks.none(400)).value == close(0.3 * 2**0.5)
+    assert corrected_discrepancy(*answers, sets == "reference", labels, Blocks.none(400)).value == close(0.2 * 2**0.5)
+    assert beats_chance(predicted[:200], labels[:200], 2)
+    assert not beats_chance(np.repeat([0, 1, 0, 1], [55, 45, 45, 55]), labels[:200], 2)
+
+
+def test_helper_classifiers_that_learn_nothing_leave_a_doubt(tmp_path):
+    write_parquet(tmp_path / "noise.parquet", (noise(row, 8, 8) for row in range(400)), [0, 1] * 200)
+    data = {
+        "format": "parquet",
+        "path": tmp_path / "noise.parquet",
+        "bias": {"shares": {"0": 0.9, "1": 0.1}, "reference": 0.5},
+    }
+    blind = finish(start_run(tmp_path / "blind", GENERATION, data=data))
+    assert "the attribute classifier is no better than chance" in blind.doubts["corrected_discrepancy"]
+    assert "frechet_autoencoder" not in blind.doubts
+    weighted = finish(start_run(tmp_path / "weighted", GENERATION, data=data, regularizers=WEIGHTED))
+    assert "weight classifier is no better than chance" in weighted.doubts["frechet_autoencoder"]
 
 
 def test_discrepancies_count_every_group():
@@ -198,6 +244,7 @@ def test_a_resumed_gan_equals_an_unbroken_one_and_exports_what_was_scored(tmp_pa
     assert not torch.equal(run.task.model.project.bias, run.task.generator.project.bias)
     assert unbroken.test["fid"] is None
     assert unbroken.details["test"]["attribute_accuracy"] > 0.9
+    assert not any("attribute" in doubt for doubt in unbroken.doubts.values())
 
     exported = load_model(tmp_path / "unbroken")
     noise_and_labels = torch.randn(3, 128), torch.ones(3, dtype=torch.long)
@@ -215,7 +262,7 @@ def test_plain_sets_without_labels_are_judged_by_frechet_distance(tmp_path):
         "bias": None,
     }
     assert (plan_of(GAN).verdict_metric, plan_of(GAN, data=data).verdict_metric) == (
-        "fairness_discrepancy",
+        "corrected_discrepancy",
         "frechet_autoencoder",
     )
     result = finish(start_run(tmp_path / "run", GAN, data=data))
@@ -232,10 +279,11 @@ def test_with_plain_sets_fairness_is_measured_against_the_whole_reference(tmp_pa
     scorer = start_run(tmp_path / "run", GAN, data={"format": "folder", "bias": None, "seed": 2, **paths}).task.scorer
     assert np.mean([int(ref.source.stem) % 2 for ref in scorer.data.sets["test"].refs]) != 0.5
     with torch.no_grad():
-        items = scorer.score(scorer.feed.plain("train", [torch.arange(40)]), "test")
-    assert items.score(np.arange(items.count))["fairness_discrepancy"] < 0.01
-    # The bootstrap redraws the samples too: 40 of them put the share of one group within about 0.08 of a half.
-    assert 0.05 < np.nanmean(items.resampled(0)["hard_discrepancy"]) < 0.15
+        predictions = scorer.predictions(scorer.feed.plain("train", [torch.arange(40)]), "test", with_inception=False)
+    found = Generation.estimates(predictions, blocks := predictions.blocks(), set())
+    assert found["fairness_discrepancy"].value < 0.01
+    # The interval redraws the samples too: 40 of them put the share of one group within about 0.08 of a half.
+    assert 0.05 < np.linalg.norm(Spread.of(found["hard_discrepancy"], blocks).deviations) < 0.15
 
 
 def test_zero_input_is_refused_with_the_reason():
@@ -248,12 +296,13 @@ def test_importance_weights_in_classification_favour_rare_classes(tmp_path):
     run = start_run(tmp_path, data=data, regularizers=WEIGHTED)
     weights, labels = run.stack.methods[0].weights, run.task.targets
     assert weights[labels >= 7].mean() > 2 * weights[labels == 0].mean()
+    assert run.stack.methods[0].doubt() is None
     with pytest.raises(InputError, match=r"needs a reference set \(data.reference\)"):
         plan_of(arms={"a": WEIGHTED})
 
 
 @pytest.mark.slow
-def test_fid_goes_through_torchmetrics(tmp_path, monkeypatch):
+def test_fid_agrees_with_torchmetrics(tmp_path, monkeypatch):
     # The standard weights cannot be fetched offline, so seeded ones stand in their place in torch's cache.
     from torch_fidelity import feature_extractor_inceptionv3 as inception
 
@@ -270,8 +319,11 @@ def test_fid_goes_through_torchmetrics(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     data = {"validation_per_class": 2, "test_per_class": 2}
     run = start_run(tmp_path / "run", GAN, data=data, train={"scoring": {"fid": True, "samples": 4}})
-    scorer = run.task.scorer
-    assert finish(run).test["fid"] > 100 * abs(scorer.fid(scorer.feed.plain("test", [torch.arange(4)]), "test"))
+    fid, scorer, metric = finish(run).test["fid"], run.task.scorer, inception_distance()
+    for real, batches in {True: scorer.feed.plain("test", [torch.arange(4)]), False: run.task._samples("test")}.items():
+        for batch in batches:
+            metric.update(scorer.preprocessing.pixels(batch).movedim(-1, 1).expand(-1, 3, -1, -1), real=real)
+    assert fid == pytest.approx(metric.compute().item(), rel=1e-3)
 
 
 LISTS = {

@@ -1,39 +1,18 @@
 import numpy as np
+import pandas
 import pytest
-from fairlearn.metrics import MetricFrame, demographic_parity_difference, equalized_odds_difference
-from hypothesis import given
-from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import roc_auc_score
 
 from tests import trees
-from tests.helpers import load_data, noise, save_image, write_parquet
+from tests.helpers import load_data, noise, save_image, start_run, write_parquet
 from trainables.data.decoding import PhotoDecoder
 from trainables.errors import InputError
-from trainables.metrics.groups import group_metrics
+from trainables.predict import load_model
+from trainables.testing import finish, same_weights
 
 
 def load(**settings):
     return load_data("classification", **settings)
-
-
-@given(st.integers(0, 9999), st.integers(2, 3), st.integers(2, 4))
-def test_group_metrics_agree_with_fairlearn(seed, classes, count):
-    random = np.random.default_rng(seed)
-    # Every class occurs in every group, since fairlearn takes an undefined rate for 0.
-    cells = np.concatenate([np.arange(classes * count), random.integers(0, classes * count, 40)])
-    (groups, labels), predicted = divmod(cells, classes), random.integers(0, classes, len(cells))
-    by_group = MetricFrame(metrics=accuracy_score, y_true=labels, y_pred=predicted, sensitive_features=groups).by_group
-    gaps = [
-        max(gap(labels == label, predicted == label, sensitive_features=groups) for label in range(classes))
-        for gap in (demographic_parity_difference, equalized_odds_difference)
-    ]
-    expected = [by_group.min(), by_group.mean(), *gaps]
-    assert list(group_metrics(predicted, labels, groups, groups).values()) == pytest.approx(expected)
-
-
-def test_a_rate_with_no_rows_makes_no_gap():
-    labels, groups = np.array([0, 1, 0]), np.array([0, 0, 2])
-    assert group_metrics(labels, labels, groups, groups)["equalised_odds_gap"] == 0
 
 
 def test_a_planted_colour_has_its_strength_in_training_and_none_elsewhere():
@@ -72,9 +51,77 @@ def test_a_group_column_in_parquet_and_in_a_table(tmp_path):
     assert load(format="table", path=tmp_path / "all.csv", group_column=None).groups is None
     with pytest.raises(InputError, match=r"has no 'grop'\. Did you mean 'group'"):
         load(format="parquet", path=tmp_path / "all.parquet", group_column="grop")
-    (tmp_path / "all.csv").write_text("path,label,group\n" + rows.replace("0.png,0,50+", "0.png,0,"), encoding="utf-8")
-    with pytest.raises(InputError, match=r"0\.png has no group"):
-        load(format="table", path=tmp_path / "all.csv")
+
+
+@pytest.fixture(scope="module")
+def patients(tmp_path_factory):
+    """The same 120 images as a table and as Parquet. Every seventh has no known sex."""
+    folder, rows = tmp_path_factory.mktemp("patients"), np.arange(120)
+    columns = {
+        "Sex": np.where(rows % 7, np.array(["f", "m"])[rows // 2 % 2], ""),
+        "age": (rows // 4 % 3).astype(str),
+        "patient": np.char.add("p", (rows // 4).astype(str)),
+    }
+    write_parquet(folder / "all.parquet", map(noise, rows), (rows % 2).tolist(), **columns)
+    paths = [save_image(folder / f"scans/p{row // 4}_{row}.png", noise(row)).relative_to(folder) for row in rows]
+    pandas.DataFrame({"path": paths, "label": rows % 2, **columns}).to_csv(folder / "all.csv", index=False)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("task", "file"), [("classification", "all.csv"), ("classification", "all.parquet"), ("multilabel", "all.csv")]
+)
+def test_what_is_audited_changes_neither_the_splits_nor_the_training(patients, tmp_path, task, file):
+    base = {"task": task, "data": {"format": "table" if file == "all.csv" else "parquet", "path": patients / file}}
+    audits = [{}, {"group_column": "sex"}, {"group_column": ["sex", "age"], "unit": "patient"}]
+    for place, audit in enumerate(audits):
+        fitted = {"fit_share": 0.5} if task == "classification" else {}
+        result = finish(start_run(tmp_path / str(place), base, data=audit | fitted, train={"epochs": 1}))
+    assert same_weights(tmp_path / "0", tmp_path / "1")
+    assert same_weights(tmp_path / "0", tmp_path / "2")
+    plain, audited = (pandas.read_parquet(tmp_path / f"{place}/predictions.parquet") for place in (0, 2))
+    pandas.testing.assert_frame_equal(audited[plain.columns], plain)
+    source = pandas.read_csv(patients / "all.csv", dtype=str, keep_default_na=False)
+    source = source.set_index("path").loc[audited["item"]] if file == "all.csv" else source.loc[audited["item"]]
+    audited.columns = audited.columns.str.lower()
+    assert audited[["unit", "sex", "age"]].to_numpy().tolist() == source[["patient", "Sex", "age"]].to_numpy().tolist()
+    sizes = {name.lower(): size for name, size in result.details["test"]["group_size"].items()}
+    assert sizes["sex=f"] + sizes["sex=m"] == (source["Sex"] != "").sum() < len(source)
+    assert sizes["sex=f & age=1"] == len(source.query("Sex == 'f' and age == '1'"))
+
+
+def test_a_classifiers_table_gives_its_scores(patients, tmp_path):
+    base = {
+        "task": "classification",
+        "data": {"format": "table", "path": patients / "all.csv", "group_column": ["sex", "age"]},
+    }
+    result = finish(start_run(tmp_path, base, train={"epochs": 1}, regularizers={"group_dro": {}}))
+    table = pandas.read_parquet(tmp_path / "predictions.parquet")
+    assert list(table) == ["item", "label", "predicted", "sex", "age", "p.0", "p.1"]
+    assert (table.label == table.predicted).mean() == result.test["accuracy"]
+    assert load_model(tmp_path).predict([patients / item for item in table["item"]]) == table.predicted.tolist()
+    assert roc_auc_score(table.label, table["p.1"]) == pytest.approx(result.test["auroc"])
+    gaps = result.details["test"]["gaps"]
+    assert list(gaps) == ["sex", "age", "sex & age"]
+    assert gaps["sex & age"]["equalised_odds_gap"]["score"] == result.test["equalised_odds_gap"]
+
+
+def test_units_come_from_a_column_or_a_part_of_the_path(patients):
+    def units(unit, **source):
+        data = load(**{"format": "table", "path": patients / "all.csv", "unit": unit} | source)
+        assert any("of them have training images too" in note for note in data.overview().notes)
+        return data.naming.columns(data.splits["test"].images)["unit"].tolist()
+
+    assert units("Patient") == units({"pattern": "/(p.*)_"}) == units({"pattern": r"p\d+"})
+    for unit, source, message in [
+        ("patent", {}, "has no 'patent'. Did you mean 'patient'"),
+        ("sex", {}, "data.unit: the test image scans/p.* has no unit"),
+        ({"pattern": "video"}, {}, "does not match the pattern"),
+        ({"pattern": "("}, {}, "data.unit: pattern: should be a valid regular expression"),
+        ("patient", {"format": "digits", "path": None}, "this format has no column 'patient'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            units(unit, **source)
 
 
 def test_waterbirds(tmp_path):
@@ -93,4 +140,4 @@ def test_celeba_attributes_as_class_and_group(tmp_path):
     data = load(format="celeba", path=trees.celeba(tmp_path, 48), attributes=["Blond_Hair"], group_attribute="Male")
     numbers = [int(ref.source.stem) - 1 for ref in data.splits["test"].images.refs]
     expected = [f"{'not ' * (not number & 4)}Blond_Hair | {'not ' * (not number & 1)}Male" for number in numbers]
-    assert [data.groups.names[member] for member in data.groups.members["test"]] == expected
+    assert [data.groups.names[member] for member in data.groups.finest["test"].members] == expected

@@ -16,6 +16,7 @@ from trainables.data.reid.sampling import covering_clips, identity_chunks, piece
 from trainables.data.reid.source import PROTOCOLS
 from trainables.errors import InputError
 from trainables.metrics import ranking
+from trainables.metrics.estimate import Blocks
 from trainables.metrics.ranking import RetrievalProtocol, rank_gallery
 from trainables.predict import load_model
 from trainables.tasks.reid.losses import clothes_adversarial_loss, triplet_loss
@@ -48,8 +49,8 @@ def test_cmc_and_map_under_each_protocol(suffix, mean_ap, cmc):
     query = torch.tensor([(1, 0, 0), (2, 0, 2), (4, 0, 5)])
     distances = torch.tensor([[1, 2, 3, 4, 5, 6], [3, 1, 4, 2, 6, 5], [1, 2, 3, 4, 5, 6]]) / 10
     result = rank_gallery(lambda rows: -distances[rows], query, gallery, PROTOCOLS)[suffix]
-    assert result.mean_average_precision() == pytest.approx(mean_ap, abs=1e-5)
-    assert [result.cmc(rank) for rank in (1, 2, 3, 4)] == cmc
+    assert result.mean_average_precision(Blocks.none(3)).value == pytest.approx(mean_ap, abs=1e-5)
+    assert [result.cmc(rank, Blocks.none(3)).value for rank in (1, 2, 3, 4)] == cmc
 
 
 @given(st.integers(0, 9999), st.sampled_from([*PROTOCOLS.values(), RetrievalProtocol(cameras=(1, 2))]))
@@ -216,4 +217,4 @@ def test_the_export_embeds_what_was_scored(tmp_path, layout):
     query, gallery = run.task.data.held_out["test"]
     similarity = embeddings(query) @ embeddings(gallery).T
     again = rank_gallery(similarity.__getitem__, query.labels, gallery.labels, PROTOCOLS)[""]
-    assert again.mean_average_precision() == pytest.approx(result.test["map"])
+    assert again.mean_average_precision(Blocks.none(len(similarity))).value == pytest.approx(result.test["map"])

@@ -14,7 +14,8 @@ from trainables.data.preprocessing import Preprocessing
 from trainables.data.segmentation.masks import MaskDecoder
 from trainables.data.segmentation.transforms import JointAugment, training_pair
 from trainables.errors import InputError
-from trainables.metrics.segmentation import class_scores, pixel_counts, segmentation_metrics
+from trainables.metrics.estimate import Blocks
+from trainables.metrics.segmentation import pixel_counts, segmentation_estimates
 from trainables.models.semantic_fpn import bilinear
 from trainables.predict import load_model
 from trainables.regularizers import Batch, Stack, ZeroInput, uniformity_loss
@@ -32,18 +33,21 @@ def test_scores_are_summed_over_images_after_reducing_the_zero_label():
     labels = torch.from_numpy(MaskDecoder((1, 2, 3, 4, 5))(ImageRef(raw, "mask"))).flatten()
     predicted = torch.tensor([3, 0, 0, 1, 1, 1, 4, 2])
     assert labels.tolist() == [255, 0, 0, 0, 1, 1, 2, 255]
-    counts = (pixel_counts(predicted[:3], labels[:3], 5) + pixel_counts(predicted[3:], labels[3:], 5)).numpy()
-    np.testing.assert_allclose(class_scores(counts), [[2 / 3, 2 / 3, 0, np.nan, 0], [2 / 3, 1, 0, np.nan, np.nan]])
-    assert segmentation_metrics(counts) == pytest.approx({"miou": 1 / 3, "macc": 5 / 9, "aacc": 2 / 3})
+    counts = np.stack([pixel_counts(predicted[rows], labels[rows], 5) for rows in (slice(3), slice(3, None))])
+    found = segmentation_estimates(counts, list("abcde"), Blocks.of_units(np.arange(2)))
+    np.testing.assert_allclose(found["class_iou"].score, [2 / 3, 2 / 3, 0, np.nan, 0])
+    np.testing.assert_allclose(found["class_accuracy"].score, [2 / 3, 1, 0, np.nan, np.nan])
+    assert [found[name].value for name in ("miou", "macc", "aacc")] == pytest.approx([1 / 3, 5 / 9, 2 / 3])
+    assert sorted(found["aacc"].values[1:]) == [0.5, 1]
 
 
 @given(st.lists(st.tuples(st.integers(0, 39), st.sampled_from([0, 1, 2, 39, VOID])), max_size=80))
 def test_scores_agree_with_scikit_learn(pairs):
     predicted, labels = torch.tensor([(0, 0), *pairs]).T
-    metrics = segmentation_metrics(pixel_counts(predicted, labels.byte(), 40).numpy())
+    metrics = segmentation_estimates(pixel_counts(predicted, labels.byte(), 40).numpy()[None], [], Blocks.none(1))
     truth, answer = labels[labels != VOID], predicted[labels != VOID]
-    assert metrics["miou"] == pytest.approx(jaccard_score(truth, answer, average="macro"))
-    assert metrics["macc"] == pytest.approx(recall_score(truth, answer, labels=truth.unique(), average="macro"))
+    assert metrics["miou"].value == pytest.approx(jaccard_score(truth, answer, average="macro"))
+    assert metrics["macc"].value == pytest.approx(recall_score(truth, answer, labels=truth.unique(), average="macro"))
 
 
 @given(st.integers(0, 999))

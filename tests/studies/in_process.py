@@ -54,7 +54,7 @@ class Study:
 
     @property
     def findings(self):
-        return summarise(self.plan, self.record, self.stages.round)
+        return summarise(self.plan, self.record, self.folder, self.stages.round)
 
     @property
     def summary(self):

@@ -124,6 +124,9 @@ def test_training_an_export_repeats_the_recorded_run(home, tmp_path, arm):
 
     images, labels = write_digits(tmp_path / "digits")
     assert (load_model(tmp_path / "export").predict(images) == labels.astype(str)).mean() == metrics["test"]["accuracy"]
+    exported, again = (pq.read_table(tmp_path / f"{folder}/predictions.parquet") for folder in ("export", "again"))
+    assert exported == again
+    assert (exported["item"].to_pylist(), exported["label"].to_pylist()) == ([*range(200)], labels.astype(str).tolist())
     trials = pq.read_table(tmp_path / "export/trials.parquet")
     assert (len(trials), str(trials["params.zero_input.alpha"].type)) == (21, "double")
 

@@ -18,6 +18,7 @@ from tests.helpers import CPU, ROOT, fairtrial, png
 from tests.outcomes import assert_all_trials_once, summary_of, trial_runs
 from tests.processes import free_port, started, wait_for
 from tests.servers import succeeds
+from tests.studies.in_process import Study
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS
 from trainables.run.resolved import ResolvedConfig
@@ -56,7 +57,7 @@ def assert_close(found, recorded):
 @pytest.mark.parametrize(("name", "arm", "trials"), [("finished", "humble", 19), ("native", "zut", 7)])
 def test_a_finished_study_opens_whole_and_stays_as_it_is(old, tmp_path, held_out, name, arm, trials):
     before, recorded, results = files_under(old / name), summary_of(old / name), api.load(old / name)
-    assert results.summary == recorded
+    assert results.summary == recorded | {"format": 2, "covers": "seeds", "margin": None}
     assert list(results.verdicts.verdict[1:]) == [each["verdict"] for each in recorded["comparisons"]]
     assert "The study has finished" in fairtrial("status", old / name).stdout
 
@@ -73,6 +74,19 @@ def test_a_finished_study_opens_whole_and_stays_as_it_is(old, tmp_path, held_out
 
     fairtrial("report", old / name)
     assert f"{recorded['arms'][arm]['difference']['mean']:+.4f}" in (old / name / "report.html").read_text()
+    assert all("cover seeds only" in (old / name / file).read_text() for file in ("report.html", "verdicts.tex"))
+
+
+def test_running_a_finished_study_again_keeps_its_figures_until_a_margin_starts_a_new_round(old):
+    def resumed(*overrides):
+        return Study(old / "finished", load_study_file(old / "finished.yaml", overrides).model_dump()).run()
+
+    recorded, study = summary_of(old / "finished"), resumed()
+    assert (study.trained, study.summary["covers"]) == ([], "seeds")
+    for found, before in zip(study.summary["comparisons"], recorded["comparisons"], strict=True):
+        assert (found["verdict"], found["difference"]) == (before["verdict"], pytest.approx(before["difference"]))
+    summary = resumed("confirm.margin=0.01").summary
+    assert [each["covers"] for each in (*summary["earlier_rounds"], summary)] == ["seeds", "seeds and items"]
 
 
 @pytest.mark.parametrize(("name", "arm"), [("finished", "humble"), ("native", "zut")])

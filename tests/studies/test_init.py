@@ -90,7 +90,9 @@ def test_each_layout_gets_a_file_that_trains(tmp_path, write, task, data):
     assert f"Found {task} data" in printed
     VALIDATOR.validate(content)
     file = load_study_file(tmp_path / "study.yaml", ["train.steps_per_epoch=1", "model.pretrained=false"])
-    assert start_run(tmp_path / "run", make_plan(file).arms["zut"].values({}, 0)).train_epoch().validation
+    plan = make_plan(file)
+    assert plan.budgets["baseline"] == plan.budgets["zut"] == 8
+    assert start_run(tmp_path / "run", plan.arms["zut"].values({}, 0)).train_epoch().validation
 
 
 @pytest.mark.parametrize(

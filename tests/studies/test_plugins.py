@@ -39,16 +39,17 @@ def stripes(settings):
     return Source.of(Sample("train", ref, "ba"[row % 2], groups[row // 2 % 6]) for row, ref in enumerate(refs))
 """,
     "lib/tasks.py": """
+from dataclasses import replace
 from trainables.metrics import Direction
 from trainables.tasks.classification import Classification
 
 class WithErrors(Classification):
     metrics = Classification.metrics | {"error@1": Direction.LOWER}
 
-    def evaluate(self, split):
-        scores = super().evaluate(split)
-        scores.metrics["error@1"] = 1 - scores.metrics["accuracy"]
-        return scores
+    @classmethod
+    def estimates(cls, predictions, blocks, names):
+        found = super().estimates(predictions, blocks, names)
+        return found | {"error@1": replace(found["accuracy"], values=1 - found["accuracy"].values)}
 """,
 }
 METHOD = "confidence_penalty.py:ConfidencePenalty"

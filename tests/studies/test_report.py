@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from study.console import make_console, make_table, say
 from study.findings.tables import paper_tables
@@ -15,15 +14,12 @@ from study.findings.verdict import INCLUDES_ZERO
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.importance import variance_explained
 from study.outputs.report.page import headline, write_report
-from study.outputs.report.uncertainty import bootstrap_interval, seeds_to_settle
 from study.record.summary import Findings
 from tests import trees
-from tests.helpers import noise, save_image, start_run, write_digits
+from tests.helpers import noise, save_image
 from tests.studies.in_process import Study
-from trainables.predict import load_model
-from trainables.storage.run_folder import RunFolder
 from trainables.tasks.multilabel import Multilabel
-from trainables.testing import GENERATION, finish
+from trainables.testing import GENERATION
 
 ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"
 CLASSES = ["<i>猫</i>", r"$\frac$", "_x"]
@@ -62,7 +58,7 @@ def test_the_page_has_every_section_and_users_text_stays_text(odd_study):
     page = page_of(odd_study)
     assert re.findall("<h2>(.*?)</h2>", page) == [
         "The search's best, and what it was worth",
-        "What the interval covers",
+        "Groups",
         "Inside the search",
         "Pareto front",
         "Who gains and who loses",
@@ -154,27 +150,6 @@ def test_a_failed_seed_leaves_no_confirmed_score_and_the_tables_say_why(tmp_path
     assert "1 of the 2 confirm runs of adjusted did not complete" in (tmp_path / "verdicts.tex").read_text()
 
 
-def test_the_bootstrap_is_paired_and_agrees_with_scipys(tmp_path):
-    images, labels = write_digits(tmp_path / "data")
-    base = {"task": "classification", "data": {"format": "parquet", "path": tmp_path / "data"}}
-    runs = [RunFolder(tmp_path / str(epochs)) for epochs in (3, 2)]
-    for run in runs:
-        finish(start_run(run.path, base, train={"epochs": int(run.path.name), "batch_size": 32}))
-    first, second = (1.0 * (labels.astype(str) == load_model(run.path).predict(images)) for run in runs)
-    expected = stats.bootstrap([first - second], np.mean, method="percentile", rng=0).confidence_interval
-    assert bootstrap_interval(runs[:1], runs[1:], "accuracy") == pytest.approx(tuple(expected), abs=0.011)
-    assert bootstrap_interval(runs, runs, "accuracy") == (0, 0)
-    assert bootstrap_interval(runs, runs, "blank_top_probability") is None
-
-
-def test_the_seeds_to_settle_an_arm_give_the_stated_power():
-    differences = [0.02, -0.01, 0.01, 0.0, 0.005]
-    seeds = seeds_to_settle(differences, comparisons=2)
-    rounds = np.random.default_rng(0).normal(np.mean(differences), np.std(differences, ddof=1), (4000, seeds))
-    assert (stats.ttest_1samp(rounds, 0, axis=1).pvalue < 0.025).mean() == pytest.approx(0.8, abs=0.03)
-    assert seeds_to_settle([0.01, -0.01], 1) is None
-
-
 @pytest.mark.parametrize(
     ("task", "layout", "caption"),
     [
@@ -184,11 +159,13 @@ def test_the_seeds_to_settle_an_arm_give_the_stated_power():
         ("generation", None, "highest weights"),
     ],
 )
-def test_each_task_has_its_pictures_and_a_bootstrap(tmp_path, task, layout, caption):
+def test_each_task_has_its_pictures_and_covers_its_test_items(tmp_path, task, layout, caption):
     base = GENERATION | {"arms": {"method": {"importance_weight": {"epochs": 1}}}}
     if layout:
         data = {"format": layout, "path": str(trees.BY_FORMAT[layout](tmp_path)), "size": 16}
         base = {"task": task, "data": data, "arms": {"method": {"zero_input": {"alpha": 1}}}}
-    page = page_of(Study(tmp_path / "out", base, train={"epochs": 1}, confirm={"seeds": 2}).run())
-    assert caption in page
-    assert re.search(r"<td>method</td><td>baseline</td><td>.*?</td><td>[-+][\d.]+ to [-+][\d.]+</td>", page)
+    study = Study(tmp_path / "out", base, train={"epochs": 1}).run()
+    assert caption in page_of(study)
+    # The trees are tiny, and only the digits have ten units to test on.
+    [comparison] = study.findings.comparisons
+    assert ("from 10 units" in comparison.reason) if layout else comparison.difference.low < comparison.difference.high

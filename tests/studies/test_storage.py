@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from study.execution.jobs import server_arguments
 from study.execution.no_node_timeout import NoNodeTimeout
+from study.log import noting_failure
 from study.record.folder import StudyFolder
 from study.record.journal import Record
 from study.record.servers import chosen_servers, split_password
@@ -93,8 +94,9 @@ def test_optunas_view_catches_up_or_is_rebuilt(tmp_path, behind):
 def test_a_damaged_database_is_named_with_its_remedy(tmp_path):
     study = Study(tmp_path / "out")
     (tmp_path / "out/optuna.db").write_bytes(b"no database" * 1000)
-    with pytest.raises(InputError, match=r"not a database\. Delete optuna\.db"):
+    with noting_failure("Optuna", problems := []):
         study.in_optuna("search/zut")
+    assert problems == ["Optuna: its .db file is damaged. Delete it, and the next run rebuilds it."]
 
 
 @given(st.text(st.characters(codec="ascii", min_codepoint=33, exclude_characters="%"), min_size=1), st.booleans())

@@ -1,14 +1,15 @@
 """What every task's data can say about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from trainables.config import DataSettings
 from trainables.data.images import ImageList
+from trainables.data.items import Groups, Naming
 from trainables.errors import InputError
 from trainables.plugins import lookup
 from trainables.storage.files import digest
@@ -58,7 +59,9 @@ class SplitData(TaskData, Generic[SplitT]):
     splits: dict[str, SplitT]
     notes: list[str]
     # What a class's count is a number of: images, or pixels.
-    unit: str = "image"
+    counted: str = "image"
+    naming: Naming = field(default_factory=Naming)
+    groups: Groups | None = None
 
     def counts(self, split: str) -> np.ndarray:
         return self.splits[split].counts(len(self.classes))
@@ -67,25 +70,24 @@ class SplitData(TaskData, Generic[SplitT]):
         parts = {"class names": digest(self.classes)}
         for name, split in self.splits.items():
             parts |= {f"{name} images": split.images.digest, f"{name} labels": split.labels_digest()}
-        return parts
+        return parts | self.naming.fingerprint(self.splits["test"].images)
 
     def overview(self) -> Overview:
         counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in self.splits}
         images = {name: split.images for name, split in self.splits.items()}
         sizes = {name: len(members) for name, members in images.items()}
-        notes = self.notes + overlap_notes(images.pop("train"), images)
+        notes = self.notes + self.naming.notes(images["train"], images["test"])
+        notes += overlap_notes(images.pop("train"), images)
         for split, by_class in counts.items():
             if absent := [name for name, count in by_class.items() if count == 0]:
                 named = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
                 effect = "" if split == "train" else ", so they have no accuracy there"
-                notes.append(f"The {split} split has no {self.unit} of {named}{effect}.")
-        return Overview(f"{self.unit}s of class", counts, sizes, notes)
-
-
-def sorted_names(names: Iterable[str]) -> list[str]:
-    """Each name once, in alphabetical order, or by value if all are numbers."""
-    distinct = sorted(set(names))
-    return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct
+                notes.append(f"The {split} split has no {self.counted} of {named}{effect}.")
+        if self.groups:
+            for split in (split for split in counts if split in self.groups.finest):
+                counts[split] |= {f"group {name}": count for name, count in self.groups.counts(split).items()}
+                notes += self.groups.notes(split)
+        return Overview(f"{self.counted}s of class", counts, sizes, notes)
 
 
 def read_source(settings: DataSettings, readers: Mapping[str, Callable[[Any], Source]], kind: type[Source]) -> Source:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,6 +52,11 @@ class ImageRef:
     name: str
     # A colour that the image's brightness is shown in.
     tint: tuple[int, int, int] | None = None
+    # What a table of predictions calls it, where that is not its file's path: a table's cell, or a row's number.
+    item: str | int | None = None
+    # From the columns that `data.unit` and `data.group_column` name. "" is unknown.
+    unit: str | None = None
+    groups: Mapping[str, str] | None = None
 
     @classmethod
     def file(cls, path: Path) -> "ImageRef":

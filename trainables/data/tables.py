@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
+from trainables.data.images import ImageRef
+from trainables.data.items import Columns
 from trainables.data.listing import composed, visible
 from trainables.data.splitting import SPLITS, split_folders, split_named
 from trainables.errors import InputError, suggestion
@@ -66,6 +68,11 @@ class Row:
             if (path := self.table.parent / folder / Path(spelling).expanduser()).exists():
                 return path
         raise self.problem(f"{self.table.parent / written} does not exist.")
+
+    def image(self, column: str, columns: Columns) -> ImageRef:
+        """Named by its cell, or where each split has its own table and folder, by that folder too."""
+        folder = f"{self.table.parent.name}/" if split_named(self.table.parent.name) else ""
+        return columns.describe(ImageRef.file(self.file(column)), folder + self.written[column], self.cells)
 
     def coded(self, column: str, meanings: Sequence[str]) -> str:
         """The cell as a position in `meanings`."""

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from trainables.metrics.averaging import defined_mean, rates
-from trainables.storage.run_folder import Metrics
+from trainables.metrics.estimate import Blocks, Estimate
 
 
 def shot_groups(train_counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -12,11 +11,15 @@ def shot_groups(train_counts: np.ndarray) -> dict[str, np.ndarray]:
     return {"many_shot_accuracy": many, "medium_shot_accuracy": ~many & ~few, "few_shot_accuracy": few}
 
 
-def accuracy_metrics(predicted: np.ndarray, labels: np.ndarray, train_counts: np.ndarray) -> Metrics:
-    by_class = rates(predicted == labels, labels, len(train_counts))
+def accuracy_estimates(
+    predicted: np.ndarray, labels: np.ndarray, classes: list[str], train_counts: np.ndarray, blocks: Blocks
+) -> dict[str, Estimate]:
+    hits, sizes = (blocks.totals(labels, len(classes), weights) for weights in (predicted == labels, None))
+    by_class = Estimate.of_hits(hits, sizes, classes)
     return {
-        "accuracy": float((predicted == labels).mean()),
-        "balanced_accuracy": defined_mean(by_class),
-        "worst_class_accuracy": float(np.nanmin(by_class)),
-        **{name: defined_mean(by_class[members]) for name, members in shot_groups(train_counts).items()},
+        "accuracy": Estimate.of_hits(hits.sum(1), sizes.sum(1)),
+        "balanced_accuracy": by_class.mean(),
+        "worst_class_accuracy": by_class.lowest(),
+        **{name: by_class.mean(members) for name, members in shot_groups(train_counts).items()},
+        "class_accuracy": by_class,
     }

@@ -1,10 +1,13 @@
 """Checks on a classifier that tells reference images from biased ones. Its logits are the weights' logarithms."""
 
+import math
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from trainables.metrics.generation import CLEAR_OF_CHANCE
 
 RELIABILITY_BINS = 10
 
@@ -12,6 +15,13 @@ RELIABILITY_BINS = 10
 def balanced_loss(biased_logits: Tensor, reference_logits: Tensor) -> Tensor:
     """Cross-entropy with both sets counting equally, whatever their sizes. Chance is ln 2."""
     return (F.softplus(biased_logits).mean() + F.softplus(-reference_logits).mean()) / 2
+
+
+def tells_sets_apart(biased_logits: Tensor, reference_logits: Tensor) -> bool:
+    """Whether `balanced_loss` is clearly below chance."""
+    losses = F.softplus(biased_logits), F.softplus(-reference_logits)
+    standard_error = math.sqrt(sum(each.var().item() / len(each) for each in losses)) / 2
+    return math.log(2) - balanced_loss(biased_logits, reference_logits).item() > CLEAR_OF_CHANCE * standard_error + 1e-6
 
 
 def group_shares(groups: Tensor) -> Tensor:

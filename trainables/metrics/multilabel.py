@@ -2,31 +2,39 @@
 
 import numpy as np
 
-from trainables.metrics.averaging import defined_mean, ratio
-from trainables.storage.run_folder import Metrics
+from trainables.metrics.estimate import Blocks, Estimate, defined_mean, ratio
 
 
-def average_precisions(scores: np.ndarray, positive: np.ndarray, counted: np.ndarray) -> np.ndarray:
+def average_precisions(scores: np.ndarray, positive: np.ndarray, counted: np.ndarray, blocks: Blocks) -> np.ndarray:
     """By class: the mean precision at its positives, without interpolation. NaN for a class with none."""
-    by_class = np.full(scores.shape[1], np.nan)
+    by_class = np.full((1 + blocks.count, scores.shape[1]), np.nan)
     for column in np.flatnonzero((positive & counted).any(0)):
-        ranked = np.sort(scores[counted[:, column], column])
-        hits = np.sort(scores[counted[:, column] & positive[:, column], column])
-        # Counting all that score at least as high makes the order of tied images irrelevant.
-        by_class[column] = np.mean((len(hits) - hits.searchsorted(hits)) / (len(ranked) - ranked.searchsorted(hits)))
+        kept = counted[:, column]
+        by_class[:, column] = _average_precision(scores[kept, column], positive[kept, column], blocks.take(kept))
     return by_class
 
 
-def threshold_metrics(logits: np.ndarray, positive: np.ndarray, counted: np.ndarray) -> Metrics:
-    """At probability 0.5. Macro means cover the classes that have a positive."""
-    predicted, positive = (logits >= 0) & counted, positive & counted
-    hits, claimed, present = ((predicted & positive).sum(0), predicted.sum(0), positive.sum(0))
-    metrics: Metrics = {}
+def threshold_estimates(
+    predicted: np.ndarray, positive: np.ndarray, counted: np.ndarray, blocks: Blocks
+) -> dict[str, Estimate]:
+    """Macro means cover the classes that have a positive, or for the false-positive rate a negative."""
+    predicted, positive = predicted & counted, positive & counted
+    hits, claimed, present, sizes = map(blocks.sums, (predicted & positive, predicted, positive, counted))
+    values = {"macro_false_positive_rate": defined_mean(ratio(claimed - hits, sizes - present))}
     for name, above, below in [
         ("precision", hits, claimed),
         ("recall", hits, present),
         ("f1", 2 * hits, claimed + present),
     ]:
-        metrics[f"macro_{name}"] = defined_mean(np.nan_to_num(ratio(above, below))[present > 0])
-        metrics[f"micro_{name}"] = float(above.sum() / max(1, below.sum()))
-    return metrics
+        values[f"macro_{name}"] = defined_mean(np.where(present > 0, np.nan_to_num(ratio(above, below)), np.nan))
+        values[f"micro_{name}"] = above.sum(1) / np.maximum(1, below.sum(1))
+    return {name: Estimate(each, biased=True) for name, each in values.items()}
+
+
+def _average_precision(scores: np.ndarray, positive: np.ndarray, blocks: Blocks) -> np.ndarray:
+    thresholds = np.unique(scores[positive])
+    # Each item's place is the highest threshold that it reaches, which makes the order of tied items irrelevant.
+    places = thresholds.searchsorted(scores, "right") - 1
+    positives, everything = (blocks.totals(places, len(thresholds), weights)[:, ::-1] for weights in (positive, None))
+    precisions = positives.cumsum(1) / np.maximum(1, everything.cumsum(1))
+    return ratio((positives * precisions).sum(1), positives.sum(1))

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainables.metrics.estimate import Blocks, Estimate, ratio
+
 # Queries are ranked a few at a time, so that about this many pairs are in memory at once.
-PAIRS_IN_A_BLOCK = 2_000_000
+PAIRS_IN_A_CHUNK = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class RetrievalProtocol:
         return ranked, ranked & same_identity
 
     def scorable_queries(self, query: Tensor, gallery: Tensor) -> int:
-        return sum(int(self.masks(query[rows], gallery)[1].any(1).sum()) for rows in _blocks(len(query), len(gallery)))
+        return sum(int(self.masks(query[rows], gallery)[1].any(1).sum()) for rows in _chunks(len(query), len(gallery)))
 
 
 @dataclass(frozen=True)
@@ -43,27 +45,23 @@ class Ranking:
     first_match: np.ndarray
     average_precision: np.ndarray
 
-    def of(self, rows: np.ndarray) -> "Ranking":
-        return Ranking(self.first_match[rows], self.average_precision[rows])
+    def cmc(self, rank: int, blocks: Blocks) -> Estimate:
+        counted = self.first_match > 0
+        return Estimate.of_hits(blocks.sums(counted & (self.first_match <= rank)), blocks.sums(counted))
 
-    def cmc(self, rank: int) -> float | None:
-        return self._mean(self.first_match <= rank)
-
-    def mean_average_precision(self) -> float | None:
-        return self._mean(self.average_precision)
-
-    def _mean(self, by_query: np.ndarray) -> float | None:
-        return float(by_query[self.first_match > 0].mean()) if self.first_match.any() else None
+    def mean_average_precision(self, blocks: Blocks) -> Estimate:
+        sizes = blocks.sums(self.first_match > 0)
+        return Estimate(ratio(blocks.sums(self.average_precision), sizes), sizes)
 
 
 def rank_gallery(
     similarity: Callable[[slice], Tensor], query: Tensor, gallery: Tensor, protocols: Mapping[str, RetrievalProtocol]
 ) -> dict[str, Ranking]:
     """`similarity(rows)` gives those queries' similarity to the whole gallery. Ties go to the earlier entry."""
-    # Filled in place: small results kept between the blocks' large buffers would fragment the heap.
+    # Filled in place: small results kept between the chunks' large buffers would fragment the heap.
     firsts = {name: torch.zeros(len(query), dtype=torch.long) for name in protocols}
     precisions = {name: torch.zeros(len(query), dtype=torch.float64) for name in protocols}
-    for rows in _blocks(len(query), len(gallery)):
+    for rows in _chunks(len(query), len(gallery)):
         order = similarity(rows).argsort(dim=1, descending=True, stable=True)
         for name, protocol in protocols.items():
             ranked, matches = (mask.gather(1, order) for mask in protocol.masks(query[rows], gallery))
@@ -76,6 +74,6 @@ def rank_gallery(
     return {name: Ranking(first.numpy(), precisions[name].numpy()) for name, first in firsts.items()}
 
 
-def _blocks(queries: int, gallery: int) -> list[slice]:
-    size = max(1, PAIRS_IN_A_BLOCK // gallery)
+def _chunks(queries: int, gallery: int) -> list[slice]:
+    size = max(1, PAIRS_IN_A_CHUNK // gallery)
     return [slice(start, start + size) for start in range(0, queries, size)]

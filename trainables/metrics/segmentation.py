@@ -5,8 +5,7 @@ import torch
 from torch import Tensor
 
 from trainables.conventions import VOID
-from trainables.metrics.averaging import defined_mean, ratio
-from trainables.storage.run_folder import Metrics
+from trainables.metrics.estimate import Blocks, Estimate, defined_mean, ratio
 
 
 def pixel_counts(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
@@ -17,16 +16,15 @@ def pixel_counts(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
     )
 
 
-def class_scores(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """IoU and accuracy. A class that is absent but predicted has IoU 0 and no accuracy."""
-    hits, present, claimed = counts
-    return ratio(hits, present + claimed - hits), ratio(hits, present)
-
-
-def segmentation_metrics(counts: np.ndarray) -> Metrics:
-    (iou, accuracy), (hits, present, _) = class_scores(counts), counts.sum(1)
+def segmentation_estimates(counts: np.ndarray, classes: list[str], blocks: Blocks) -> dict[str, Estimate]:
+    """From each image's `pixel_counts`. A class that is absent but predicted has IoU 0 and no accuracy."""
+    hits, present, claimed = np.moveaxis(blocks.sums(counts), 1, 0)
+    images = blocks.sums(counts[:, 1] > 0)
+    iou, accuracy = ratio(hits, present + claimed - hits), ratio(hits, present)
     return {
-        "miou": defined_mean(iou),
-        "macc": defined_mean(accuracy),
-        "aacc": float(hits / present) if present else None,
+        "miou": Estimate(defined_mean(iou)),
+        "macc": Estimate(defined_mean(accuracy)),
+        "aacc": Estimate(ratio(hits.sum(1), present.sum(1))),
+        "class_iou": Estimate(iou, images, names=classes),
+        "class_accuracy": Estimate(accuracy, images, names=classes),
     }

@@ -138,6 +138,10 @@ class Regularizer(nn.Module):
         """Numbers, or lists of them, to keep with the run's result."""
         return {}
 
+    def doubt(self) -> str | None:
+        """Why this run says nothing about the method, as when its helper model has failed. It then gets no verdict."""
+        return None
+
     def pictures(self, context: Context) -> dict[str, Picture]:
         return {}
 

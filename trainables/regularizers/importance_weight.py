@@ -16,6 +16,7 @@ from trainables.metrics.density_ratio import (
     group_shares,
     lowest_possible_loss,
     reliability,
+    tells_sets_apart,
 )
 from trainables.models.build import build_network
 from trainables.pictures import Picture
@@ -54,6 +55,7 @@ class ImportanceWeight(RowWeights):
         assert sources is not None
         biased, reference = held_out_logits(self.settings, context)
         weights = tempered(biased.exp(), self.settings.flatten, self.settings.clip)
+        self.informative = tells_sets_apart(biased, reference)
         self.checks = {
             "held_out_loss": balanced_loss(biased, reference).item(),
             "mean_weight": weights.mean().item(),
@@ -67,6 +69,12 @@ class ImportanceWeight(RowWeights):
 
     def diagnostics(self) -> dict[str, Any]:
         return self.checks
+
+    def doubt(self) -> str | None:
+        loss = self.checks["held_out_loss"]
+        return (
+            None if self.informative else f"its weight classifier is no better than chance (held-out loss {loss:.3f})"
+        )
 
     def pictures(self, context: Context) -> dict[str, Picture]:
         sources = context.sources

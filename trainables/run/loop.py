@@ -100,6 +100,10 @@ class Run:
         save_evidence(self.task, self.stack, self.context, scores.get("test"), self.folder)
         methods = zip(self.config.regularizers, self.stack.methods, strict=True)
         diagnostics = {name: found for name, method in methods if (found := method.diagnostics())}
+        doubts = dict(scores["test"].doubts) if score_test else {}
+        for method in self.stack.methods:
+            if doubt := method.doubt():
+                doubts |= dict.fromkeys(self.task.metrics, doubt)
         result = Result(
             "complete",
             epoch=selected.number,
@@ -107,6 +111,7 @@ class Run:
             test=scores["test"].metrics if score_test else {},
             details={split: score.details for split, score in scores.items()},
             diagnostics=diagnostics | self.training_diagnostics,
+            doubts=doubts,
             correction_seconds=correction_seconds,
         )
         self.folder.write_result(result)

@@ -1,7 +1,6 @@
 """The files that a complete run leaves beside its result."""
 
 import torch
-from safetensors.numpy import save as encode_arrays
 from safetensors.torch import save as encode_tensors
 
 from trainables.pictures import save_pictures
@@ -20,10 +19,10 @@ def save_model(task: Task, folder: RunFolder) -> None:
 
 @torch.no_grad()
 def save_evidence(task: Task, stack: Stack, context: Context, test: Scores | None, folder: RunFolder) -> None:
-    """What the report shows of this run, so that it needs no data."""
+    """What verdicts and the report need of this run, so that they need no data."""
     pictures = task.pictures()
     for method in stack.methods:
         pictures |= method.pictures(context)
     save_pictures(pictures, folder.pictures)
-    if test and test.items:
-        write_bytes(folder.bootstrap, encode_arrays(test.items.resampled(task.config.data.seed)))
+    if test and test.predictions:
+        write_bytes(folder.predictions, test.predictions.to_parquet())

@@ -63,6 +63,7 @@ def migrate_run(run: Values, place: object) -> Values:
             section = section.setdefault(part, {})
         section[name] = value
     inputs = {"contents": run["contents"], "code": run["code"]}
+    notices += _unchecked_plugins([config["task"], *config["regularizers"]], run["code"])
     return {"config": _resolved(config, hardware), "hardware": hardware, "inputs": inputs, "notices": notices}
 
 
@@ -81,6 +82,8 @@ def migrate_notes(notes: Values, place: object) -> Values:
         arm: {key: value for key, value in settings.items() if isinstance(value, dict)}
         for arm, settings in identity["arms"].items()
     }
+    methods = (method for arm in file.get("arms", {}).values() for method in arm)
+    notices += _unchecked_plugins([file["task"], *methods], identity["code"])
     launch = {
         "file": file,
         "hardware": hardware,
@@ -88,7 +91,13 @@ def migrate_notes(notes: Values, place: object) -> Values:
         "spaces": spaces,
         **{key: notes[key] for key in ("code", "data", "commands", "versions")},
     }
-    return {"launch": launch, "rounds": notes.get("rounds", []), "summary": notes.get("summary"), "notices": notices}
+    # Its runs kept no predictions, and its intervals left the test images out.
+    seeds_only = {"covers": "seeds", "margin": None}
+    rounds = [each | seeds_only for each in notes.get("rounds", [])]
+    if summary := notes.get("summary"):
+        earlier = [each | seeds_only for each in summary["earlier_rounds"]]
+        summary = summary | (seeds_only if summary["round"] else {}) | {"format": FORMAT, "earlier_rounds": earlier}
+    return {"launch": launch, "rounds": rounds, "summary": summary, "notices": notices}
 
 
 def migrate_trial(entry: Values, hardware: Values, place: object) -> Values:
@@ -110,6 +119,16 @@ def _hardware(hardware: Values) -> tuple[Values, list[str]]:
     if hardware["kernels"] == "native":
         return hardware | {"kernels": "eager"}, [NATIVE_KERNELS_NOTICE]
     return hardware, []
+
+
+def _unchecked_plugins(names: list[str], copied: Values) -> list[str]:
+    """Of a plug-in's defaults, format 1 has only its copy of the code. An installed module was not copied."""
+    modules = {name.partition(":")[0] for name in names if ":" in name and ".py:" not in name}
+    return [
+        f"fairtrial 0.1 stored neither the code nor the defaults of {module}, so a change to them cannot be detected."
+        for module in sorted(modules)
+        if not any(file.startswith(module.replace(".", "/")) for file in copied)
+    ]
 
 
 def _resolved(config: Values, hardware: Values) -> Values:

@@ -38,6 +38,8 @@ class Result:
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
     # By method: what it reports about itself.
     diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # By metric: why it cannot support a verdict.
+    doubts: dict[str, str] = field(default_factory=dict)
     # What the corrections after training took. The epochs' times are in the history.
     correction_seconds: float = field(default=0.0, compare=False)
 
@@ -53,13 +55,13 @@ class RunFolder:
         self.weights = path / "model.safetensors"
         self.card = path / "model.json"
         self.pictures = path / "pictures"
-        self.bootstrap = path / "bootstrap.safetensors"
+        self.predictions = path / "predictions.parquet"
         self.traceback = path / "traceback.txt"
         self._assignment = path / "attempt"
 
     @property
     def outputs(self) -> list[Location]:
-        return [*self.checkpoints, self.history, self.result, self.weights, self.card, self.pictures, self.bootstrap]
+        return [*self.checkpoints, self.history, self.result, self.weights, self.card, self.pictures, self.predictions]
 
     def assign(self, attempt: str) -> None:
         write_text(self._assignment, attempt)

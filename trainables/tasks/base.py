@@ -1,8 +1,8 @@
 """What a task is: data, a model, metrics, and the training step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -12,7 +12,8 @@ from trainables.data.dataset import TaskData
 from trainables.data.preprocessing import Preprocessing
 from trainables.errors import NonFiniteError
 from trainables.metrics import Breakdown, Direction, Metric
-from trainables.metrics.bootstrap import Items
+from trainables.metrics.estimate import Blocks, Estimate
+from trainables.metrics.predictions import Predictions
 from trainables.pictures import Picture
 from trainables.regularizers import Batch, Context, Stack
 from trainables.storage.run_folder import Metrics
@@ -36,8 +37,10 @@ class Environment:
 class Scores:
     metrics: Metrics
     details: dict[str, Any] = field(default_factory=dict)
-    # For the report's bootstrap over the split's images or queries.
-    items: Items | None = None
+    # What the metrics were computed from. A verdict needs those of the test split.
+    predictions: Predictions | None = None
+    # By metric: why it cannot support a verdict here.
+    doubts: dict[str, str] = field(default_factory=dict)
 
 
 class Task(nn.Module, ABC):
@@ -107,6 +110,22 @@ class Task(nn.Module, ABC):
         """Raise `InputError` now for what would otherwise fail in every trial, such as a corrupt image."""
 
     @classmethod
+    def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
+        """At least those of the metrics and breakdowns `names` that are defined. Intervals come from these."""
+        return {}
+
+    @classmethod
+    def main_metric(cls, data_format: Any) -> str:
+        """What says whether a model is any good. It stands beside every verdict on another metric."""
+        return cls.default_metric(data_format)
+
+    def scores_from(self, predictions: Predictions, **others: float) -> Scores:
+        """`others` are the metrics that do not come from predictions."""
+        found = self.estimates(predictions, Blocks.none(len(predictions)), self.metrics.keys())
+        metrics = {name: found[name].value if name in found else None for name in self.metrics}
+        return Scores(metrics | others, predictions=predictions)
+
+    @classmethod
     def label_of(cls, metric: str) -> str:
         return cls.metrics[metric].label or metric.replace("_", " ")
 
@@ -127,8 +146,12 @@ class Task(nn.Module, ABC):
         """Called after an epoch's last step, before it is scored."""
 
     def final_scores(self, split: str, scores: Scores) -> Scores:
-        """The selected epoch's `scores`, with any that are too slow for every epoch."""
-        return scores
+        """The selected epoch's `scores`, with any that are too slow for every epoch, and those by class and group."""
+        if scores.predictions is None:
+            return scores
+        found = self.estimates(scores.predictions, Blocks.none(len(scores.predictions)), self.breakdowns.keys())
+        details = {key: found[key].by_name() for key in self.breakdowns if key in found}
+        return replace(scores, details=details | scores.details)
 
     def pictures(self) -> dict[str, Picture]:
         """Of the selected epoch's work, by name. They never show test images, since search trials have them too."""

@@ -1,6 +1,6 @@
 """One class for each image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,21 +10,33 @@ from torch import Tensor
 
 from trainables.data.classification.dataset import READERS, ClassificationData, load_classification
 from trainables.data.classification.source import ClassificationDataSettings
-from trainables.metrics import BLANK_METRIC, Breakdown, Direction, Metric
-from trainables.metrics.averaging import by_name, rates
-from trainables.metrics.bootstrap import Items
-from trainables.metrics.classification import accuracy_metrics, shot_groups
-from trainables.metrics.groups import GROUP_METRICS, group_metrics
+from trainables.metrics import BLANK_METRIC, GROUP_BREAKDOWNS, Breakdown, Direction, Metric
+from trainables.metrics.classification import accuracy_estimates, shot_groups
+from trainables.metrics.estimate import Blocks, Estimate
+from trainables.metrics.groups import (
+    GAPS,
+    GROUP_METRICS,
+    class_rates,
+    each_group,
+    gap_estimates,
+    gaps_by_chance,
+    group_accuracy,
+    joined,
+    rate_by_group,
+)
+from trainables.metrics.predictions import Predictions
+from trainables.metrics.probabilities import PROBABILITY_METRICS, single_label_estimates
 from trainables.models.heads import head_inputs
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
-from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Environment, Scores
 from trainables.tasks.labelling import LabellingCard, LabellingConfig, LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
 
 IMAGES_FOR_MISTAKES = 256
+# Up to this many classes, probabilities are kept in 64 bits. In 32, confident answers tie at 1.
+MOST_CLASSES_IN_64_BITS = 1000
 
 
 class ClassificationConfig(LabellingConfig):
@@ -55,10 +67,15 @@ class Classification(LabellingTask):
         **dict.fromkeys(("accuracy", "balanced_accuracy", "worst_class_accuracy"), Metric.rate()),
         **dict.fromkeys(("many_shot_accuracy", "medium_shot_accuracy", "few_shot_accuracy"), Metric.rate()),
         **dict.fromkeys(("worst_group_accuracy", "mean_group_accuracy"), Metric.rate()),
-        **dict.fromkeys(("demographic_parity_gap", "equalised_odds_gap"), Metric.rate(direction=Direction.LOWER)),
+        **dict.fromkeys(GAPS, Metric.rate(direction=Direction.LOWER, needs_guard=True)),
+        **PROBABILITY_METRICS,
         **BLANK_METRIC,
     }
-    breakdowns: ClassVar = {"class_accuracy": Breakdown("accuracy"), "group_accuracy": Breakdown("accuracy", True)}
+    breakdowns: ClassVar = {
+        "class_accuracy": Breakdown("accuracy", shows_harm=True),
+        "group_accuracy": Breakdown("accuracy", by_group=True, shows_harm=True),
+        **GROUP_BREAKDOWNS,
+    }
     landmarks: ClassVar = {
         "train-images-idx3-ubyte*": "fashion_mnist",
         "list_attr_celeba.*": "celeba",
@@ -112,28 +129,56 @@ class Classification(LabellingTask):
         return F.cross_entropy(logits, targets, reduction="none")
 
     def evaluate(self, split: str) -> Scores:
-        predicted, labels, groups = (
-            self.logits(split).argmax(1).numpy(),
-            self.data.splits[split].labels,
-            self.data.groups,
-        )
+        logits, names = self.logits(split), np.array(self.data.classes)
+        columns = {"label": names[self.data.splits[split].labels], "predicted": names[logits.argmax(1).numpy()]}
+        probabilities = logits.softmax(1, torch.float64 if len(names) <= MOST_CLASSES_IN_64_BITS else None).numpy()
+        blank = self.blank_logits().softmax(0).max().item()
+        return self.scores_from(self.predictions(split, columns, p=probabilities), blank_top_probability=blank)
 
-        def score(rows: np.ndarray) -> Metrics:
-            metrics = accuracy_metrics(predicted[rows], labels[rows], self.class_counts) | dict.fromkeys(GROUP_METRICS)
-            if groups:
-                metrics |= group_metrics(
-                    predicted[rows], labels[rows], groups.members[split][rows], groups.attributes[split][rows]
+    @classmethod
+    def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
+        labels, predicted = map(predictions.class_numbers, ("label", "predicted"))
+        classes, counts = predictions.classes, np.array(predictions.about["train_counts"])
+        found = accuracy_estimates(predicted, labels, classes, counts, blocks)
+        if names & PROBABILITY_METRICS.keys():
+            found |= single_label_estimates(predictions.by_class["p"], labels, blocks)
+        if not (divisions := list(predictions.groupings().values())):
+            return found
+        by_class = predictions.about["groups_by_class"]
+        scored = [each.with_classes(labels, classes) for each in divisions] if by_class else divisions
+        accuracies = [group_accuracy(predicted == labels, each, blocks) for each in scored]
+        found |= {"worst_group_accuracy": accuracies[-1].lowest(), "mean_group_accuracy": accuracies[-1].mean()}
+        found["group_accuracy"] = joined(accuracies)
+        if names & set(GAPS):
+            found |= gap_estimates(*class_rates(predicted, labels, len(classes), divisions[-1], blocks))
+        if names & GROUP_BREAKDOWNS.keys():
+            rates = [class_rates(predicted, labels, len(classes), each, blocks) for each in divisions]
+            for place, key in enumerate(("group_true_positive_rate", "group_false_positive_rate"), start=1):
+                found[key] = joined(
+                    [rate_by_group(rate[place], each.names) for rate, each in zip(rates, divisions, strict=True)]
                 )
-            return metrics
+            probabilities = predictions.by_class["p"]
+            found |= each_group(
+                lambda rows: single_label_estimates(probabilities[rows], labels[rows], blocks.take(rows)),
+                divisions,
+                blocks,
+            )
+        return found
 
-        details = {
-            "class_accuracy": by_name(self.data.classes, rates(predicted == labels, labels, len(self.data.classes)))
-        }
-        if groups:
-            by_group = rates(predicted == labels, groups.members[split], len(groups.names))
-            details["group_accuracy"] = by_name(groups.names, by_group)
-        blank = {"blank_top_probability": self.blank_logits().softmax(0).max().item()}
-        return Scores(score(np.arange(len(labels))) | blank, details, Items(len(labels), score))
+    def final_scores(self, split: str, scores: Scores) -> Scores:
+        """On test, each grouping's gaps, beside what chance alone gives at its groups' sizes."""
+        scores = super().final_scores(split, scores)
+        if split == "test" and (predictions := scores.predictions) and (groupings := predictions.groupings()):
+            predicted, labels = map(predictions.class_numbers, ("predicted", "label"))
+            answers = (predicted, labels, len(predictions.classes))
+            scores.details["gaps"] = {}
+            for column, grouping in groupings.items():
+                gaps = gap_estimates(*class_rates(*answers, grouping, Blocks.none(len(predictions))))
+                chance = gaps_by_chance(*answers, grouping, predictions.units)
+                scores.details["gaps"][column] = {
+                    gap: {"score": gaps[gap].value, "chance": chance[gap]} for gap in GAPS
+                }
+        return scores
 
     def pictures(self) -> dict[str, Picture]:
         validation, names = self.data.splits["validation"], self.data.classes
@@ -151,8 +196,10 @@ class Classification(LabellingTask):
     def undefined_metrics(self, split: str) -> set[str]:
         present = self.data.counts(split) > 0
         empty = {name for name, members in shot_groups(self.class_counts).items() if not (members & present).any()}
-        return empty.union(() if self.data.groups else GROUP_METRICS)
+        return empty.union(() if self.data.groups else GROUP_METRICS, () if present.sum() > 1 else ("auroc",))
 
     def _groups(self, split: str) -> Tensor | None:
-        members = self.data.groups.members.get(split) if self.data.groups else None
-        return None if members is None else torch.from_numpy(members)
+        """For methods, to which the images of unknown group are one more group."""
+        if not self.data.groups or not (grouping := self.data.groups.finest.get(split)):
+            return None
+        return torch.from_numpy(np.where(grouping.members < 0, len(grouping.names), grouping.members))

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,12 +14,13 @@ from trainables.data.dataset import SplitData
 from trainables.data.feed import Feed
 from trainables.data.multilabel.source import MultilabelDataSettings
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
+from trainables.metrics.predictions import Predictions
 from trainables.models.acceleration import compiled
 from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations
 from trainables.models.heads import head_name, use_cosine_head
 from trainables.regularizers import Batch, Stack
-from trainables.tasks.base import Environment, finite
+from trainables.tasks.base import Environment, Scores, finite
 from trainables.tasks.predictor import ModelCard
 from trainables.tasks.recipe import recipe_for
 from trainables.tasks.shuffled import AugmentedTrainSettings, ShuffledTask
@@ -110,6 +112,23 @@ class LabellingTask(ShuffledTask):
 
     def logits(self, split: str, rows: list[int] | None = None) -> Tensor:
         return finite(torch.cat([self.model(inputs) for inputs in self.in_order(split, rows)])).cpu()
+
+    def predictions(self, split: str, columns: dict[str, np.ndarray], **by_class: np.ndarray) -> Predictions:
+        """With the images' names, units and groups around these columns."""
+        named = self.data.naming.columns(self.data.splits[split].images)
+        groups, about = self.data.groups.for_predictions(split) if self.data.groups else ({}, {})
+        about["train_counts"] = self.data.counts("train").tolist()
+        return Predictions({"item": named["item"], **columns, **named, **groups}, self.data.classes, by_class, about)
+
+    def final_scores(self, split: str, scores: Scores) -> Scores:
+        scores = super().final_scores(split, scores)
+        if scores.predictions and (groupings := scores.predictions.groupings()):
+            scores.details["group_size"] = {
+                name: int((grouping.members == number).sum())
+                for grouping in groupings.values()
+                for number, name in enumerate(grouping.names)
+            }
+        return scores
 
     def in_order(self, split: str, rows: list[int] | None = None) -> Iterator[Tensor]:
         chosen = torch.arange(len(self.feed.splits[split])) if rows is None else torch.tensor(rows)

@@ -1,6 +1,7 @@
 """Any number of classes for each image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from dataclasses import replace
 from itertools import compress
 from typing import Any, ClassVar
 
@@ -12,13 +13,14 @@ from torch import Tensor
 from trainables.data.dataset import SplitData
 from trainables.data.multilabel.dataset import READERS, Tagged, load_multilabel
 from trainables.data.multilabel.source import MultilabelDataSettings
-from trainables.metrics import BLANK_METRIC, Breakdown, Metric
-from trainables.metrics.averaging import by_name, defined_mean
-from trainables.metrics.bootstrap import Items
-from trainables.metrics.multilabel import average_precisions, threshold_metrics
+from trainables.metrics import BLANK_METRIC, GROUP_BREAKDOWNS, Breakdown, Metric
+from trainables.metrics.estimate import Blocks, Estimate, defined_mean
+from trainables.metrics.groups import each_group
+from trainables.metrics.multilabel import average_precisions, threshold_estimates
+from trainables.metrics.predictions import Predictions
+from trainables.metrics.probabilities import PROBABILITY_METRICS, multi_label_estimates
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context
-from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Environment, Scores
 from trainables.tasks.labelling import LabellingCard, LabellingConfig, LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
@@ -56,9 +58,14 @@ class Multilabel(LabellingTask):
             for score in ("precision", "recall", "F1")
             for mean in ("macro", "micro")
         },
+        **PROBABILITY_METRICS,
         **BLANK_METRIC,
     }
-    breakdowns: ClassVar = {"class_ap": Breakdown("AP")}
+    breakdowns: ClassVar = {
+        "class_ap": Breakdown("AP", shows_harm=True),
+        "group_map": Breakdown("mAP", by_group=True, shows_harm=True),
+        **GROUP_BREAKDOWNS,
+    }
     landmarks: ClassVar = {"VOC*/Annotations/": "voc", "JPEGImages/": "voc"}
     load_data = staticmethod(load_multilabel)
 
@@ -88,15 +95,39 @@ class Multilabel(LabellingTask):
         return losses.sum(1).mean()
 
     def evaluate(self, split: str) -> Scores:
-        logits, truth = self.logits(split).numpy(), self.data.splits[split]
+        # In 32 bits, confident answers would tie at 1.
+        probabilities, truth = self.logits(split).double().sigmoid().numpy(), self.data.splits[split]
+        predictions = self.predictions(split, {}, label=truth.positive, counted=~truth.difficult, p=probabilities)
+        return self.scores_from(predictions, blank_top_probability=self.blank_logits().sigmoid().max().item())
 
-        def score(rows: np.ndarray) -> Metrics:
-            drawn = logits[rows], truth.positive[rows], ~truth.difficult[rows]
-            return {"map": defined_mean(average_precisions(*drawn)), **threshold_metrics(*drawn)}
+    @classmethod
+    def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
+        probabilities, positive, counted = (predictions.by_class[name] for name in ("p", "label", "counted"))
+        by_class = average_precisions(probabilities, positive, counted, blocks)
+        found = threshold_estimates(probabilities >= 0.5, positive, counted, blocks)
+        found["map"] = Estimate(defined_mean(by_class), biased=True)
+        found["class_ap"] = Estimate(by_class, blocks.sums(positive & counted), names=predictions.classes)
+        if names & PROBABILITY_METRICS.keys():
+            found |= multi_label_estimates(probabilities, positive, counted, blocks)
 
-        by_class = average_precisions(logits, truth.positive, ~truth.difficult)
-        metrics = score(np.arange(len(logits))) | {"blank_top_probability": self.blank_logits().sigmoid().max().item()}
-        return Scores(metrics, {"class_ap": by_name(self.data.classes, by_class)}, Items(len(logits), score))
+        def within(rows: np.ndarray) -> dict[str, Estimate]:
+            inside = cls.estimates(
+                replace(predictions.take(rows), about={}), blocks.take(rows), PROBABILITY_METRICS.keys()
+            )
+            rates = {
+                "true_positive_rate": inside["macro_recall"],
+                "false_positive_rate": inside["macro_false_positive_rate"],
+            }
+            return {name: inside[name] for name in ("map", *PROBABILITY_METRICS)} | rates
+
+        if names & {"group_map", *GROUP_BREAKDOWNS} and (divisions := list(predictions.groupings().values())):
+            found |= each_group(within, divisions, blocks)
+        return found
+
+    def undefined_metrics(self, split: str) -> set[str]:
+        truth = self.data.splits[split]
+        has_both = (truth.positive & ~truth.difficult).any(0) & (~truth.positive & ~truth.difficult).any(0)
+        return set() if has_both.any() else {"auroc"}
 
     def pictures(self) -> dict[str, Picture]:
         validation, names = self.data.splits["validation"], self.data.classes

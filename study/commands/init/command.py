@@ -14,8 +14,9 @@ from ruamel.yaml.comments import CommentedMap
 from search_spaces.presets import overlay
 from study.commands.display import show_data
 from study.commands.init.layouts import recognise
-from study.commands.init.recipe import first_search, imbalance
+from study.commands.init.recipe import first_search, imbalance, rates_around
 from study.console import describe_point, plain, say
+from study.spec.design import make_design
 from study.spec.paths import PATH_SETTINGS, resolve_paths
 from study.spec.plan import make_plan
 from study.spec.schema import TITLE, study_schema
@@ -31,7 +32,8 @@ SCHEMA_FILE = "fairtrial.schema.json"
 COMMENTS = {
     "data": "Paths are relative to this file. `fairtrial check` shows the splits.",
     "model": "Use the model that you care about: any timm name, or file.py:factory. A verdict holds for this one only.",
-    "train": "No augmentation is set, since a flip or a crop can change a label. Try `augment: {flip: true}`.",
+    "train": "The rate is searched in every arm, the baseline too, so that no method gains by tuning alone.\n"
+    "No augmentation is set, since a flip or a crop can change a label. Try `augment: {flip: true}`.",
     "arms": "Each arm is compared with a baseline that has no method. `{}` searches the method's default ranges.\n"
     "`fairtrial list` shows all methods.",
     "search": "Trials for each arm, scored on validation. Raise this later, and the study goes on from where it is.",
@@ -56,6 +58,8 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
     suggested = overlay(dict.fromkeys(COMMENTS) | first_search(loaded), recipe)
     content = {"format_version": FORMAT, "name": path.stem or "study", "task": task, **suggested}
     content = overlay(content | {"data": data | suggested["data"]}, given)
+    if "lr" not in (given.get("train") or {}):
+        content["train"]["lr"] = rates_around(make_design(study_from(content, to)).base_config.train.peak_lr)
     show_data(console, make_plan(study_from(content, to), fetch_weights=False), each_class=True)
     if balance:
         say(console, balance)

@@ -34,7 +34,7 @@ class Evidence:
         """Mid-run there are no verdicts, since looking at a round before its end invites stopping at a lucky moment."""
         if self.record.notes.summary:
             return self.record.notes.summary
-        summary = summarise(self.design, self.record, None)
+        summary = summarise(self.design, self.record, self.folder, None)
         ended = [each for each in summary.earlier_rounds if self._round_has_ended(each)]
         return summary.model_copy(update={"winner": None, "infeasible": None, "earlier_rounds": ended})
 

@@ -9,13 +9,13 @@ import jinja2
 from matplotlib.figure import Figure
 
 from study.console import describe_point
-from study.findings.tables import VerdictRow, caption, headings, paper_tables, verdict_rows
-from study.findings.verdict import INCLUDES_ZERO, ROUNDING, paired_differences
+from study.findings.group_tables import gap_table, group_table
+from study.findings.tables import caption, headings, paper_tables, verdict_rows
+from study.findings.verdict import INCLUDES_ZERO
 from study.outputs.blank_answers import CAVEAT
 from study.outputs.plotting import rendered, styled
 from study.outputs.report import result_figures, search_figures
 from study.outputs.report.evidence import Evidence
-from study.outputs.report.uncertainty import MOST_SEEDS, bootstrap_interval, seeds_to_settle
 from study.record.summary import Summary
 from study.spec.study_file import BASELINE
 from study.spec.yaml_io import dump_yaml
@@ -50,9 +50,12 @@ def headline(summary: Summary, finished: bool, metric_label: str) -> str:
             return "No trial met the constraints, so there is no verdict."
         return "No verdict: the confirm stage was skipped." if summary.winner else "No verdict: every trial failed."
     rows = [row for row in verdict_rows(summary) if row.against == BASELINE]
-    outcomes = {row.arm: "untested" if row.reason not in (None, INCLUDES_ZERO) else row.verdict for row in rows}
+    untested = {row.arm for row in rows if row.verdict == "inconclusive" and row.reason != INCLUDES_ZERO}
+    outcomes = {row.arm: "untested" if row.arm in untested else row.verdict for row in rows}
     clauses = {
         "better": "{arms} {verb} better than the baseline",
+        "trade-off": "{arms} {verb} better at a cost, given below",
+        "equivalent": "{arms} {verb} equivalent to the baseline",
         "worse": "{arms} {verb} worse than the baseline",
         "inconclusive": "{arms} {shows} no detectable gain",
         "untested": "there is no verdict for {arms}, for the reason below",
@@ -79,7 +82,10 @@ def _content(evidence: Evidence) -> dict[str, Any]:
         "headline": headline(summary, evidence.finished, evidence.design.task.label_of(summary.metric)),
         "differences": result_figures.differences(evidence),
         "luck": [_luck(evidence, arm) for arm in arms],
-        "uncertainty": [_uncertainty(evidence, row) for row in (verdict_rows(summary)[1:] if summary.round else ())],
+        "groups": {
+            arm: table for arm in summary.arms if (table := group_table(summary, arm, evidence.design.task.breakdowns))
+        },
+        "gaps": gap_table(summary),
         "searches": [_search(evidence, arm) for arm in arms],
         "pareto": search_figures.pareto_front(evidence),
         "changes": [figure for arm in arms if arm != BASELINE for figure in result_figures.changes(evidence, arm)],
@@ -98,23 +104,6 @@ def _luck(evidence: Evidence, arm: str) -> dict[str, Any]:
         "arm": arm,
         "params": found.params or {},
         "confirmed": fmean(trial.score for trial in confirmed) if confirmed else None,
-    }
-
-
-def _uncertainty(evidence: Evidence, row: VerdictRow) -> dict[str, Any]:
-    summary, interval, seeds = evidence.summary, None, ""
-    pair = [evidence.trials_of(arm) for arm in (row.arm, row.against)]
-    if row.difference is not None:
-        first, second = ([evidence.folder.run(trial.key) for trial in trials] for trials in pair)
-        interval = bootstrap_interval(first, second, summary.metric)
-    if row.verdict == "inconclusive" and row.low is not None and row.high is not None and row.high - row.low > ROUNDING:
-        scores = (summary.arms[arm].test[summary.metric] for arm in (row.arm, row.against))
-        needed = seeds_to_settle(paired_differences(*scores), len(summary.comparisons))
-        seeds = f"about {needed}" if needed else f"over {MOST_SEEDS:,}"
-    return {
-        "row": row,
-        "bootstrap": "{:+.4f} to {:+.4f}".format(*interval) if interval else "not available",
-        "seeds": seeds,
     }
 
 

@@ -11,7 +11,13 @@ from study.outputs.report.evidence import Evidence
 from study.spec.study_file import BASELINE
 from trainables.predict import load_model
 
-VERDICT_COLOURS = {"better": COLOURS[2], "worse": COLOURS[5], "inconclusive": GREY}
+VERDICT_COLOURS = {
+    "better": COLOURS[2],
+    "worse": COLOURS[5],
+    "equivalent": COLOURS[0],
+    "trade-off": COLOURS[1],
+    "inconclusive": GREY,
+}
 
 
 def differences(evidence: Evidence) -> Figure | None:
@@ -22,6 +28,8 @@ def differences(evidence: Evidence) -> Figure | None:
     figure = Figure(figsize=(8, 0.9 + 0.38 * len(rows)), facecolor="white")
     axes = figure.subplots()
     axes.axvline(0, color="black", linewidth=0.8)
+    if summary.margin:
+        axes.axvspan(-summary.margin, summary.margin, color=GREY, alpha=0.12, linewidth=0)
     for place, row in enumerate(rows):
         colour = VERDICT_COLOURS[row.verdict]
         if row.low is not None and row.high is not None:
@@ -49,7 +57,7 @@ def changes(evidence: Evidence, arm: str) -> list[Figure]:
     ]
     counts, figures = evidence.record.launch.data.counts.get("train", {}), []
     for kind, breakdown in evidence.design.task.breakdowns.items():
-        if not all(details) or kind not in details[0][0]:
+        if not breakdown.shows_harm or not all(details) or kind not in details[0][0]:
             continue
         prefix, what = ("group ", "groups") if breakdown.by_group else ("", "classes")
         names = sorted(details[0][0][kind], key=lambda name: -counts.get(prefix + name, 0))

@@ -119,8 +119,8 @@ def pareto_front(evidence: Evidence) -> Figure | None:
         xs, ys = zip(*front, strict=True)
         marks["on the front"] = axes.scatter(xs, ys, s=130, facecolors="none", edgecolors="black")
     for name, line in {across: axes.axvline, up: axes.axhline}.items():
-        for _, bound in goal.constraints.get(name, ()):
-            if bound is not None:
+        for kind, bound in goal.constraints.get(name, ()):
+            if kind in ("at_least", "at_most") and bound is not None:
                 marks["constraint"] = line(bound, color=GREY, linestyle="--")  # type: ignore[assignment]
     axes.set(xlabel=f"validation {across}", ylabel=f"validation {up}")
     figure.legend(list(marks.values()), [*map(short, marks)], loc="outside right upper")

@@ -1,13 +1,14 @@
 """CelebA's attribute and partition lists, as distributed or as exported to CSV."""
 
 import re
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
-from trainables.data.images import ImageList
+from trainables.data.images import ImageList, ImageRef
 from trainables.data.listing import image_files
 from trainables.data.splitting import SPLITS
 from trainables.data.tables import read_text
@@ -39,8 +40,11 @@ def read_celeba(settings: ClassificationDataSettings) -> Source:
         if names := [name for name in marks if partition[name] == split]:
             table = np.array([marks[name] for name in names])
             labels = table[:, :count] @ 2 ** np.arange(count)[::-1]
-            attributes = np.array([f"not {group}", group])[table[:, -1]] if group else None
-            splits[split] = Labelled(ImageList.of_files(images[name] for name in names), labels, attributes)
+            refs = [ImageRef.file(images[name]) for name in names]
+            if group:
+                values = [{group: f"not {group}"}, {group: group}]
+                refs = [replace(ref, groups=values[mark]) for ref, mark in zip(refs, table[:, -1], strict=True)]
+            splits[split] = Labelled(ImageList(refs), labels)
     classes = [", ".join(each) for each in product(*((f"not {name}", name) for name in settings.attributes))]
     return Source(classes, splits, notes, groups_by_class=True)
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trainables.data.classification import celeba, files, parquet, standard
-from trainables.data.classification.groups import Groups, find_groups
 from trainables.data.classification.shortcut import coloured
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, LongTail, Source
+from trainables.data.classification.unlabelled import read_unlabelled
 from trainables.data.dataset import Overview, SplitData, overlap_notes, read_source
 from trainables.data.images import ImageList
+from trainables.data.items import Groups, Naming, group_columns
 from trainables.data.splitting import HELD_OUT_SHARES, SPLITS, ClassPools, assign_official, long_tail_counts
-from trainables.data.unlabelled import read_unlabelled
 from trainables.errors import InputError, suggestion
 from trainables.training.randomness import derive_seed
 
@@ -33,7 +33,6 @@ READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
 class ClassificationData(SplitData[Labelled]):
     """Beside the three splits there may be `fit`: held-out images for methods to fit on, which score no trial."""
 
-    groups: Groups | None = None
     # Unlabelled images that show how the training images should be distributed.
     reference: ImageList | None = None
 
@@ -46,14 +45,6 @@ class ClassificationData(SplitData[Labelled]):
             overview.sizes["reference"] = len(self.reference)
             scoring = {split: self.splits[split].images for split in SPLITS[1:]}
             overview.notes.extend(overlap_notes(self.reference, scoring, "the reference"))
-        if self.groups:
-            for split, counts in overview.counts.items():
-                if split in self.groups.members:
-                    counts |= {f"group {name}": count for name, count in self.groups.counts(split).items()}
-                    if absent := [name for name, count in self.groups.counts(split).items() if not count]:
-                        overview.notes.append(
-                            f"The {split} split has no image in {len(absent)} groups, such as {absent[0]}."
-                        )
         return overview
 
 
@@ -105,10 +96,28 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
         splits["validation"], splits["fit"] = _set_apart(splits["validation"], settings.fit_share, settings.seed)
         notes.append("The fit images are set apart from validation, for methods to fit on. They score no trial.")
     by_class = source.groups_by_class or bool(settings.shortcut)
-    groups = find_groups(
-        splits, source.classes, by_class if settings.group_by_class is None else settings.group_by_class
+    by_class = by_class if settings.group_by_class is None else settings.group_by_class
+    columns = {name: _audited_columns(split) for name, split in splits.items()}
+    labels = {name: split.labels for name, split in splits.items()} if by_class else None
+    # The splits are made, so from here on `attributes` are what the study audits by, and the fingerprint covers that.
+    splits = {name: replace(split, attributes=_joined(columns[name])) for name, split in splits.items()}
+    groups = Groups.of(columns, labels, source.classes)
+    return ClassificationData(
+        source.classes, splits, notes, naming=Naming.of(settings), groups=groups, reference=reference
     )
-    return ClassificationData(source.classes, splits, notes, groups=groups, reference=reference)
+
+
+def _audited_columns(split: Labelled) -> dict[str, np.ndarray]:
+    """Those that the study names where the format has columns, and otherwise the source's own groups."""
+    if split.images.refs[0].groups is None and split.attributes is not None:
+        return {"group": split.attributes}
+    return group_columns(split.images)
+
+
+def _joined(columns: dict[str, np.ndarray]) -> np.ndarray | None:
+    if not any((cells != "").any() for cells in columns.values()):
+        return None
+    return np.array([" & ".join(row) for row in zip(*columns.values(), strict=True)])
 
 
 def _refuse_unread_settings(settings: ClassificationDataSettings) -> None:

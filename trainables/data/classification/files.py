@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
 from trainables.data.images import ImageRef
+from trainables.data.items import Columns
 from trainables.data.listing import IMAGE_SUFFIXES, composed, image_files, visible
 from trainables.data.splitting import SPLITS, split_folders, split_named
 from trainables.data.tables import TABLE_SUFFIXES, read_table, refuse_repeated_files
@@ -87,15 +88,9 @@ def read_label_table(settings: ClassificationDataSettings) -> Source:
     if test and not any(row.cells.get(label) for row in test):
         rows = [row for row in rows if row.split() != "test"]
         notes.append(f"The {len(test)} test rows have no labels, so they are not used.")
-    group = settings.wanted_group_column(rows[0].cells, rows[0].table)
+    columns = Columns.of(settings, dict.fromkeys(name for row in rows for name in row.cells), rows[0].table)
     samples = (
-        Sample(
-            row.split(),
-            ImageRef.file(row.file(image)),
-            row.text(label),
-            row.cells.get(group or "", "") if group else "",
-        )
-        for row in rows
+        Sample(row.split(), row.image(image, columns), row.text(label), row.cells.get("group", "")) for row in rows
     )
     return Source.of(samples, notes)
 

@@ -1,6 +1,7 @@
 """Parquet files with an image column, as Hugging Face publishes them."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 
 from trainables.data.classification.source import ClassificationDataSettings, Sample, Source
 from trainables.data.images import ImageRef, refuse_lfs_pointer
+from trainables.data.items import Columns
 from trainables.data.splitting import SPLITS, split_named
 from trainables.errors import InputError, suggestion
 from trainables.storage.files import atomic, cache_folder, file_digest
@@ -22,21 +24,23 @@ LABEL_COLUMNS = ("label", "fine_label", "labels", "class")
 def read_parquet(settings: ClassificationDataSettings) -> Source:
     samples: list[Sample] = []
     classes: list[str] | None = None
-    columns: dict[str, None] = {}
     root = existing_path(settings.path, "data.path")
-    for split, paths in split_files(root).items():
-        for path in paths:
-            table = _memory_mapped(path)
+    files = {split: {path: _memory_mapped(path) for path in paths} for split, paths in split_files(root).items()}
+    header = dict.fromkeys(
+        name for tables in files.values() for table in tables.values() for name in table.column_names
+    )
+    columns = Columns.of(settings, header, root)
+    for split, tables in files.items():
+        first_row = 0
+        for path, table in tables.items():
             label = _column(table, settings.label_column, LABEL_COLUMNS, "label", path, optional=split == "test")
             classes = classes or _class_names(table, label)
             if _class_names(table, label) not in (None, classes):
                 raise InputError(f"data.path: {path} lists other class names than the files before it.")
-            columns |= dict.fromkeys(table.column_names)
-            group = next((name for name in table.column_names if settings.is_group_column(name)), None)
-            images = _images(table, settings.image_column, path)
-            labels, groups = _names(table, label, classes, path), _names(table, group, _class_names(table, group), path)
-            samples += map(Sample, _splits(table, path, split), images, labels, groups)
-    settings.wanted_group_column(columns, root)
+            images = _described(_images(table, settings.image_column, path), table, columns, first_row, path)
+            labels = _names(table, label, classes, path)
+            samples += map(Sample, _splits(table, path, split), images, labels, _source_groups(table, path))
+            first_row += len(table)
     notes = []
     test = [sample for sample in samples if sample.split == "test"]
     if test and not any(sample.label for sample in test):
@@ -48,6 +52,28 @@ def read_parquet(settings: ClassificationDataSettings) -> Source:
         if not sample.label or (classes and sample.label not in classes):
             raise InputError(f"{sample.image.name} has no label that names a class.")
     return Source.of(samples, notes, classes)
+
+
+def _described(images: list[ImageRef], table: pa.Table, columns: Columns, first_row: int, path: Path) -> list[ImageRef]:
+    """An image without a path is named by its row, counted through the shards of its split."""
+    cells = {name: _names(table, name, _class_names(table, name), path) for name in columns.names}
+    return [
+        columns.describe(
+            image,
+            os.path.relpath(image.source, path.parent) if isinstance(image.source, Path) else first_row + row,
+            {name: values[row] for name, values in cells.items()},
+        )
+        for row, image in enumerate(images)
+    ]
+
+
+def _source_groups(table: pa.Table, path: Path) -> list[str]:
+    column = next((name for name in table.column_names if name.lower() == "group"), None)
+    try:
+        return _names(table, column, _class_names(table, column), path)
+    except InputError:
+        # It holds something else. If the study audits by it, reading it for that has raised the error.
+        return [""] * len(table)
 
 
 def _splits(table: pa.Table, path: Path, by_name: str) -> list[str]:

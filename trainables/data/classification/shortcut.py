@@ -33,5 +33,7 @@ def coloured(split: Labelled, classes: int, strength: float | None, seed: tuple[
             misleading = len(rows) - round(strength * len(rows))
             steps = np.where(np.arange(len(rows)) < misleading, 1 + np.arange(len(rows)) % (len(colours) - 1), 0)
         chosen[rows] = (label + steps) % len(colours)
-    refs = (replace(ref, tint=colours[colour]) for ref, colour in zip(split.images.refs, chosen, strict=True))
+    refs = (
+        replace(ref, tint=colours[colour], groups=None) for ref, colour in zip(split.images.refs, chosen, strict=True)
+    )
     return Labelled(ImageList(refs), split.labels, np.array(list(palette(classes)))[chosen])

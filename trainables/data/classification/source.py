@@ -1,7 +1,7 @@
 """What a reader returns, and the settings that it reads by."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, ClassVar, NamedTuple
@@ -9,11 +9,11 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from trainables.config import CropShare, DataSettings, Share
-from trainables.data.dataset import sorted_names
+from trainables.config import CropShare, GroupedSettings, Share
+from trainables.conventions import sorted_names
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.store import memory_mapped
-from trainables.errors import InputError, suggestion
+from trainables.errors import InputError
 from trainables.storage.files import digest
 from trainables.validation import Section
 
@@ -28,12 +28,11 @@ class Shortcut(Section):
     strength: Share = 0.95
 
 
-class ClassificationDataSettings(DataSettings):
+class ClassificationDataSettings(GroupedSettings):
     classes: tuple[str, ...] | None = None
     shortcut: Shortcut | None = None
     # The share of validation that is set apart for methods to fit on.
     fit_share: Annotated[float, Field(gt=0, lt=1)] | None = None
-    group_column: str | None = "group"
     group_by_class: bool | None = None
     # CelebA's attribute that groups go by.
     group_attribute: str | None = None
@@ -53,29 +52,17 @@ class ClassificationDataSettings(DataSettings):
         **dict.fromkeys(("group_column", "label_column"), ("parquet", "table", "cifar10", "cifar100")),
     }
 
-    def is_group_column(self, name: str) -> bool:
-        return self.group_column is not None and name.lower() == self.group_column.lower()
-
-    def wanted_group_column(self, columns: Collection[str], source: Path) -> str | None:
-        """`group` is used if it is there. Any other name was asked for, so it must be."""
-        found = next((name for name in columns if self.is_group_column(name)), None)
-        if found is None and self.group_column not in (None, "group"):
-            raise InputError(
-                f"data.group_column: {source} has no '{self.group_column}'. {suggestion(self.group_column, columns)}"
-            )
-        return found
-
 
 @dataclass(frozen=True)
 class Labelled:
     images: ImageList
     labels: np.ndarray
-    # For each image, the name of what its group goes by, such as a background or a sex. "" is unknown.
+    # Each image's group, where the source has groups of its own, such as a column `group`. "" is unknown.
     attributes: np.ndarray | None = None
 
     @classmethod
     def of_arrays(cls, pixels: np.ndarray, labels: Iterable[int], name: str) -> "Labelled":
-        refs = (ImageRef(image, f"{name} image {row}") for row, image in enumerate(memory_mapped(pixels)))
+        refs = (ImageRef(image, f"{name} image {row}", item=row) for row, image in enumerate(memory_mapped(pixels)))
         return cls(ImageList(refs), np.fromiter(labels, np.int64))
 
     def take(self, rows: np.ndarray) -> "Labelled":

@@ -1,6 +1,6 @@
 """A generation study's images: two sets to train on, and held-out reference images to be scored against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -8,11 +8,12 @@ import numpy as np
 
 from trainables.data.classification.dataset import load_classification
 from trainables.data.classification.source import ClassificationDataSettings, Labelled
+from trainables.data.classification.unlabelled import read_unlabelled
 from trainables.data.dataset import Overview, SplitData, TaskData, overlap_notes
 from trainables.data.generation.bias import CELEBA_SETTINGS, Bias, as_in_the_paper, by_shares, chosen_classes
 from trainables.data.images import ImageList
+from trainables.data.items import Naming
 from trainables.data.splitting import ClassPools, hold_out_covering
-from trainables.data.unlabelled import read_unlabelled
 from trainables.errors import InputError, suggestion
 from trainables.storage.files import digest
 
@@ -40,6 +41,7 @@ class GenerationData(TaskData):
     # For the attribute classifier, which serves evaluation only.
     attributes: SplitData[Labelled] | None
     notes: list[str]
+    naming: Naming = field(default_factory=Naming)
 
     @cached_property
     def train(self) -> ImageList:
@@ -51,7 +53,7 @@ class GenerationData(TaskData):
             hashes["groups"] = digest([members.tolist() for members in self.groups.values()])
         if self.attributes:
             hashes["labelled images"] = digest(self.attributes.fingerprint())
-        return hashes
+        return hashes | self.naming.fingerprint(self.sets["test"])
 
     def overview(self) -> Overview:
         sizes = {name: len(images) for name, images in self.sets.items()}
@@ -62,8 +64,9 @@ class GenerationData(TaskData):
                 name: dict(zip(names, np.bincount(members).tolist(), strict=True))
                 for name, members in self.groups.items()
             }
+        notes = self.notes + self.naming.notes(self.train, self.sets["test"])
         return Overview(
-            "group", counts, sizes, self.notes + overlap_notes(self.train, {name: self.sets[name] for name in HELD_OUT})
+            "group", counts, sizes, notes + overlap_notes(self.train, {name: self.sets[name] for name in HELD_OUT})
         )
 
 
@@ -76,7 +79,7 @@ def load_generation(settings: GenerationDataSettings) -> GenerationData:
     for name, images in data.sets.items():
         if len(images) < 2:
             raise InputError(f"data: there are too few images, which leaves {len(images)} for the {name} set.")
-    return data
+    return replace(data, naming=Naming.of(settings))
 
 
 def _plain(settings: GenerationDataSettings) -> GenerationData:
@@ -125,5 +128,5 @@ def _built(settings: GenerationDataSettings, bias: Bias) -> GenerationData:
         if empty := [group for group, members in zip(names, rows, strict=True) if not len(members)]:
             raise InputError(f"data.bias: the {name} set would have no image of '{empty[0]}'.")
         parts[name] = labelled.splits[split].take(np.sort(np.concatenate(rows)))
-    sets, groups = ({name: getattr(part, field) for name, part in parts.items()} for field in ("images", "labels"))
+    sets, groups = ({name: getattr(part, key) for name, part in parts.items()} for key in ("images", "labels"))
     return GenerationData(sets, groups, labelled, notes)

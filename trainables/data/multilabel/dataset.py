@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainables.data.dataset import SplitData, read_source, sorted_names
-from trainables.data.images import ImageList
+from trainables.conventions import sorted_names
+from trainables.data.dataset import SplitData, read_source
+from trainables.data.images import ImageList, ImageRef
+from trainables.data.items import Groups, Naming, group_columns
 from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
 from trainables.data.multilabel.table import read_multilabel_table
 from trainables.data.multilabel.voc import read_voc
@@ -26,7 +28,7 @@ class Tagged:
     @classmethod
     def of(cls, annotations: list[Annotation], classes: list[str]) -> "Tagged":
         return cls(
-            ImageList.of_files(each.path for each in annotations),
+            ImageList(each.image or ImageRef.file(each.path) for each in annotations),
             np.array([[name in each.labels for name in classes] for each in annotations]),
             np.array([[name in each.difficult for name in classes] for each in annotations]),
         )
@@ -35,13 +37,16 @@ class Tagged:
         return Tagged(self.images.take(rows), self.positive[rows], self.difficult[rows])
 
     def labels_digest(self) -> str:
-        return digest([self.positive.tolist(), self.difficult.tolist()])
+        groups = [cells.tolist() for cells in group_columns(self.images).values()]
+        return digest([self.positive.tolist(), self.difficult.tolist(), *groups])
 
     def counts(self, classes: int) -> np.ndarray:
         return self.positive.sum(0)
 
 
 def load_multilabel(settings: MultilabelDataSettings) -> SplitData[Tagged]:
+    if settings.format == "voc" and settings.group_column not in (None, "group"):
+        raise InputError("data.group_column: the format voc does not read this.")
     official, notes = read_source(settings, READERS, Source)
     annotations, missing = assign_official(official, notes)
     classes = sorted_names(name for each in annotations["train"] for name in each.labels)
@@ -57,4 +62,6 @@ def load_multilabel(settings: MultilabelDataSettings) -> SplitData[Tagged]:
     for split, tagged in splits.items():
         if not tagged.positive.any():
             raise InputError(f"data: no image of the {split} split has a label, so it cannot be scored.")
-    return SplitData(classes, {split: splits[split] for split in SPLITS}, notes)
+    groups = Groups.of({split: group_columns(splits[split].images) for split in SPLITS})
+    splits = {split: splits[split] for split in SPLITS}
+    return SplitData(classes, splits, notes, naming=Naming.of(settings), groups=groups)

@@ -6,10 +6,11 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from trainables.config import CropShare, HoldOutSettings
+from trainables.config import CropShare, GroupedSettings, HoldOutSettings
+from trainables.data.images import ImageRef
 
 
-class MultilabelDataSettings(HoldOutSettings):
+class MultilabelDataSettings(HoldOutSettings, GroupedSettings):
     crop_share: CropShare = 1.0
     year: int | None = None
     train_list: Literal["train", "trainval"] = "train"
@@ -19,7 +20,7 @@ class MultilabelDataSettings(HoldOutSettings):
 
     read_by: ClassVar = {
         **dict.fromkeys(("year", "train_list"), ("voc",)),
-        **dict.fromkeys(("label_separators", "image_column", "label_columns"), ("table",)),
+        **dict.fromkeys(("label_separators", "image_column", "label_columns", "group_column"), ("table",)),
     }
 
 
@@ -29,6 +30,8 @@ class Annotation:
     labels: set[str]
     # Classes that the image shows only in objects marked as difficult.
     difficult: set[str] = field(default_factory=set)
+    # The image with its name, unit and groups, where the reader knows any.
+    image: ImageRef | None = None
 
 
 class Source(NamedTuple):

@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 
+from trainables.data.items import Columns
 from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
 from trainables.data.tables import Row, read_table, refuse_repeated_files
 from trainables.validation import existing_path
@@ -18,7 +20,13 @@ def read_multilabel_table(settings: MultilabelDataSettings) -> Source:
     refuse_repeated_files(rows, image)
     header = [name for name in rows[0].cells if name]
     listing = None if named else next((name for name in LIST_COLUMNS if name in header), None)
-    columns = [listing] if listing else named or [name for name in header if name not in (image, "split")]
+    # Beside a column for each class, one called `group` that holds 0 and 1 is a class too.
+    is_class = not listing and settings.group_column == "group" and (not named or "group" in named)
+    if is_class and all(row.cells.get("group", "0").lower() in MARKS for row in rows):
+        settings = settings.model_copy(update={"group_column": None})
+    described = Columns.of(settings, header, rows[0].table)
+    others = [name for name in header if name not in (image, "split", *described.names)]
+    columns = [listing] if listing else named or others
 
     by_split: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
@@ -34,10 +42,11 @@ def read_multilabel_table(settings: MultilabelDataSettings) -> Source:
             } - {""}
         return {column for column in columns if _marked(row, column)}
 
-    return Source(
-        {split: [Annotation(row.file(image), labels(row)) for row in members] for split, members in by_split.items()},
-        notes,
-    )
+    def annotation(row: Row) -> Annotation:
+        ref = row.image(image, described)
+        return Annotation(Path(ref.name), labels(row), image=ref)
+
+    return Source({split: [*map(annotation, members)] for split, members in by_split.items()}, notes)
 
 
 def _marked(row: Row, column: str) -> bool:

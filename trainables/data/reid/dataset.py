@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.data.dataset import Overview, TaskData, overlap_notes, read_source, sorted_names
+from trainables.conventions import sorted_names
+from trainables.data.dataset import Overview, TaskData, overlap_notes, read_source
 from trainables.data.images import ImageList
+from trainables.data.items import Naming
 from trainables.data.reid import layouts
 from trainables.data.reid.source import ReidDataSettings, Sighting, Source
 from trainables.data.splitting import HELD_OUT_SHARES
@@ -46,6 +48,7 @@ class ReidData(TaskData):
     video: bool
     has_outfits: bool
     notes: list[str]
+    naming: Naming
 
     @property
     def parts(self) -> dict[str, People]:
@@ -85,6 +88,8 @@ class ReidData(TaskData):
 
 
 def load_reid(settings: ReidDataSettings) -> ReidData:
+    if settings.unit:
+        raise InputError("data.unit: in re-identification the unit is always the identity.")
     source = read_source(settings, READERS, Source)
     if bool(source.query) != bool(source.gallery):
         raise InputError("data: a test split needs both query and gallery images.")
@@ -110,7 +115,7 @@ def load_reid(settings: ReidDataSettings) -> ReidData:
         query, gallery = _numbered(*retrievals[split])
         held_out[split] = (query, gallery)
     protocols = source.protocols if has_outfits else {"": source.protocols[""]}
-    return ReidData(_numbered(train)[0], held_out, protocols, source.video, has_outfits, notes)
+    return ReidData(_numbered(train)[0], held_out, protocols, source.video, has_outfits, notes, Naming.of(settings))
 
 
 def _numbered(*parts: list[Sighting]) -> list[People]:

@@ -26,6 +26,9 @@ class ReidDataSettings(DataSettings):
 
     read_by: ClassVar = dict.fromkeys(("clip_frames", "clip_stride"), ("ccvid", "table"))
 
+    def unused_settings(self) -> set[str]:
+        return super().unused_settings() | {"unit"}
+
 
 @dataclass(frozen=True)
 class Sighting:

@@ -6,6 +6,7 @@ import numpy as np
 
 from trainables.data.dataset import SplitData, read_source
 from trainables.data.images import ImageList
+from trainables.data.items import Naming
 from trainables.data.segmentation.layouts import Layout, SegmentationDataSettings, read_ade20k, read_folders
 from trainables.data.segmentation.masks import MaskDecoder, are_shades, value_counts
 from trainables.data.splitting import SPLITS, assign_official, hold_out_covering
@@ -56,7 +57,9 @@ def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
     for split, masked in splits.items():
         if not masked.pixels.any():
             raise InputError(f"data: every pixel of the {split} split is void.")
-    return SplitData(list(names.values()), {split: splits[split] for split in SPLITS}, notes, unit="pixel")
+    return SplitData(
+        list(names.values()), {split: splits[split] for split in SPLITS}, notes, "pixel", Naming.of(settings)
+    )
 
 
 def _class_names(settings: SegmentationDataSettings, layout: Layout, found: list[int]) -> dict[int, str]:

@@ -18,12 +18,12 @@ from trainables.data.preprocessing import Preprocessing
 from trainables.data.sampling import shuffled_batches
 from trainables.data.store import in_order
 from trainables.errors import InputError
-from trainables.metrics.averaging import rates
-from trainables.metrics.bootstrap import Items
-from trainables.metrics.generation import DISCREPANCIES, discrepancy_metrics, frechet_distance, moments
+from trainables.metrics.estimate import Blocks
+from trainables.metrics.generation import beats_chance, discrepancy_estimates
+from trainables.metrics.groups import Grouping, group_accuracy
+from trainables.metrics.predictions import Predictions
 from trainables.models.autoencoder import Autoencoder
 from trainables.models.build import build_network
-from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Environment
 from trainables.training.hardware import to_device
 from trainables.training.helper_models import fit_helper
@@ -32,6 +32,8 @@ from trainables.validation import Section
 BATCH_SIZE = 64
 FEWEST_STEPS_IN_AN_EPOCH = 30
 LEARNING_RATE = 1e-3
+
+Model = Callable[[Tensor], Tensor]
 
 
 class Scoring(Section):
@@ -55,58 +57,66 @@ class SampleScorer:
         )
         held_out = {split: data.sets[split] for split in ("reference", "validation", "test")}
         self.feed = Feed({"train": data.train, **held_out, **labelled}, preprocessing, Augment(), self.device)
-        self._real: dict[tuple[nn.Module, str], Tensor] = {}
+        self._real: dict[tuple[Model, str], Tensor] = {}
 
     def check(self) -> None:
         for name in self.feed.splits:
             self.feed.store(name)
         self._untrained_classifier(2)
 
-    def score(self, samples: Iterable[Tensor], split: str) -> Items:
-        """The items are the split's real images and then the samples, since a score depends on the draw of both."""
-        models = [self.autoencoder, *([self.classifier] if self.data.attributes else [])]
-        codes, *logits = (
-            torch.cat(outputs).cpu()
-            for outputs in zip(*([model(batch) for model in models] for batch in samples), strict=True)
-        )
-        real_codes = self._on_real(self.autoencoder, split)
-        real_answers = self._on_real(self.classifier, split).softmax(1) if logits else None
-        # A plain reference is held out at random, so the few images of one split would give noisy shares to aim at.
-        others = ("reference", "validation")[: 1 + (split == "test")] if logits and not self.data.groups else ()
-        other_answers = [self._on_real(self.classifier, name).softmax(1) for name in others]
+    def predictions(self, samples: Iterable[Tensor], split: str, with_inception: bool) -> Predictions:
+        """A row for each sample and each real image, since a score depends on the draw of both."""
+        models: dict[str, Model] = {"code": self.autoencoder}
+        if with_inception:
+            models["inception"] = self.inception
+        sets, attributes = {"real": split}, self.data.attributes
+        if attributes:
+            models["p"], sets["labelled"] = self.classifier, f"labelled {split}"
+        if attributes and not self.data.groups:
+            # A plain reference is held out at random, so one split's few images would give noisy shares to aim at.
+            sets |= {name: name for name in (("reference", "validation") if split == "test" else ("reference",))}
+        on_samples = zip(*([model(batch).cpu() for model in models.values()] for batch in samples), strict=True)
+        outputs = {key: [torch.cat(parts)] for key, parts in zip(models, on_samples, strict=True)}
+        count = len(outputs["code"][0])
+        tables = [{"item": np.char.add("sample ", np.arange(count).astype(str)), "set": np.full(count, "sample")}]
+        for kind, name in sets.items():
+            images = self.feed.splits[name]
+            tables.append(self.data.naming.columns(images) | {"set": np.full(len(images), kind)})
+            for key, model in models.items():
+                # Features serve only the distance to the real images.
+                unused = torch.zeros(len(images), outputs[key][0].shape[1])
+                outputs[key].append(self._on_real(model, name) if key == "p" or kind == "real" else unused)
+        columns = {key: np.concatenate([table[key].astype(str) for table in tables]) for key in ("item", "set")}
+        # An image may be both real and labelled, and is then drawn once for both.
+        columns["unit"] = np.concatenate([table.get("unit", table["item"]).astype(str) for table in tables])
+        columns |= {key: torch.cat(parts).numpy() for key, parts in outputs.items() if key != "p"}
+        if attributes is None:
+            return Predictions(columns)
+        columns["label"] = np.full(len(columns["set"]), -1)
+        columns["label"][columns["set"] == "labelled"] = attributes.splits[split].labels
+        probabilities = torch.cat(outputs["p"]).double().softmax(1).numpy()
+        return Predictions(columns, attributes.classes, {"p": probabilities}, {"balanced": bool(self.data.groups)})
 
-        def score(rows: np.ndarray) -> Metrics:
-            real, drawn = rows[rows < len(real_codes)], rows[rows >= len(real_codes)] - len(real_codes)
-            if min(len(real), len(drawn)) < 2:
-                return dict.fromkeys(("frechet_autoencoder", *DISCREPANCIES))
-            metrics: Metrics = dict.fromkeys(DISCREPANCIES)
-            metrics["frechet_autoencoder"] = frechet_distance(moments(codes[drawn]), moments(real_codes[real]))
-            if real_answers is not None:
-                target = torch.cat([real_answers[real], *other_answers]).mean(0)
-                metrics |= discrepancy_metrics(logits[0][drawn].softmax(1), target)
-            return metrics
-
-        return Items(len(real_codes) + len(codes), score)
-
-    def classifier_errors(self, split: str) -> dict[str, float]:
-        """How far the attribute classifier can be trusted."""
-        if self.data.attributes is None:
-            return {}
-        labels, groups = self.data.attributes.splits[split].labels, len(self.data.attributes.classes)
+    def classifier_errors(self, split: str) -> tuple[dict[str, float], bool]:
+        """How far the attribute classifier can be trusted, and whether it is better than chance."""
+        assert self.data.attributes is not None
+        labels, groups = self.data.attributes.splits[split].labels, self.data.attributes.classes
         predicted = self._on_real(self.classifier, f"labelled {split}").argmax(1).numpy()
-        real = self._on_real(self.classifier, split).softmax(1)
-        return {
+        by_group = group_accuracy(predicted == labels, Grouping(groups, labels), Blocks.none(len(labels)))
+        real = self._on_real(self.classifier, split).softmax(1).numpy()
+        every_row = np.ones(len(real), bool)
+        on_real = discrepancy_estimates(real, every_row, every_row, Blocks.none(len(real)))
+        errors = {
             "attribute_accuracy": float((predicted == labels).mean()),
-            "attribute_worst_group_accuracy": float(np.nanmin(rates(predicted == labels, labels, groups))),
-            "hard_discrepancy_of_real_images": discrepancy_metrics(real, real.mean(0))["hard_discrepancy"],
+            "attribute_worst_group_accuracy": float(by_group.lowest().score),
+            "hard_discrepancy_of_real_images": float(on_real["hard_discrepancy"].score),
         }
+        return errors, beats_chance(predicted, labels, len(groups))
 
-    def fid(self, samples: Iterable[Tensor], split: str) -> float:
-        metric = inception_distance().to(self.device)
-        for real, batches in {True: self._batches(split), False: samples}.items():
-            for batch in batches:
-                metric.update(self.preprocessing.pixels(batch).movedim(-1, 1).expand(-1, 3, -1, -1), real=real)
-        return metric.compute().item()
+    @cached_property
+    def inception(self) -> Model:
+        network = inception_distance().inception.to(self.device)
+        return lambda batch: network(self.preprocessing.pixels(batch).movedim(-1, 1).expand(-1, 3, -1, -1))
 
     @cached_property
     def autoencoder(self) -> nn.Module:
@@ -171,10 +181,10 @@ class SampleScorer:
         return self.feed.plain(name, in_order(len(self.feed.splits[name]), BATCH_SIZE))
 
     @torch.no_grad()
-    def _outputs(self, model: nn.Module, name: str) -> Tensor:
+    def _outputs(self, model: Model, name: str) -> Tensor:
         return torch.cat([model(batch) for batch in self._batches(name)]).cpu()
 
-    def _on_real(self, model: nn.Module, name: str) -> Tensor:
+    def _on_real(self, model: Model, name: str) -> Tensor:
         if (model, name) not in self._real:
             self._real[model, name] = self._outputs(model, name)
         return self._real[model, name]

@@ -2,10 +2,10 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
+from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,13 +17,14 @@ from trainables.data.generation.dataset import GenerationData, load_generation
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.errors import InputError
 from trainables.metrics import Direction, Metric
-from trainables.metrics.generation import DISCREPANCIES
+from trainables.metrics.estimate import Blocks, Estimate
+from trainables.metrics.generation import DISCREPANCIES, corrected_discrepancy, discrepancy_estimates, frechet_estimate
+from trainables.metrics.predictions import Predictions
 from trainables.models.biggan import biggan
 from trainables.models.gan import NOISE_SIZE, small_gan
 from trainables.pictures import Picture
 from trainables.plugins import lookup
 from trainables.regularizers import Batch, Context, Sources, Stack
-from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Environment, Scores
 from trainables.tasks.generation.predictor import GeneratorCard, ImageSampler, draw
 from trainables.tasks.generation.scorer import SampleScorer, inception_distance
@@ -44,8 +45,10 @@ class Generation(ShuffledTask):
     formats = READERS
     offers: ClassVar = {"reference", "source_groups", "source_labels", "conditioning"}
     metrics: ClassVar = {
-        name: Metric(Direction.LOWER, {"fid": "FID"}.get(name), (0, math.inf))
-        for name in ("frechet_autoencoder", "fid", *DISCREPANCIES)
+        "frechet_autoencoder": Metric(Direction.LOWER, "Fréchet distance", (0, math.inf)),
+        "fid": Metric(Direction.LOWER, "FID", (0, math.inf), costly=True),
+        # Noise that the attribute classifier splits evenly has no discrepancy.
+        **dict.fromkeys(DISCREPANCIES, Metric(Direction.LOWER, None, (0, math.inf), needs_guard=True)),
     }
     load_data = staticmethod(load_generation)
 
@@ -75,7 +78,7 @@ class Generation(ShuffledTask):
 
     @staticmethod
     def default_verdict_metric(data: GenerationData) -> str | None:
-        return "fairness_discrepancy" if data.attributes else None
+        return "corrected_discrepancy" if data.attributes else None
 
     @staticmethod
     def predictor(card: GeneratorCard, device: str) -> ImageSampler:
@@ -94,7 +97,10 @@ class Generation(ShuffledTask):
             inception_distance()
 
     def undefined_metrics(self, split: str) -> set[str]:
-        return {*(() if self.data.attributes else DISCREPANCIES), *(() if self.config.train.scoring.fid else ("fid",))}
+        undefined = set() if self.config.train.scoring.fid else {"fid"}
+        if self.data.attributes is None:
+            return undefined.union(DISCREPANCIES)
+        return undefined if self.data.attributes.counts(split).all() else undefined | {"corrected_discrepancy"}
 
     def offers_here(self) -> set[str]:
         return self.offers - (set() if self.data.groups else {"source_groups"})
@@ -149,19 +155,36 @@ class Generation(ShuffledTask):
             self._fakes(self.config.train.batch_size, self.model)
 
     def evaluate(self, split: str) -> Scores:
-        metrics: Metrics = dict.fromkeys(self.metrics)
-        items = self.scorer.score(self._samples(split), split)
-        metrics |= items.score(np.arange(items.count))
-        if self.config.metric == "fid":
-            metrics["fid"] = self.scorer.fid(self._samples(split), split)
-        return Scores(metrics, items=items)
+        return self.scores_from(self.scorer.predictions(self._samples(split), split, self.config.metric == "fid"))
+
+    @classmethod
+    def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
+        columns = predictions.columns
+        samples, real = columns["set"] == "sample", columns["set"] == "real"
+        found = {
+            metric: frechet_estimate(columns[features], samples, real, blocks)
+            for metric, features in {"frechet_autoencoder": "code", "fid": "inception"}.items()
+            if metric in names and features in columns
+        }
+        if "p" in predictions.by_class:
+            probabilities, reference = predictions.by_class["p"], ~samples & (columns["set"] != "labelled")
+            found |= discrepancy_estimates(probabilities, samples, reference, blocks)
+            aim = None if predictions.about["balanced"] else reference
+            found["corrected_discrepancy"] = corrected_discrepancy(
+                probabilities, samples, aim, columns["label"], blocks
+            )
+        return found
 
     def final_scores(self, split: str, scores: Scores) -> Scores:
         """FID is slow, so unless the search goes by it, only the selected epoch gets one."""
-        metrics = dict(scores.metrics)
-        if self.config.train.scoring.fid and metrics["fid"] is None:
-            metrics["fid"] = self.scorer.fid(self._samples(split), split)
-        return Scores(metrics, self.scorer.classifier_errors(split), scores.items)
+        if self.config.train.scoring.fid and scores.metrics["fid"] is None:
+            with_fid = self.scores_from(self.scorer.predictions(self._samples(split), split, with_inception=True))
+            scores = replace(with_fid, metrics=scores.metrics | {"fid": with_fid.metrics["fid"]})
+        if self.data.attributes is None:
+            return scores
+        errors, trusted = self.scorer.classifier_errors(split)
+        doubt = f"the attribute classifier is no better than chance (accuracy {errors['attribute_accuracy']:.2f})"
+        return replace(scores, details=errors, doubts={} if trusted else dict.fromkeys(DISCREPANCIES, doubt))
 
     def pictures(self) -> dict[str, Picture]:
         samples = next(draw(self.model, self.labels - 1, 64, stream(self.config.seed, "grid"), self.hardware.device))

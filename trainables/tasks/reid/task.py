@@ -1,6 +1,7 @@
 """Finding the same person again, in other clothes too, from images or video."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,13 +17,13 @@ from trainables.data.reid.sampling import chunk_count, covering_clips, identity_
 from trainables.data.reid.source import PROTOCOLS
 from trainables.errors import InputError
 from trainables.metrics import BLANK_METRIC, Metric
-from trainables.metrics.bootstrap import Items
-from trainables.metrics.ranking import rank_gallery
+from trainables.metrics.estimate import Blocks, Estimate
+from trainables.metrics.predictions import Predictions
+from trainables.metrics.ranking import Ranking, rank_gallery
 from trainables.models.build import architecture, build_backbone, expectations
 from trainables.models.embedder import Embedder, keep_resolution_in_last_stage
 from trainables.pictures import Picture, framed, spread
 from trainables.regularizers import Batch, Context, Stack
-from trainables.storage.run_folder import Metrics
 from trainables.tasks.base import Environment, Scores, Task, finite
 from trainables.tasks.recipe import recipe_for
 from trainables.tasks.reid.losses import ClothesClassifier, clothes_adversarial_loss, triplet_loss
@@ -89,6 +90,11 @@ class Reid(Task):
     @staticmethod
     def default_metric(data_format: Any) -> str:
         return "rank1" if data_format in ("market1501", "celeb_reid") else "rank1_clothes_changing"
+
+    @classmethod
+    def main_metric(cls, data_format: Any) -> str:
+        """The user's own data may have no clothes labels."""
+        return cls.default_metric(data_format) if data_format in READERS.keys() - {"table"} else "rank1"
 
     @staticmethod
     def recipe(data: ReidData) -> dict[str, Any]:
@@ -186,17 +192,24 @@ class Reid(Task):
             lambda rows: sought[rows] @ known.T, query.labels.to(device), gallery.labels.to(device), self.data.protocols
         )
 
-        def score(rows: np.ndarray) -> Metrics:
-            metrics: Metrics = {name + suffix: None for suffix in PROTOCOLS for name in SCORES}
-            for suffix, ranking in rankings.items():
-                metrics |= {f"rank{rank}{suffix}": ranking.of(rows).cmc(rank) for rank in RANKS}
-                metrics[f"map{suffix}"] = ranking.of(rows).mean_average_precision()
-            return metrics
-
-        blank = {"blank_top_probability": self.model(self.preprocessing.blank(1, device)).softmax(1).max().item()}
+        columns = self.data.naming.columns(query.frames.take([span[0] for span in query.spans]))
+        columns["unit"] = query.labels[:, 0].numpy()
+        for suffix, ranking in rankings.items():
+            columns |= {f"{name}{suffix}": values for name, values in vars(ranking).items()}
+        blank = self.model(self.preprocessing.blank(1, device)).softmax(1).max().item()
         skipped = {f"rank1{suffix}": int((ranking.first_match == 0).sum()) for suffix, ranking in rankings.items()}
-        items = Items(len(sought), score)
-        return Scores(score(np.arange(items.count)) | blank, {"queries_without_a_match": skipped}, items)
+        scores = self.scores_from(Predictions(columns), blank_top_probability=blank)
+        return replace(scores, details={"queries_without_a_match": skipped})
+
+    @classmethod
+    def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
+        found: dict[str, Estimate] = {}
+        columns = predictions.columns
+        for suffix in (suffix for suffix in PROTOCOLS if f"first_match{suffix}" in columns):
+            ranking = Ranking(columns[f"first_match{suffix}"], columns[f"average_precision{suffix}"])
+            found |= {f"rank{rank}{suffix}": ranking.cmc(rank, blocks) for rank in RANKS}
+            found[f"map{suffix}"] = ranking.mean_average_precision(blocks)
+        return found
 
     def pictures(self) -> dict[str, Picture]:
         query, gallery = self.data.held_out["validation"]

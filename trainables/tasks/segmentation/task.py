@@ -1,6 +1,6 @@
 """One class for each pixel."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cache
 from typing import Any, ClassVar
 
@@ -17,9 +17,9 @@ from trainables.data.segmentation.dataset import READERS, Masked, load_segmentat
 from trainables.data.segmentation.transforms import training_pair
 from trainables.data.store import ImageStore, Pixels, open_store
 from trainables.metrics import BLANK_METRIC, Breakdown, Metric
-from trainables.metrics.averaging import by_name
-from trainables.metrics.bootstrap import Items
-from trainables.metrics.segmentation import class_scores, pixel_counts, segmentation_metrics
+from trainables.metrics.estimate import Blocks, Estimate
+from trainables.metrics.predictions import Predictions
+from trainables.metrics.segmentation import pixel_counts, segmentation_estimates
 from trainables.models.backbone import trial_outputs
 from trainables.models.build import architecture, build_backbone, expectations
 from trainables.models.semantic_fpn import SemanticFPN, bilinear
@@ -35,6 +35,8 @@ from trainables.training.randomness import stream
 
 # In a first study, images are scaled until they fit this long and short side.
 RECIPE_SIDES = (512, 384)
+# The rows of `pixel_counts`, as a table of predictions names them.
+COUNTS = ("hit", "present", "claimed")
 
 
 class Segmentation(Task):
@@ -42,7 +44,7 @@ class Segmentation(Task):
     offers: ClassVar = {"logits", "class_counts", "likelihood_loss", "head_bias", "decode_head"}
     formats = READERS
     metrics: ClassVar = {label.lower(): Metric.rate(label) for label in ("mIoU", "mAcc", "aAcc")} | BLANK_METRIC
-    breakdowns: ClassVar = {"class_iou": Breakdown("IoU"), "class_accuracy": Breakdown("accuracy")}
+    breakdowns: ClassVar = {"class_iou": Breakdown("IoU", shows_harm=True), "class_accuracy": Breakdown("accuracy")}
     landmarks: ClassVar = {"objectInfo150.*": "ade20k", "ADEChallengeData2016/": "ade20k"}
     load_data = staticmethod(load_segmentation)
 
@@ -139,24 +141,27 @@ class Segmentation(Task):
         by_image = np.stack(
             [
                 pixel_counts(predicted, mask.to(predicted.device), len(classes)).cpu()
-                for _, mask, predicted in self._predictions(split, rows)
+                for _, mask, predicted in self._masks(split, rows)
             ]
         )
-        iou, accuracy = class_scores(by_image.sum(0))
-        details = {"class_iou": by_name(classes, iou), "class_accuracy": by_name(classes, accuracy)}
-        items = Items(len(rows), lambda drawn: segmentation_metrics(by_image[drawn].sum(0)))
-        blank = {"blank_top_probability": self.blank_logits().softmax(0).max().item()}
-        return Scores(items.score(rows.numpy()) | blank, details, items)
+        counts = dict(zip(COUNTS, np.moveaxis(by_image, 1, 0), strict=True))
+        predictions = Predictions(self.data.naming.columns(self.data.splits[split].images), classes, counts)
+        return self.scores_from(predictions, blank_top_probability=self.blank_logits().softmax(0).max().item())
+
+    @classmethod
+    def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
+        counts = np.stack([predictions.by_class[name] for name in COUNTS], 1)
+        return segmentation_estimates(counts, predictions.classes, blocks)
 
     def pictures(self) -> dict[str, Picture]:
         rows, colours = torch.tensor(spread(len(self.data.splits["validation"].images), 4)), class_colours()
         tiles = [
             [image.numpy(), colours[mask.numpy()], colours[predicted.cpu().numpy()]]
-            for image, mask, predicted in self._predictions("validation", rows)
+            for image, mask, predicted in self._masks("validation", rows)
         ]
         return {"masks": Picture(tiles, "Validation images. Black is void.", ["image", "true mask", "predicted mask"])}
 
-    def _predictions(self, split: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def _masks(self, split: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Each image, its mask and the predicted one."""
         within, device = self.config.data.fit_within, self.hardware.device
         for images, masks in self._pairs(split, rows.split(8)):

@@ -1,0 +1,1 @@
+"""How often a verdict's interval misses the true difference, on the stored predictions of real models."""

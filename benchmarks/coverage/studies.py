@@ -1,0 +1,127 @@
+"""The models whose predictions are stored, and the comparisons between them. A stopped benchmark resumes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from benchmarks.coverage import populations
+from benchmarks.coverage.simulation import Comparison, miss_rates, true_differences
+from trainables.metrics.predictions import Predictions
+from trainables.run.loop import Run
+from trainables.storage.files import read_json_if_present, write_json
+from trainables.storage.run_folder import RunFolder
+from trainables.tasks import load_data, parse_config, task_named
+from trainables.tasks.classification import Classification
+from trainables.training.hardware import Hardware
+
+SEEDS = 16
+HARDWARE = Hardware("cpu", "float32", 1)
+# Images in a test set, and images of each unit.
+SIZES = [(200, 1), (1000, 1), (200, populations.VIEWS), (1000, populations.VIEWS)]
+
+Runs = dict[str, list[Predictions]]
+
+
+def garments(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
+    data = _prepared(out, lambda: populations.garments(out / "data", fashion))
+    run = {"task": "classification", "data": data, "train": {"epochs": 5}}
+    runs = _train(out, run, {"baseline": {}, "logit adjustment": {"logit_adjust": {}}})
+    log_shares = np.log(runs["baseline"][0].about["train_counts"])
+    runs["post-hoc, mild"] = [_shifted(each, -0.5 * log_shares) for each in runs["baseline"]]
+    runs["post-hoc, strong"] = _as_accurate_as(runs["post-hoc, mild"], runs["baseline"], -log_shares, (1.1, 3))
+    pairs = [("logit adjustment", "baseline"), ("post-hoc, strong", "post-hoc, mild")]
+    return (
+        run["task"],
+        runs,
+        [(*pair, metric) for metric in ("balanced_accuracy", "worst_class_accuracy") for pair in pairs],
+    )
+
+
+def faces(out: Path, fairface: Path) -> tuple[str, Runs, list[Comparison]]:
+    data = _prepared(out, lambda: populations.faces(out / "data", fairface))
+    run = {"task": "classification", "data": data, "train": {"epochs": 3, "batch_size": 64, "lr": 0.02}}
+    runs = _train(out, run, {"baseline": {}, "group DRO": {"group_dro": {"step_size": 0.1}}})
+    runs["threshold up"] = [_shifted(each, np.array([0.5, 0])) for each in runs["baseline"]]
+    runs["threshold down"] = _as_accurate_as(runs["threshold up"], runs["baseline"], np.array([0, 1]), (0.1, 2))
+    by_decision = ("worst_group_accuracy", "demographic_parity_gap", "equalised_odds_gap", "calibration_error", "brier")
+    pairs = [("group DRO", "baseline"), ("threshold down", "threshold up")]
+    return run["task"], runs, [(*pairs[0], "auroc"), *((*pair, metric) for metric in by_decision for pair in pairs)]
+
+
+def tags(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
+    data = _prepared(out, lambda: populations.collages(out / "data", fashion)[0])
+    run = {"task": "multilabel", "data": data, "train": {"epochs": 5, "batch_size": 32, "lr": 0.02}}
+    runs = _train(out, run, {"baseline": {}, "focal loss": {"focal": {}}})
+    return run["task"], runs, [("focal loss", "baseline", metric) for metric in ("map", "macro_f1", "auroc")]
+
+
+def masks(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
+    data = _prepared(out, lambda: populations.collages(out / "data", fashion)[1])
+    model, train = {"neck_width": 16, "head_width": 16}, {"epochs": 3, "batch_size": 16}
+    run = {"task": "segmentation", "data": data, "model": model, "train": train}
+    runs = _train(out, run, {"baseline": {}, "logit adjustment": {"logit_adjust": {"tau": 0.5}}})
+    return run["task"], runs, [("logit adjustment", "baseline", metric) for metric in ("miou", "macc")]
+
+
+def identities(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
+    data = _prepared(out, lambda: populations.wardrobe(out / "data", fashion))
+    run = {"task": "reid", "data": data, "train": {"epochs": 4, "lr": 0.003}, "metric": "rank1"}
+    runs = _train(out, run, {"baseline": {}, "zero input": {"zero_input": {"alpha": 1}}})
+    return run["task"], runs, [("zero input", "baseline", metric) for metric in ("rank1", "map")]
+
+
+def report(task: str, runs: Runs, comparisons: list[Comparison], draws: int) -> None:
+    """Rows of a Markdown table: for each of `SIZES` the verdict's misses, and those of seeds alone in brackets."""
+    HARDWARE.activate()
+    by_size = [miss_rates(task_named(task), runs, comparisons, *size, draws) for size in SIZES]
+    for comparison in comparisons:
+        (arm, reference, metric), found = comparison, [rates[comparison] for rates in by_size]
+        cells = (f"{rates['verdict']:.1%} ({rates['seeds alone']:.0%})" for rates in found)
+        print(f"| `{metric}` | {arm} / {reference} | {found[0]['truth']:+.4f} | {' | '.join(cells)} |", flush=True)
+
+
+def _prepared(out: Path, write: Callable[[], populations.Data]) -> populations.Data:
+    if (data := read_json_if_present(out / "data.json")) is None:
+        write_json(out / "data.json", data := write())
+    return data
+
+
+def _train(out: Path, run: dict[str, Any], arms: dict[str, Any]) -> Runs:
+    data = cache(lambda: load_data(parse_config(run)))
+
+    def predictions(arm: str, seed: int) -> Predictions:
+        folder = RunFolder(out / arm / str(seed))
+        if not folder.result.exists():
+            training = Run(parse_config(run | {"regularizers": arms[arm], "seed": seed}), data(), HARDWARE, folder, out)
+            while not training.trained:
+                training.train_epoch()
+            training.finish(score_test=True)
+        return Predictions.from_parquet(folder.predictions.read_bytes())
+
+    return {arm: [predictions(arm, seed) for seed in range(SEEDS)] for arm in arms}
+
+
+def _shifted(run: Predictions, offsets: np.ndarray) -> Predictions:
+    """As if `offsets` were added to the logits, which is what post-hoc adjustment and a moved threshold do."""
+    weighted = run.by_class["p"] * np.exp(offsets)
+    columns = run.columns | {"predicted": np.array(run.classes)[weighted.argmax(1)]}
+    return replace(run, columns=columns, by_class={"p": weighted / weighted.sum(1, keepdims=True)})
+
+
+def _as_accurate_as(
+    rival: list[Predictions], runs: list[Predictions], offsets: np.ndarray, scales: tuple[float, float]
+) -> list[Predictions]:
+    """`runs`, shifted until their balanced accuracy is the rival's. The two then differ only image by image."""
+    comparison, originals = ("shifted", "rival", "balanced_accuracy"), np.arange(0, len(runs[0]), populations.VIEWS)
+
+    def difference(scale: float) -> float:
+        arms = {"shifted": [_shifted(run, scale * offsets) for run in runs], "rival": rival}
+        return true_differences(Classification, arms, [comparison], originals)[comparison]
+
+    scale = brentq(difference, *scales, xtol=0.005)
+    return [_shifted(run, scale * offsets) for run in runs]

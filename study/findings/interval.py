@@ -1,0 +1,200 @@
+"""Intervals that cover the seeds and the test items together. docs/verdicts.md gives the method.
+
+After Bouthillier et al., "Accounting for Variance in Machine Learning Benchmarks", 2021, and Sellam et al., "The
+MultiBERTs", 2022.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from trainables.metrics.estimate import Blocks, Estimate, ratio
+
+# Of noise, for a score with corners. Many classes and groups get fewer, to bound the memory.
+MOST_DRAWS, FEWEST_DRAWS, MOST_DRAWN_ENTRIES = 400, 50, 4_000_000
+# The bias of such a score is largest where its parts are tied, and noise hides ties. So it is measured with the noise
+# this many times larger, which ties all parts that are close (the numerical delta method of Hong and Li, 2018).
+NOISE_INFLATION = 3
+# Scores such as 17/30 - 16/30 and 18/30 - 17/30 differ by rounding alone, which is no spread.
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One run's score, and how it would move on other test items. The arrays may have an entry for each group."""
+
+    score: np.ndarray
+    # Their squares sum to the score's variance along the first axis. Runs on the same items have them paired.
+    deviations: np.ndarray
+    # The numbers of items and of units behind the score, and the degrees of freedom that those units give.
+    items: np.ndarray = field(default_factory=lambda: np.array(np.inf))
+    units: np.ndarray = field(default_factory=lambda: np.array(np.inf))
+    freedom: np.ndarray = field(default_factory=lambda: np.array(np.inf))
+    counts_hits: bool = False
+    # How far the score is expected to lie above its value on endless items: as estimated, and at the most.
+    bias: np.ndarray | float = 0.0
+    largest_bias: np.ndarray | float = 0.0
+    names: list[str] | None = None
+    # Of a score with corners: its smooth parts on all items, and how they give it.
+    parts: np.ndarray | None = None
+    reduce: Callable[[np.ndarray], np.ndarray] | None = None
+
+    @classmethod
+    def without_items(cls, score: float) -> Self:
+        return cls(np.array(score), np.zeros(1))
+
+    @classmethod
+    def of(cls, estimate: Estimate, blocks: Blocks) -> Self:
+        values, sizes = estimate.values, estimate.sizes
+        count = len(values) - 1
+        # A score that rests on one block alone has no value without it, and counts as unmoved.
+        shifts = np.nan_to_num(values[1:] - values[0])
+        deviations = (shifts - shifts.mean(0)) * np.sqrt((count - 1) / count)
+        bias = (count - 1) * shifts.mean(0) if estimate.biased else 0.0
+        largest_bias: np.ndarray | float = 0.0
+        if estimate.reduce:
+            deviations, largest_bias = _through_corners(estimate, deviations)
+        if sizes is None or (estimate.reduce and estimate.counts_hits):
+            sizes = blocks.sizes()
+        by_block = sizes[0] - sizes[1:]
+        # Kish's effective number, since a few large units tell less than as many equal ones.
+        freedom = np.square(sizes[0]) / np.maximum(np.square(by_block).sum(0), 1) - 1
+        units = (by_block > 0).sum(0)
+        return cls(
+            estimate.score,
+            deviations,
+            sizes[0],
+            units,
+            freedom,
+            estimate.counts_hits,
+            bias,
+            largest_bias,
+            estimate.names,
+            values[0].copy() if estimate.reduce else None,
+            estimate.reduce,
+        )
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Of a mean over seeds, which is usually a difference between two arms."""
+
+    mean: np.ndarray
+    seeds: int
+    # The variance that the seeds give the mean, and what the test items add to it.
+    seed_variance: np.ndarray
+    item_variance: np.ndarray
+    item_freedom: np.ndarray
+    # The part of `seed_variance` that comes from runs disagreeing on single items, and so falls with more items too.
+    disagreement: np.ndarray
+    # The least variance that so few items can vouch for, however few of them differ.
+    floor: np.ndarray
+    # How far bias may have moved the mean up, and down.
+    raised: np.ndarray
+    lowered: np.ndarray
+    first: Spread
+
+    @classmethod
+    def of(cls, arm: Sequence[Spread], reference: Sequence[Spread] | None = None) -> Self:
+        """Runs are paired by their places. Without a `reference`, it is the uncertainty of the arm's own mean."""
+
+        def stacked(name: str, runs: Sequence[Spread] | None) -> np.ndarray:
+            return np.array([getattr(run, name) for run in runs]) if runs else np.zeros(1)
+
+        scores, deviations, bias = (
+            stacked(name, arm) - stacked(name, reference) for name in ("score", "deviations", "bias")
+        )
+        seeds, first, shared = len(arm), arm[0], deviations.mean(0)
+        disagreement = np.square(deviations - shared).sum((0, 1)) / max(1, seeds - 1) / seeds
+        # Each arm's bias lies between 0 and its largest, so the two may not cancel.
+        ours, theirs = (stacked("largest_bias", runs).mean(0) for runs in (arm, reference))
+        if reference and first.reduce:
+            # But two arms with nearly the same parts have nearly the same bias.
+            apart = (stacked("parts", arm) - stacked("parts", reference)).mean(0)
+            limit = np.fmax(np.abs(first.reduce(apart)), np.abs(first.reduce(-apart)))
+            ours, theirs = (np.clip(each, -limit, limit) for each in (ours, theirs))
+        shifts = np.broadcast_arrays(ours, -theirs, bias.mean(0))
+        raised, lowered = np.maximum(shifts, 0).sum(0), -np.minimum(shifts, 0).sum(0)
+        if first.reduce and not first.counts_hits:
+            # Near zero, a distance does not show on which side its arm lies, so the error may go either way.
+            raised = lowered = np.maximum(raised, lowered)
+        return cls(
+            mean=scores.mean(0),
+            seeds=seeds,
+            seed_variance=scores.var(0, ddof=1) / seeds if seeds > 1 else np.full(scores.shape[1:], np.nan),
+            item_variance=np.maximum(0, np.square(shared).sum(0) - disagreement),
+            item_freedom=np.fmin(first.freedom, _freedom_of_sum(np.square(shared))),
+            disagreement=disagreement,
+            floor=_variance_floor(first.items) if first.counts_hits else np.zeros(()),
+            raised=raised,
+            lowered=lowered,
+            first=first,
+        )
+
+    @property
+    def has_spread(self) -> np.ndarray:
+        scale = np.maximum(np.abs(self.first.score), np.abs(self.mean))
+        return np.sqrt(self.seed_variance + self.item_variance) > ROUNDING * scale
+
+    def interval(self, error_rate: float) -> tuple[np.ndarray, np.ndarray]:
+        variance = self.seed_variance + self.item_variance
+        freedom = self._freedom(self.seed_variance, self.item_variance, self.seeds, self.item_freedom)
+        quantile = stdtrit(np.where(variance > 0, freedom, self.seeds - 1), 1 - error_rate / 2)
+        least = stdtrit(np.maximum(self.first.freedom, 1), 1 - error_rate / 2) * np.sqrt(self.floor)
+        margin = np.maximum(quantile * np.sqrt(variance), least)
+        return self.mean - margin - self.raised, self.mean + margin + self.lowered
+
+    def reach(self, seeds: np.ndarray, more_items: np.ndarray, error_rate: float, power: float) -> np.ndarray:
+        """The least distance from a threshold that a round with `more_items` times the items shows with that power."""
+        disagreement = np.minimum(self.disagreement, self.seed_variance)
+        by_seeds = (self.seed_variance - disagreement * (1 - 1 / more_items)) * self.seeds / seeds
+        by_items = self.item_variance / more_items
+        freedom = self._freedom(by_seeds, by_items, seeds, self.item_freedom * more_items)
+        error = np.sqrt(np.maximum(by_seeds + by_items, self.floor / np.square(more_items)))
+        allowance = np.maximum(self.raised, self.lowered) / np.sqrt(more_items)
+        return (stdtrit(freedom, 1 - error_rate / 2) + stdtrit(freedom, power)) * error + allowance
+
+    @staticmethod
+    def _freedom(by_seeds: np.ndarray, by_items: np.ndarray, seeds: np.ndarray | int, units: np.ndarray) -> np.ndarray:
+        """Welch and Satterthwaite's degrees of freedom."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            noise = np.square(by_seeds) / (np.asarray(seeds) - 1) + np.square(by_items) / np.maximum(units, 1)
+            return np.square(by_seeds + by_items) / noise
+
+
+def _freedom_of_sum(squares: np.ndarray) -> np.ndarray:
+    """Satterthwaite's degrees of freedom for a variance that is this sum. They are few if a few units dominate it."""
+    return ratio(2 * np.square(squares.sum(0)), len(squares) * squares.var(0))
+
+
+def _through_corners(estimate: Estimate, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The deviations and the largest bias of a minimum, gap or distance, by adding noise to its smooth parts."""
+    parts, reduce = estimate.values[0], estimate.reduce
+    assert reduce is not None
+    draws = int(np.clip(MOST_DRAWN_ENTRIES // parts.size, FEWEST_DRAWS, MOST_DRAWS))
+    noise = np.tensordot(_normal(0, draws, len(deviations)), deviations, 1)
+    if estimate.counts_hits and estimate.sizes is not None:
+        # A small group whose images were all right, or all wrong, shows no spread of its own.
+        units = (estimate.sizes[1:] < estimate.sizes[0]).sum(0)
+        lacking = np.maximum(0, _variance_floor(units) - np.square(deviations).sum(0))
+        noise += np.sqrt(lacking) * _normal(1, draws, parts.size).reshape(noise.shape)
+    # Smaller noise follows the slope at the observed parts, where the full noise would average it over a corner.
+    scores = reduce(parts + noise / NOISE_INFLATION) * NOISE_INFLATION
+    largest_bias = (reduce(parts + NOISE_INFLATION * noise).mean(0) - estimate.score) / NOISE_INFLATION
+    return np.nan_to_num(scores - scores.mean(0)) / np.sqrt(draws), np.nan_to_num(largest_bias)
+
+
+@lru_cache(8)
+def _normal(stream: int, draws: int, width: int) -> np.ndarray:
+    """The same for every run, which pairs them. Each draw comes with its negative, so their mean is exactly 0."""
+    half = np.random.default_rng(stream).standard_normal((draws // 2, width))
+    return np.concatenate([half, -half])
+
+
+def _variance_floor(items: np.ndarray) -> np.ndarray:
+    """Among n items, hits as rare as 3 in n may not show at all. This variance gives about that interval."""
+    return 2 / np.square(items + 2.0)
