@@ -17,7 +17,7 @@ auth:
 
 docker:
   # Built from deploy/Dockerfile.
-  image: REPLACE.dkr.ecr.us-west-2.amazonaws.com/fairtrial:0.1.0
+  image: REPLACE.dkr.ecr.us-west-2.amazonaws.com/fairtrial:0.2.0
   container_name: fairtrial
   run_options: ["--ulimit nofile=65536:65536"]
 

@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t fairtrial:0.1.0 .
+# From the repository's root:  docker build -f deploy/Dockerfile -t fairtrial:0.2.0 .
 # PyPI's PyTorch brings its CUDA libraries, so the host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim-bookworm
 

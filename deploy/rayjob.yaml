@@ -25,7 +25,7 @@ spec:
           containers:
             - name: head
               # Built from deploy/Dockerfile.
-              image: &image REPLACE/fairtrial:0.1.0
+              image: &image REPLACE/fairtrial:0.2.0
               # Optional: PGPASSWORD, MLFLOW_TRACKING_TOKEN, AWS keys.
               envFrom: &secrets
                 - secretRef: {name: fairtrial, optional: true}
