@@ -91,8 +91,8 @@ def accuracy(cifar: Cifar, out: Path) -> None:
 
 @app.command()
 def coverage(
-    study: Annotated[str, typer.Argument(help="garments, tags, masks or identities from Fashion-MNIST, or faces.")],
-    data: Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's files, or FairFace as Parquet.")],
+    study: Annotated[str, typer.Argument(help="garments, rare_garments, tags, masks, identities or faces.")],
+    data: Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's files, or for faces FairFace.")],
     out: Annotated[Path, typer.Argument(resolve_path=True, help="Where the trained models' predictions are kept.")],
     draws: int = 1000,
 ) -> None:
@@ -100,6 +100,14 @@ def coverage(
     from benchmarks.coverage import studies
 
     studies.report(*getattr(studies, study)(out / study, data), draws)
+
+
+@app.command()
+def scoring(classes: int = 10_000, images: int = 20_000) -> None:
+    """Scoring one run with many classes and two groups, and giving it intervals."""
+    from benchmarks.scoring import scoring_time
+
+    scoring_time(classes, images)
 
 
 with folder:

@@ -42,6 +42,16 @@ def garments(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
     )
 
 
+def rare_garments(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
+    """The same models on a long-tailed test set, whose rarest class is 1 image in 100."""
+    task, runs, comparisons = garments(out.with_name("garments"), fashion)
+    labels = runs["baseline"][0].class_numbers("label")
+    rows = np.flatnonzero(
+        np.random.default_rng(0).random(len(labels) // populations.VIEWS).repeat(populations.VIEWS) < 0.68**labels
+    )
+    return task, {arm: [run.take(rows) for run in seeds] for arm, seeds in runs.items()}, comparisons[:2]
+
+
 def faces(out: Path, fairface: Path) -> tuple[str, Runs, list[Comparison]]:
     data = _prepared(out, lambda: populations.faces(out / "data", fairface))
     run = {"task": "classification", "data": data, "train": {"epochs": 3, "batch_size": 64, "lr": 0.02}}

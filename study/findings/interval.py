@@ -35,6 +35,8 @@ class Spread:
     units: np.ndarray = field(default_factory=lambda: np.array(np.inf))
     freedom: np.ndarray = field(default_factory=lambda: np.array(np.inf))
     counts_hits: bool = False
+    # The least variance that so few items can vouch for, however few of them differ.
+    floor: np.ndarray | float = 0.0
     # How far the score is expected to lie above its value on endless items: as estimated, and at the most.
     bias: np.ndarray | float = 0.0
     largest_bias: np.ndarray | float = 0.0
@@ -63,7 +65,7 @@ class Spread:
         by_block = sizes[0] - sizes[1:]
         # Kish's effective number, since a few large units tell less than as many equal ones.
         freedom = np.square(sizes[0]) / np.maximum(np.square(by_block).sum(0), 1) - 1
-        units = (by_block > 0).sum(0)
+        units = _units(sizes)
         return cls(
             estimate.score,
             deviations,
@@ -71,6 +73,9 @@ class Spread:
             units,
             freedom,
             estimate.counts_hits,
+            np.maximum(
+                _variance_floor(sizes[0]) if estimate.counts_hits else 0, _floor_of_rarest(estimate.class_sizes)
+            ),
             bias,
             largest_bias,
             estimate.names,
@@ -91,8 +96,6 @@ class Uncertainty:
     item_freedom: np.ndarray
     # The part of `seed_variance` that comes from runs disagreeing on single items, and so falls with more items too.
     disagreement: np.ndarray
-    # The least variance that so few items can vouch for, however few of them differ.
-    floor: np.ndarray
     # How far bias may have moved the mean up, and down.
     raised: np.ndarray
     lowered: np.ndarray
@@ -129,7 +132,6 @@ class Uncertainty:
             item_variance=np.maximum(0, np.square(shared).sum(0) - disagreement),
             item_freedom=np.fmin(first.freedom, _freedom_of_sum(np.square(shared))),
             disagreement=disagreement,
-            floor=_variance_floor(first.items) if first.counts_hits else np.zeros(()),
             raised=raised,
             lowered=lowered,
             first=first,
@@ -144,7 +146,7 @@ class Uncertainty:
         variance = self.seed_variance + self.item_variance
         freedom = self._freedom(self.seed_variance, self.item_variance, self.seeds, self.item_freedom)
         quantile = stdtrit(np.where(variance > 0, freedom, self.seeds - 1), 1 - error_rate / 2)
-        least = stdtrit(np.maximum(self.first.freedom, 1), 1 - error_rate / 2) * np.sqrt(self.floor)
+        least = stdtrit(np.maximum(self.first.freedom, 1), 1 - error_rate / 2) * np.sqrt(self.first.floor)
         margin = np.maximum(quantile * np.sqrt(variance), least)
         return self.mean - margin - self.raised, self.mean + margin + self.lowered
 
@@ -154,7 +156,7 @@ class Uncertainty:
         by_seeds = (self.seed_variance - disagreement * (1 - 1 / more_items)) * self.seeds / seeds
         by_items = self.item_variance / more_items
         freedom = self._freedom(by_seeds, by_items, seeds, self.item_freedom * more_items)
-        error = np.sqrt(np.maximum(by_seeds + by_items, self.floor / np.square(more_items)))
+        error = np.sqrt(np.maximum(by_seeds + by_items, self.first.floor / np.square(more_items)))
         allowance = np.maximum(self.raised, self.lowered) / np.sqrt(more_items)
         return (stdtrit(freedom, 1 - error_rate / 2) + stdtrit(freedom, power)) * error + allowance
 
@@ -179,8 +181,7 @@ def _through_corners(estimate: Estimate, deviations: np.ndarray) -> tuple[np.nda
     noise = np.tensordot(_normal(0, draws, len(deviations)), deviations, 1)
     if estimate.counts_hits and estimate.sizes is not None:
         # A small group whose images were all right, or all wrong, shows no spread of its own.
-        units = (estimate.sizes[1:] < estimate.sizes[0]).sum(0)
-        lacking = np.maximum(0, _variance_floor(units) - np.square(deviations).sum(0))
+        lacking = np.maximum(0, _variance_floor(_units(estimate.sizes)) - np.square(deviations).sum(0))
         noise += np.sqrt(lacking) * _normal(1, draws, parts.size).reshape(noise.shape)
     # Smaller noise follows the slope at the observed parts, where the full noise would average it over a corner.
     scores = reduce(parts + noise / NOISE_INFLATION) * NOISE_INFLATION
@@ -198,3 +199,19 @@ def _normal(stream: int, draws: int, width: int) -> np.ndarray:
 def _variance_floor(items: np.ndarray) -> np.ndarray:
     """Among n items, hits as rare as 3 in n may not show at all. This variance gives about that interval."""
     return 2 / np.square(items + 2.0)
+
+
+def _floor_of_rarest(class_sizes: np.ndarray | None) -> float:
+    """What the rarest class's few units may hide, in a mean over classes."""
+    if class_sizes is None or not (present := class_sizes[0] > 0).any():
+        return 0.0
+    units = _units(class_sizes[:, present])
+    # A class that fills most blocks may have many more units than blocks.
+    units = np.where(units < (len(class_sizes) - 1) / 2, units, class_sizes[0, present])
+    # The variance of a paired difference with no discordant unit, by Agresti and Min (2005).
+    return float(1 / np.square((units.min() + 2.0) * present.sum()))
+
+
+def _units(sizes: np.ndarray) -> np.ndarray:
+    """From an `Estimate`'s sizes. Units that share a block count as one."""
+    return (sizes[1:] < sizes[0]).sum(0)

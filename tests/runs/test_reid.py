@@ -54,7 +54,7 @@ def test_cmc_and_map_under_each_protocol(suffix, mean_ap, cmc):
 
 
 @given(st.integers(0, 9999), st.sampled_from([*PROTOCOLS.values(), RetrievalProtocol(cameras=(1, 2))]))
-def test_ranking_in_blocks_agrees_with_scikit_learn_query_by_query(seed, protocol):
+def test_ranking_in_chunks_agrees_with_scikit_learn_query_by_query(seed, protocol):
     random = np.random.default_rng(seed)
     query, gallery, similarity = random.integers(0, 3, (7, 3)), random.integers(0, 3, (25, 3)), random.random((7, 25))
     expected = []
@@ -72,13 +72,13 @@ def test_ranking_in_blocks_agrees_with_scikit_learn_query_by_query(seed, protoco
                 )
             )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranking, "PAIRS_IN_A_BLOCK", 60)
+        patch.setattr(ranking, "PAIRS_IN_A_CHUNK", 60)
         labels = torch.from_numpy(query), torch.from_numpy(gallery)
         result = rank_gallery(torch.from_numpy(similarity).__getitem__, *labels, {"": protocol})[""]
         assert protocol.scorable_queries(*labels) == len(expected)
-    result = result.of(result.first_match > 0)
-    assert result.average_precision.tolist() == pytest.approx([each for each, _ in expected])
-    assert result.first_match.tolist() == [each for _, each in expected]
+    matched = result.first_match > 0
+    assert result.average_precision[matched].tolist() == pytest.approx([each for each, _ in expected])
+    assert result.first_match[matched].tolist() == [each for _, each in expected]
 
 
 LARGE_GALLERY = """

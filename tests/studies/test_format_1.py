@@ -84,7 +84,10 @@ def test_running_a_finished_study_again_keeps_its_figures_until_a_margin_starts_
     recorded, study = summary_of(old / "finished"), resumed()
     assert (study.trained, study.summary["covers"]) == ([], "seeds")
     for found, before in zip(study.summary["comparisons"], recorded["comparisons"], strict=True):
-        assert (found["verdict"], found["difference"]) == (before["verdict"], pytest.approx(before["difference"]))
+        # Format 1 stored an interval of no width where none could be estimated.
+        blank = {"low": None, "high": None} if before["difference"]["low"] == before["difference"]["high"] else {}
+        expected = (before["verdict"], pytest.approx(before["difference"] | blank))
+        assert (found["verdict"], found["difference"]) == expected
     summary = resumed("confirm.margin=0.01").summary
     assert [each["covers"] for each in (*summary["earlier_rounds"], summary)] == ["seeds", "seeds and items"]
 
@@ -193,4 +196,5 @@ def test_a_migrated_trial_has_the_defaults_that_it_ran_with():
         migrated, expected = ResolvedConfig(**entry["config"]).flat(), ResolvedConfig.of(config, CPU).flat()
         assert migrated.keys() <= expected.keys()
         assert ResolvedConfig.of(parse_config(entry["config"]), CPU).flat() == expected
-        assert {key for key, value in expected.items() if value is not None} <= migrated.keys()
+        added_since = {"data.group_column"} if config.task == "multilabel" else set()
+        assert {key for key, value in expected.items() if value is not None} - added_since <= migrated.keys()

@@ -168,4 +168,8 @@ def test_each_task_has_its_pictures_and_covers_its_test_items(tmp_path, task, la
     assert caption in page_of(study)
     # The trees are tiny, and only the digits have ten units to test on.
     [comparison] = study.findings.comparisons
-    assert ("from 10 units" in comparison.reason) if layout else comparison.difference.low < comparison.difference.high
+    if layout:
+        assert "from 10 units" in comparison.reason
+    else:
+        assert comparison.main_difference.low < comparison.main_difference.high
+        assert "no better than chance" in comparison.reason

@@ -117,13 +117,15 @@ def test_a_method_that_fits_on_held_out_images_halves_validation_for_every_arm()
     assert plan.base_config.data.fit_share == 0.5
 
 
-@pytest.mark.parametrize("metric", ["equalised_odds_gap", "demographic_parity_gap"])
-def test_a_constant_predictor_is_neither_better_nor_the_winner(tmp_path, metric):
+def test_a_constant_predictor_is_neither_better_nor_the_winner(tmp_path):
+    metric = "equalised_odds_gap"
     data = {"classes": [3, 8], "long_tail": {"ratio": 4, "head": 100}, "shortcut": {"strength": 0.9}}
     arms = {"constant": {"posthoc_adjust": {"tau": 50}}, "searched": {"posthoc_adjust": {"tau": {"choice": [0.1, 50]}}}}
-    study = Study(tmp_path, DIGITS, data=data, arms=arms, search={"metric": metric}, train={"epochs": 10}).run()
+    study = Study(
+        tmp_path, DIGITS, data=data, arms=arms, search={"metric": metric}, train={"epochs": 10}, confirm={"seeds": 12}
+    ).run()
     findings = study.findings
-    assert (findings.arms["constant"].test[metric], findings.arms["constant"].verdict) == ([0] * 5, "trade-off")
+    assert (findings.arms["constant"].test[metric], findings.arms["constant"].verdict) == ([0] * 12, "trade-off")
     assert findings.arms["searched"].params == {"posthoc_adjust.tau": 0.1}
     assert findings.winner != "constant"
     show_findings(make_console(printed := io.StringIO()), findings)

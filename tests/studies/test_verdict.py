@@ -100,6 +100,14 @@ def test_equivalent_needs_enough_images_to_rule_out_the_margin():
     assert [verdict(1000, 0.01), verdict(200, 0.01), verdict(200, 0.05)] == ["equivalent", "inconclusive", "equivalent"]
 
 
+def test_a_rare_class_whose_few_images_agree_does_not_make_a_mean_over_classes_certain():
+    """The arm gains on the common class. On the rare one it may lose far more, which three images would not show."""
+    labels, (arm, baseline) = (np.arange(1000) < 3).astype(int), tables(0, 1000, 0.9, 0.8)
+    arm[:, :3] = baseline[:, :3] = True
+    pair = runs_of(arm, labels), runs_of(baseline, labels)
+    assert [only(*pair, metric).verdict for metric in ("accuracy", "balanced_accuracy")] == ["better", "inconclusive"]
+
+
 def test_inconclusive_with_the_reason_and_never_nan():
     arm, baseline = tables(0, 60, 0.9, 0.5)
     good, poor = runs_of(arm), runs_of(baseline)

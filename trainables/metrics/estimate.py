@@ -74,6 +74,8 @@ class Estimate:
     biased: bool = False
     # Of the classes or groups.
     names: list[str] | None = None
+    # Of a mean of rates: the number of items behind each, since the rarest class bounds its precision.
+    class_sizes: np.ndarray | None = None
 
     @classmethod
     def of_hits(cls, hits: np.ndarray, sizes: np.ndarray, names: list[str] | None = None) -> Self:
@@ -95,8 +97,9 @@ class Estimate:
 
     def mean(self, chosen: np.ndarray | slice = slice(None)) -> "Estimate":
         """Over the `chosen` classes or groups that have a score."""
-        sizes = None if self.sizes is None else self.sizes[:, chosen].sum(1)
-        return Estimate(defined_mean(self.values[:, chosen]), sizes, self.counts_hits)
+        assert self.sizes is not None
+        sizes = self.sizes[:, chosen]
+        return Estimate(defined_mean(self.values[:, chosen]), sizes.sum(1), self.counts_hits, class_sizes=sizes)
 
     def lowest(self) -> "Estimate":
         return Estimate(self.values, self.sizes, self.counts_hits, lambda values: np.fmin.reduce(values, -1))

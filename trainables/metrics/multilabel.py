@@ -28,7 +28,10 @@ def threshold_estimates(
     ]:
         values[f"macro_{name}"] = defined_mean(np.where(present > 0, np.nan_to_num(ratio(above, below)), np.nan))
         values[f"micro_{name}"] = above.sum(1) / np.maximum(1, below.sum(1))
-    return {name: Estimate(each, biased=True) for name, each in values.items()}
+    return {
+        name: Estimate(each, biased=True, class_sizes=present if name.startswith("macro") else None)
+        for name, each in values.items()
+    }
 
 
 def _average_precision(scores: np.ndarray, positive: np.ndarray, blocks: Blocks) -> np.ndarray:

@@ -22,8 +22,8 @@ def segmentation_estimates(counts: np.ndarray, classes: list[str], blocks: Block
     images = blocks.sums(counts[:, 1] > 0)
     iou, accuracy = ratio(hits, present + claimed - hits), ratio(hits, present)
     return {
-        "miou": Estimate(defined_mean(iou)),
-        "macc": Estimate(defined_mean(accuracy)),
+        "miou": Estimate(defined_mean(iou), class_sizes=images),
+        "macc": Estimate(defined_mean(accuracy), class_sizes=images),
         "aacc": Estimate(ratio(hits.sum(1), present.sum(1))),
         "class_iou": Estimate(iou, images, names=classes),
         "class_accuracy": Estimate(accuracy, images, names=classes),
