@@ -44,5 +44,5 @@ def gap_table(findings: Findings) -> Table:
 def with_interval(found: Difference | None, sign: str = "") -> str:
     if found is None:
         return ""
-    interval = "" if found.low is None else f" ({found.low:{sign}.3f} to {found.high:{sign}.3f})"
-    return f"{found.mean:{sign}.3f}{interval}"
+    interval = "" if found.low is None else f" ({found.low:{sign}z.3f} to {found.high:{sign}z.3f})"
+    return f"{found.mean:{sign}z.3f}{interval}"

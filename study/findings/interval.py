@@ -35,7 +35,7 @@ class Spread:
     units: np.ndarray = field(default_factory=lambda: np.array(np.inf))
     freedom: np.ndarray = field(default_factory=lambda: np.array(np.inf))
     counts_hits: bool = False
-    # The least variance that so few items can vouch for, however few of them differ.
+    # The least variance that so few units can vouch for, however few of them differ.
     floor: np.ndarray | float = 0.0
     # How far the score is expected to lie above its value on endless items: as estimated, and at the most.
     bias: np.ndarray | float = 0.0
@@ -58,14 +58,17 @@ class Spread:
         deviations = (shifts - shifts.mean(0)) * np.sqrt((count - 1) / count)
         bias = (count - 1) * shifts.mean(0) if estimate.biased else 0.0
         largest_bias: np.ndarray | float = 0.0
-        if estimate.reduce:
-            deviations, largest_bias = _through_corners(estimate, deviations)
         if sizes is None or (estimate.reduce and estimate.counts_hits):
             sizes = blocks.sizes()
-        by_block = sizes[0] - sizes[1:]
+        by_block, units = sizes[0] - sizes[1:], blocks.units(sizes)
         # Kish's effective number, since a few large units tell less than as many equal ones.
         freedom = np.square(sizes[0]) / np.maximum(np.square(by_block).sum(0), 1) - 1
-        units = _units(sizes)
+        floor = _variance_floor(units) if estimate.counts_hits else np.zeros(())
+        if estimate.reduce:
+            deviations, largest_bias, floor_of_parts = _through_corners(estimate, deviations, blocks)
+            floor = np.maximum(floor, floor_of_parts)
+        if estimate.class_sizes is not None:
+            floor = np.maximum(floor, _floor_of_rarest(blocks.units(estimate.class_sizes)))
         return cls(
             estimate.score,
             deviations,
@@ -73,9 +76,7 @@ class Spread:
             units,
             freedom,
             estimate.counts_hits,
-            np.maximum(
-                _variance_floor(sizes[0]) if estimate.counts_hits else 0, _floor_of_rarest(estimate.class_sizes)
-            ),
+            floor,
             bias,
             largest_bias,
             estimate.names,
@@ -96,6 +97,7 @@ class Uncertainty:
     item_freedom: np.ndarray
     # The part of `seed_variance` that comes from runs disagreeing on single items, and so falls with more items too.
     disagreement: np.ndarray
+    floor: np.ndarray
     # How far bias may have moved the mean up, and down.
     raised: np.ndarray
     lowered: np.ndarray
@@ -116,9 +118,9 @@ class Uncertainty:
         # Each arm's bias lies between 0 and its largest, so the two may not cancel.
         ours, theirs = (stacked("largest_bias", runs).mean(0) for runs in (arm, reference))
         if reference and first.reduce:
-            # But two arms with nearly the same parts have nearly the same bias.
-            apart = (stacked("parts", arm) - stacked("parts", reference)).mean(0)
-            limit = np.fmax(np.abs(first.reduce(apart)), np.abs(first.reduce(-apart)))
+            # But two runs with nearly the same parts have nearly the same bias.
+            apart = stacked("parts", arm) - stacked("parts", reference)
+            limit = np.fmax(np.abs(first.reduce(apart)), np.abs(first.reduce(-apart))).mean(0)
             ours, theirs = (np.clip(each, -limit, limit) for each in (ours, theirs))
         shifts = np.broadcast_arrays(ours, -theirs, bias.mean(0))
         raised, lowered = np.maximum(shifts, 0).sum(0), -np.minimum(shifts, 0).sum(0)
@@ -132,6 +134,7 @@ class Uncertainty:
             item_variance=np.maximum(0, np.square(shared).sum(0) - disagreement),
             item_freedom=np.fmin(first.freedom, _freedom_of_sum(np.square(shared))),
             disagreement=disagreement,
+            floor=np.maximum(*(stacked("floor", runs).mean(0) for runs in (arm, reference))),
             raised=raised,
             lowered=lowered,
             first=first,
@@ -146,9 +149,12 @@ class Uncertainty:
         variance = self.seed_variance + self.item_variance
         freedom = self._freedom(self.seed_variance, self.item_variance, self.seeds, self.item_freedom)
         quantile = stdtrit(np.where(variance > 0, freedom, self.seeds - 1), 1 - error_rate / 2)
-        least = stdtrit(np.maximum(self.first.freedom, 1), 1 - error_rate / 2) * np.sqrt(self.first.floor)
+        least = stdtrit(np.maximum(self.first.freedom, 1), 1 - error_rate / 2) * np.sqrt(self.floor)
         margin = np.maximum(quantile * np.sqrt(variance), least)
-        return self.mean - margin - self.raised, self.mean + margin + self.lowered
+        bound = 1 if self.first.counts_hits else np.inf
+        return np.maximum(self.mean - margin - self.raised, -bound), np.minimum(
+            self.mean + margin + self.lowered, bound
+        )
 
     def reach(self, seeds: np.ndarray, more_items: np.ndarray, error_rate: float, power: float) -> np.ndarray:
         """The least distance from a threshold that a round with `more_items` times the items shows with that power."""
@@ -156,7 +162,7 @@ class Uncertainty:
         by_seeds = (self.seed_variance - disagreement * (1 - 1 / more_items)) * self.seeds / seeds
         by_items = self.item_variance / more_items
         freedom = self._freedom(by_seeds, by_items, seeds, self.item_freedom * more_items)
-        error = np.sqrt(np.maximum(by_seeds + by_items, self.first.floor / np.square(more_items)))
+        error = np.sqrt(np.maximum(by_seeds + by_items, self.floor / np.square(more_items)))
         allowance = np.maximum(self.raised, self.lowered) / np.sqrt(more_items)
         return (stdtrit(freedom, 1 - error_rate / 2) + stdtrit(freedom, power)) * error + allowance
 
@@ -173,20 +179,27 @@ def _freedom_of_sum(squares: np.ndarray) -> np.ndarray:
     return ratio(2 * np.square(squares.sum(0)), len(squares) * squares.var(0))
 
 
-def _through_corners(estimate: Estimate, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The deviations and the largest bias of a minimum, gap or distance, by adding noise to its smooth parts."""
+def _through_corners(estimate: Estimate, deviations: np.ndarray, blocks: Blocks) -> tuple[np.ndarray, ...]:
+    """The deviations, largest bias and floor of a minimum, gap or distance, by adding noise to its smooth parts."""
     parts, reduce = estimate.values[0], estimate.reduce
     assert reduce is not None
     draws = int(np.clip(MOST_DRAWN_ENTRIES // parts.size, FEWEST_DRAWS, MOST_DRAWS))
-    noise = np.tensordot(_normal(0, draws, len(deviations)), deviations, 1)
+    noise, floor = np.tensordot(_normal(0, draws, len(deviations)), deviations, 1), np.zeros(())
     if estimate.counts_hits and estimate.sizes is not None:
+        floors, normal = (
+            _variance_floor(blocks.units(estimate.sizes)),
+            _normal(1, draws, parts.size).reshape(noise.shape),
+        )
         # A small group whose images were all right, or all wrong, shows no spread of its own.
-        lacking = np.maximum(0, _variance_floor(_units(estimate.sizes)) - np.square(deviations).sum(0))
-        noise += np.sqrt(lacking) * _normal(1, draws, parts.size).reshape(noise.shape)
+        noise += np.sqrt(np.maximum(0, floors - np.square(deviations).sum(0))) * normal
+        # And it may be the one that decides the score.
+        floor = reduce(parts + np.sqrt(floors) * normal).var(0)
     # Smaller noise follows the slope at the observed parts, where the full noise would average it over a corner.
     scores = reduce(parts + noise / NOISE_INFLATION) * NOISE_INFLATION
-    largest_bias = (reduce(parts + NOISE_INFLATION * noise).mean(0) - estimate.score) / NOISE_INFLATION
-    return np.nan_to_num(scores - scores.mean(0)) / np.sqrt(draws), np.nan_to_num(largest_bias)
+    # Where all parts are tied, the observed score is its bias, and the added noise multiplies that by the hypotenuse.
+    rise = reduce(parts + NOISE_INFLATION * noise).mean(0) - estimate.score
+    largest_bias = rise / (np.hypot(1, NOISE_INFLATION) - 1)
+    return tuple(map(np.nan_to_num, ((scores - scores.mean(0)) / np.sqrt(draws), largest_bias, floor)))
 
 
 @lru_cache(8)
@@ -196,22 +209,12 @@ def _normal(stream: int, draws: int, width: int) -> np.ndarray:
     return np.concatenate([half, -half])
 
 
-def _variance_floor(items: np.ndarray) -> np.ndarray:
-    """Among n items, hits as rare as 3 in n may not show at all. This variance gives about that interval."""
-    return 2 / np.square(items + 2.0)
+def _variance_floor(units: np.ndarray) -> np.ndarray:
+    """Among n units, hits as rare as 3 in n may not show at all. This variance gives about that interval."""
+    return 2 / np.square(units + 2.0)
 
 
-def _floor_of_rarest(class_sizes: np.ndarray | None) -> float:
-    """What the rarest class's few units may hide, in a mean over classes."""
-    if class_sizes is None or not (present := class_sizes[0] > 0).any():
-        return 0.0
-    units = _units(class_sizes[:, present])
-    # A class that fills most blocks may have many more units than blocks.
-    units = np.where(units < (len(class_sizes) - 1) / 2, units, class_sizes[0, present])
-    # The variance of a paired difference with no discordant unit, by Agresti and Min (2005).
-    return float(1 / np.square((units.min() + 2.0) * present.sum()))
-
-
-def _units(sizes: np.ndarray) -> np.ndarray:
-    """From an `Estimate`'s sizes. Units that share a block count as one."""
-    return (sizes[1:] < sizes[0]).sum(0)
+def _floor_of_rarest(units: np.ndarray) -> float:
+    """What the rarest class may hide in a mean over classes: the variance of Agresti and Min (2005) at no change."""
+    present = units[units > 0]
+    return float(1 / np.square((present.min() + 2.0) * len(present))) if len(present) else 0.0

@@ -46,12 +46,12 @@ class VerdictRow:
             self.arm,
             "none" if self.score is None else f"{self.score:.4f}",
             self.against,
-            "" if self.difference is None else f"{self.difference:+.4f}",
-            "" if self.low is None else f"{self.low:+.4f} to {self.high:+.4f}",
+            "" if self.difference is None else f"{self.difference:+z.4f}",
+            "" if self.low is None else f"{self.low:+z.4f} to {self.high:+z.4f}",
             self.verdict,
         ]
         main = "none" if self.main_score is None else f"{self.main_score:.4f}"
-        change = "" if self.main_difference is None else f" ({self.main_difference:+.4f})"
+        change = "" if self.main_difference is None else f" ({self.main_difference:+z.4f})"
         return [*cells, main + change] if with_main else cells
 
 
@@ -92,7 +92,7 @@ def headings(findings: Findings) -> list[str]:
 
 
 def describe_harm(harmed: Sequence[Harm]) -> str:
-    named = (f"{harm.kind} {harm.name} ({harm.change.mean:+.4f})" for harm in harmed[:MOST_NAMED])
+    named = (f"{harm.kind} {harm.name} ({harm.change.mean:+z.4f})" for harm in harmed[:MOST_NAMED])
     return ", ".join(named) + (f" and {len(harmed) - MOST_NAMED} more" if len(harmed) > MOST_NAMED else "")
 
 

@@ -176,7 +176,7 @@ def _why_no_verdict(pair: Mapping[str, Runs], metric: str, found: Uncertainty | 
 
 def _why_no_interval(found: Uncertainty) -> str | None:
     if found.first.units < FEWEST_UNITS:
-        return f"a verdict needs test items from {FEWEST_UNITS} units, and there are {found.first.units}"
+        return f"a verdict needs test items from {FEWEST_UNITS} units, and there are {found.first.units:.0f}"
     return None if found.has_spread else "the differences have no spread, so their uncertainty cannot be estimated"
 
 
@@ -187,14 +187,14 @@ def _advice(found: Uncertainty, margin: float | None, error_rate: float) -> str:
     factors = np.geomspace(1, MOST_TIMES_THE_ITEMS, 200)
     enough = found.reach(seeds, factors, error_rate, POWER) <= distance
     if not enough.any():
-        return "the difference is too small for any practical number of seeds or test images to settle"
+        return f"not even {MOST_SEEDS:,} seeds and {MOST_TIMES_THE_ITEMS:,} times the test images would settle it"
 
     def more_seeds(row: np.intp) -> str:
         return f"about {seeds[row, 0]:.0f} seeds"
 
     def more_items(column: np.intp) -> str:
-        count = float(f"{factors[column] * found.first.items:.2g}")
-        return f"about {count:,.0f} test images"
+        items, units = (float(f"{factors[column] * count:.2g}") for count in (found.first.items, found.first.units))
+        return f"about {items:,.0f} test images" + (f" from {units:,.0f} units" if units < items else "")
 
     by_seeds, by_items = enough[:, 0], enough[0]
     if by_seeds.any() and by_items.any():

@@ -7,6 +7,7 @@ import pytest
 from fairlearn import metrics as fair
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
@@ -14,6 +15,7 @@ from tests.helpers import classified, scored
 from trainables.metrics.estimate import Blocks
 from trainables.metrics.groups import gaps_by_chance
 from trainables.metrics.predictions import Predictions
+from trainables.metrics.probabilities import single_label_estimates
 from trainables.tasks.classification import Classification
 from trainables.tasks.multilabel import Multilabel
 
@@ -180,3 +182,13 @@ def test_predictions_survive_parquet(seed):
     after = Predictions.from_parquet(before.to_parquet())
     assert list(after.columns) == ["item", "label", "predicted", "unit", "group.label", "code"]
     np.testing.assert_equal(vars(after), vars(before))
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_auroc_survives_probabilities_that_round_to_one(classes):
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=200)
+    margins, logits = random.normal(labels), np.full((200, classes), -300.0)
+    logits[:, 0], logits[:, 1] = 50, margins
+    found = single_label_estimates(softmax(logits, 1), labels, Blocks.none(200))
+    assert found["auroc"].value == pytest.approx(metrics.roc_auc_score(labels, margins))

@@ -108,6 +108,38 @@ def test_a_rare_class_whose_few_images_agree_does_not_make_a_mean_over_classes_c
     assert [only(*pair, metric).verdict for metric in ("accuracy", "balanced_accuracy")] == ["better", "inconclusive"]
 
 
+@pytest.mark.parametrize(("people", "verdict"), [(60, "inconclusive"), (900, "equivalent")])
+def test_copies_of_the_same_images_add_no_certainty(people, verdict):
+    [baseline] = tables(0, people, 0.8, seeds=30)
+    arm = baseline.copy()
+    arm[0, 0] ^= True
+    labels, units = np.arange(people) % 2, np.arange(people).repeat(10)
+    once = only(runs_of(arm), runs_of(baseline))
+    copied = only(*(runs_of(table[:, units], labels[units], units) for table in (arm, baseline)))
+    assert (once.verdict, copied.verdict) == (verdict, verdict)
+    assert copied.difference.model_dump() == pytest.approx(once.difference.model_dump(), rel=0.01)
+
+
+@pytest.mark.parametrize(("smallest", "verdict"), [(1, "inconclusive"), (1000, "equivalent")])
+def test_a_group_of_one_image_leaves_the_worst_group_unknown(smallest, verdict):
+    [baseline] = tables(0, 3000, 0.6)
+    groups = (np.arange(3000) < smallest).astype(int)
+    baseline[:, groups == 1] = True
+    arm = baseline.copy()
+    arm[0, -1] ^= True
+    assert only(*(runs_of(table, group=groups) for table in (arm, baseline)), "worst_group_accuracy").verdict == verdict
+
+
+def test_a_gap_that_is_only_chance_is_seldom_shown_to_close():
+    labels, shown = np.arange(300) % 2, []
+    constant = np.tile(labels == 0, (5, 1))
+    for seed in range(60):
+        [baseline], groups = tables(seed, 300, 0.7, by_seed=1), np.random.default_rng(seed).integers(2, size=300)
+        found = only(*(runs_of(table, group=groups) for table in (constant, baseline)), "equalised_odds_gap")
+        shown.append(found.difference.high < 0)
+    assert np.mean(shown) <= 0.05
+
+
 def test_inconclusive_with_the_reason_and_never_nan():
     arm, baseline = tables(0, 60, 0.9, 0.5)
     good, poor = runs_of(arm), runs_of(baseline)

@@ -155,9 +155,9 @@ class Groups:
     def notes(self, split: str) -> list[str]:
         notes = []
         if absent := [name for name, count in self.counts(split).items() if not count]:
-            notes.append(f"The {split} split has no image in {len(absent)} groups, such as {absent[0]}.")
+            notes.append(f"The {split} split has no image in {len(absent)} of the groups, such as {absent[0]}.")
         if unknown := (self.finest[split].members < 0).sum():
-            notes.append(f"{unknown} {split} images have an unknown group, and count in no group's score.")
+            notes.append(f"{unknown} {split} images have an unknown group, and count in no score that needs it.")
         return notes
 
     def for_predictions(self, split: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -6,7 +6,7 @@ its variance. With no blocks it gives the value alone.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ MOST_BLOCKS = 500
 class Blocks:
     of_item: np.ndarray
     count: int
+    items_per_unit: float = 1
 
     @classmethod
     def none(cls, items: int) -> Self:
@@ -27,17 +28,26 @@ class Blocks:
     def of_units(cls, units: np.ndarray, most: int = MOST_BLOCKS) -> Self:
         """A block for each unit, or beyond `most` of them, an even share at random. The same units, the same blocks."""
         names, of_item = np.unique(units, return_inverse=True)
-        return cls(np.random.default_rng(0).permutation(len(names))[of_item] % most, min(len(names), most))
+        dealt = np.random.default_rng(0).permutation(len(names))[of_item] % most
+        return cls(dealt, min(len(names), most), len(units) / len(names))
 
     def take(self, rows: np.ndarray) -> "Blocks":
-        return Blocks(self.of_item[rows], self.count)
+        return replace(self, of_item=self.of_item[rows])
 
     def merged(self, most: int) -> "Blocks":
-        return Blocks(self.of_item % most, min(self.count, most))
+        return replace(self, of_item=self.of_item % most, count=min(self.count, most))
 
     def sizes(self) -> np.ndarray:
         """The number of items."""
         return self.totals(np.zeros(len(self.of_item), np.int64), 1)[:, 0]
+
+    def units(self, sizes: np.ndarray) -> np.ndarray:
+        """The number of units behind each of an `Estimate`'s `sizes`."""
+        touched = (sizes[1:] < sizes[0]).sum(0)
+        if self.count * self.items_per_unit >= len(self.of_item) - 0.5:
+            return touched
+        # Units share blocks, so what touches most blocks may have many more units than that.
+        return np.where(2 * touched < self.count, touched, np.maximum(touched, sizes[0] / self.items_per_unit).round())
 
     def totals(self, cells: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
         """For each of `size` cells, its number of items or the sum of their weights. The cell -1 counts nowhere."""

@@ -8,6 +8,7 @@ from trainables.metrics import Direction, Metric
 from trainables.metrics.estimate import Blocks, Estimate, defined_mean, ratio
 
 CALIBRATION_BINS = 15
+NEARLY_CERTAIN = 0.9999
 PROBABILITY_METRICS = {
     "auroc": Metric.rate("AUROC"),
     # A model that ignores its input and answers the classes' shares is perfectly calibrated.
@@ -19,7 +20,7 @@ PROBABILITY_METRICS = {
 def single_label_estimates(probabilities: np.ndarray, labels: np.ndarray, blocks: Blocks) -> dict[str, Estimate]:
     """AUROC is the mean over classes, each against the rest. Calibration is that of the predicted class."""
     classes, sizes = probabilities.shape[1], blocks.sizes()
-    columns = ((probabilities[:, label], labels == label, blocks) for label in np.unique(labels))
+    columns = ((_ranking_scores(probabilities, label), labels == label, blocks) for label in np.unique(labels))
     squares = np.einsum("ij,ij->i", probabilities, probabilities).astype(float)
     errors = squares - 2 * probabilities[np.arange(len(labels)), labels] + 1
     gaps = _calibration_gaps(probabilities.max(1), probabilities.argmax(1) == labels, blocks)
@@ -56,6 +57,15 @@ def _calibration_gaps(confidence: np.ndarray, right: np.ndarray, blocks: Blocks)
     """For each bin of equal width, its accuracy less its confidence, times its share of the items."""
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
     return ratio(blocks.totals(bins, CALIBRATION_BINS, right - confidence.astype(float)), blocks.sizes()[:, None])
+
+
+def _ranking_scores(probabilities: np.ndarray, label: int) -> np.ndarray:
+    """In the order of that class's probabilities. Those near 1 round to ties, which the other classes' break."""
+    scores = probabilities[:, label].copy()
+    if (sure := scores > NEARLY_CERTAIN).any():
+        with np.errstate(divide="ignore"):
+            scores[sure] = -np.log(np.delete(probabilities[sure], label, 1).sum(1))
+    return scores
 
 
 def _mean_auroc(columns: Iterable[tuple[np.ndarray, np.ndarray, Blocks]], blocks: Blocks) -> np.ndarray:
