@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,12 +48,19 @@ class VerdictRow:
             "none" if self.score is None else f"{self.score:.4f}",
             self.against,
             "" if self.difference is None else f"{self.difference:+z.4f}",
-            "" if self.low is None else f"{self.low:+z.4f} to {self.high:+z.4f}",
+            "" if self.low is None or self.high is None else _interval(self.low, self.high),
             self.verdict,
         ]
         main = "none" if self.main_score is None else f"{self.main_score:.4f}"
         change = "" if self.main_difference is None else f" ({self.main_difference:+z.4f})"
         return [*cells, main + change] if with_main else cells
+
+
+def _interval(low: float, high: float) -> str:
+    if round(low, 4) == round(high, 4):
+        # Rounded outwards, so that it does not read as a single point.
+        low, high = math.floor(low * 1e4) / 1e4, math.ceil(high * 1e4) / 1e4
+    return f"{low:+z.4f} to {high:+z.4f}"
 
 
 def verdict_rows(findings: Findings) -> list[VerdictRow]:

@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from benchmarks.coverage.simulation import miss_rates
 from study.findings.interval import Spread, Uncertainty
+from study.findings.tables import VerdictRow
 from study.findings.verdict import Question, ScoredRun, compare_arms
 from tests.helpers import classified
 from trainables.metrics.estimate import Blocks
@@ -160,6 +161,10 @@ def test_inconclusive_with_the_reason_and_never_nan():
         assert (comparison.verdict, reason in comparison.reason) == ("inconclusive", True)
         assert (comparison.difference is not None and comparison.difference.low is not None) == has_interval
         assert "NaN" not in json.dumps(comparison.model_dump())
+
+
+def test_a_very_narrow_interval_is_not_shown_as_a_point():
+    assert "-0.0001 to +0.0001" in VerdictRow("arm", 0.5, "baseline", 0, -2e-6, 3e-6).cells()
 
 
 def test_advice_names_what_is_lacking_and_is_about_right():
