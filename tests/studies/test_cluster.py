@@ -65,6 +65,10 @@ class Cluster:
     def lose(self, name):
         self._call(f"cluster.remove_node(nodes.pop({name!r}), allow_graceful=False)")
 
+    def notice_losses(self):
+        """Ray counts a killed node as alive until it has missed several health checks."""
+        self._call("cluster.wait_for_nodes(timeout=120)")
+
     def fairtrial(self, *arguments, **options):
         return fairtrial(*arguments, environment=self.variables, **options)
 
@@ -176,6 +180,7 @@ def test_what_no_node_can_do_is_refused_before_any_trial(cluster, tmp_path):
     study, unshared = write_study(tmp_path / "study.yaml"), cluster.home / "unshared"
     write_digits(unshared / "digits")
     cluster.add("only", cpus=1)
+    cluster.notice_losses()
     assert "no machine has more than 0 GPUs" in refusal(tmp_path / "out", "resources.gpus=1")
     assert "does not see the files that the driver writes" in refusal(unshared / "out")
     assert f"has no {unshared}/digits" in refusal(
