@@ -16,8 +16,8 @@ from torchvision.transforms import v2
 from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.augment import Augment
 from trainables.data.feed import Feed
+from trainables.data.files.listing import image_files
 from trainables.data.images import ImageList
-from trainables.data.listing import image_files
 from trainables.data.preprocessing import Preprocessing
 from trainables.training.hardware import Hardware
 

@@ -7,9 +7,10 @@ import shlex
 import signal
 import sys
 import traceback
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -56,14 +57,19 @@ def _local(written: str, option: str) -> Path:
 
 
 def _checked_plan(
-    file: Path, overrides: list[str] | None, on_this_machine: bool = True, fetch_weights: bool = True
+    file: Path,
+    overrides: list[str] | None,
+    data_defaults: dict[str, Any],
+    on_this_machine: bool = True,
+    fetch_weights: bool = True,
 ) -> "Plan":
+    from study.spec.design import checked_file
     from study.spec.plan import make_plan
     from study.spec.resources import allocate, this_machine
-    from study.spec.study_file import load_study_file
     from trainables.models.acceleration import choose_hardware
 
-    study_file = load_study_file(file, overrides or ())
+    study_file = checked_file(file, overrides or ())
+    study_file = study_file.model_copy(update={"data": data_defaults | study_file.data})
     allocation = allocate(study_file.resources, [this_machine()]) if on_this_machine else None
     plan = make_plan(study_file, fetch_weights)
     if allocation:
@@ -86,14 +92,23 @@ def init(
 
 
 @app.command()
-def check(file: File, overrides: Overrides = None) -> None:
+def check(
+    file: File,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the data's counts and notes, as JSON.")] = False,
+) -> None:
     """Validate a study file and its data, and print the plan. Starts nothing."""
-    from study.commands.display import show_data, show_plan
+    from study.commands.display import data_as_json, show_data, show_plan
     from study.console import make_console
 
-    plan, console = _checked_plan(file, overrides, fetch_weights=False), make_console()
-    show_data(console, plan, each_class=True)
-    show_plan(console, plan)
+    # A plug-in may print.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        plan = _checked_plan(file, overrides, {}, fetch_weights=False)
+    if as_json:
+        typer.echo(data_as_json(plan))
+    else:
+        show_data(console := make_console(), plan, each_class=True)
+        show_plan(console, plan)
 
 
 @app.command()
@@ -108,10 +123,11 @@ def run(
     """Run a study. The same command resumes it, and a larger search.trials extends it."""
     isolate(local=address is None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    from study.record.journal import data_defaults_of_study
     from study.record.servers import chosen_servers
 
     place, servers = locate(out), chosen_servers(record, mlflow)
-    plan = _checked_plan(file, overrides, on_this_machine=address is None)
+    plan = _checked_plan(file, overrides, data_defaults_of_study(place), on_this_machine=address is None)
     from study.commands.run import run_study
 
     try:
@@ -185,10 +201,11 @@ def train(
     arm: Annotated[str | None, typer.Option(help="By default the file's only arm, or else the baseline.")] = None,
 ) -> None:
     """Train once, without Ray, and write metrics.json and the model."""
-    from study.commands.train import train_once
+    from study.commands.train import data_defaults_of_run, train_once
     from study.console import make_console
 
-    train_once(_checked_plan(file, overrides), _local(out, "--out"), arm, make_console())
+    folder = _local(out, "--out")
+    train_once(_checked_plan(file, overrides, data_defaults_of_run(folder)), folder, arm, make_console())
 
 
 @app.command()

@@ -144,8 +144,8 @@ BY_FORMAT = {
 }
 
 
-def write_classes(folder, classes, each=10):
+def write_classes(folder, classes, each=10, seed=0):
     for label, name in enumerate(classes):
         for number in range(each):
-            save_image(folder / name / f"{number}.png", noise(label * 1000 + number))
+            save_image(folder / name / f"{number}.png", noise((seed, label, number)))
     return folder

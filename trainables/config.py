@@ -30,9 +30,19 @@ Size = Annotated[
 ]
 
 
-class UnitPattern(Section):
-    # Searched for in each image's path. Its first group, or else the whole match, names the unit.
-    pattern: re.Pattern[str]
+class UnitInPath(Section):
+    """A part of each image's path below `data.path`."""
+
+    # Its first group, or else the whole match, names the unit.
+    pattern: re.Pattern[str] | None = None
+    # 1 is the first folder of the path, and -1 the one that the image lies in.
+    folder: int | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.pattern is None) == (not self.folder):
+            raise ValueError("give either `pattern`, or `folder` as a level such as 1 or -1.")
+        return self
 
 
 def _parse_unit(unit: Any) -> Any:
@@ -40,9 +50,19 @@ def _parse_unit(unit: Any) -> Any:
     if not isinstance(unit, dict):
         return unit
     try:
-        return validate(UnitPattern, unit)
+        return validate(UnitInPath, unit)
     except InputError as error:
         raise ValueError(str(error)) from None
+
+
+def _as_cells(values: Any) -> Any:
+    """YAML reads `False`, `1` and nothing as other things than the text of a table's cell."""
+    listed = values if isinstance(values, list | tuple) else [values]
+    return ["" if value is None else str(value) if isinstance(value, bool) else value for value in listed]
+
+
+Cell = str | bool | None
+Cells = Annotated[tuple[str, ...], BeforeValidator(_as_cells, Cell | list[Cell])]
 
 
 class DataSettings(Section):
@@ -56,7 +76,9 @@ class DataSettings(Section):
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
     # What images come several of, such as a patient or a video: a column's name, or a part of their paths.
-    unit: Annotated[str | UnitPattern | None, BeforeValidator(_parse_unit)] = None
+    unit: Annotated[str | UnitInPath | None, BeforeValidator(_parse_unit)] = None
+    # Whether missing and unreadable images are left out, and not refused.
+    skip_unreadable: bool = False
     # For a plug-in's reader.
     options: dict[str, Any] = Field(default_factory=dict)
 
@@ -72,17 +94,34 @@ class DataSettings(Section):
         return {key for key, value in self if isinstance(value, Path)}
 
 
-class GroupedSettings(DataSettings):
+class TableSettings(DataSettings):
+    image_column: str | None = None
+    # The one folder that holds the images, from the table's own.
+    image_folder: str | None = None
+    # By default any column that plainly holds splits. None is no column.
+    split_column: str | None = "split"
+    # By column, the values of the rows to leave out.
+    exclude: dict[str, Cells] = Field(default_factory=dict)
+    # What to make of names such as `cat` and `Cat`. Without an answer they are refused.
+    lookalikes: Literal["merge", "distinct"] | None = None
+
+
+class LabelSettings(TableSettings):
+    label_column: str | None = None
+    # A 0/1 column for each class.
+    label_columns: tuple[str, ...] | None = None
+    # Any of these characters stands between two labels in a cell. None leaves them to be found.
+    label_separators: str | None = None
+    # The values that stand for an unknown label or group.
+    unknown: Cells = ("-1",)
     # `group` is used if the data has it. Any other column was asked for, so it must be there.
     group_column: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=4)] | None = "group"
 
 
 class HoldOutSettings(DataSettings):
+    hold_out: Literal["proportional", "covering"] = "proportional"
     validation_images: PositiveInt | None = None
     test_images: PositiveInt | None = None
-
-    def held_out_counts(self, splits: list[str]) -> dict[str, int | None]:
-        return {split: self.test_images if split == "test" else self.validation_images for split in splits}
 
 
 class ModelSettings(Section):

@@ -1,7 +1,10 @@
 """The errors that users see as a short message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+MOST_NAMED = 10
 
 
 class InputError(Exception):
@@ -16,6 +19,28 @@ class NonFiniteError(Exception):
     """Training produced NaN or infinity."""
 
 
+class Faults:
+    """Gathers the errors of checks that do not depend on each other, so that the user sees them all at once."""
+
+    def __init__(self, *errors: InputError) -> None:
+        self.errors = list(errors)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.errors.append(error)
+
+    def as_one(self) -> InputError:
+        lines = dict.fromkeys(line for error in self.errors for line in str(error).split("\n"))
+        return InputError("\n".join(lines)) if self.errors[1:] else self.errors[0]
+
+    def raise_any(self) -> None:
+        if self.errors:
+            raise self.as_one()
+
+
 def suggestion(wrong: object, options: Iterable[object]) -> str:
     """The nearest right value, or all of them when none is near."""
     names = [str(option) for option in options]
@@ -25,3 +50,8 @@ def suggestion(wrong: object, options: Iterable[object]) -> str:
         return f"Did you mean '{by_lower_case[nearest[0]]}'?"
     shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return f"Choose from: {shown}." if names else "There is nothing to choose here."
+
+
+def first_few(names: Iterable[object]) -> str:
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:MOST_NAMED]) + (f" and {len(listed) - MOST_NAMED:,} more" if listed[MOST_NAMED:] else "")

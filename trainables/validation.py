@@ -25,9 +25,17 @@ def validate(section: type[SectionT], values: Any, key: str = "") -> SectionT:
     try:
         return section.model_validate(values)
     except ValidationError as error:
-        # An unknown key is usually the cause of a missing one, so it goes first.
-        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise InputError(_explain(section, problem, key)) from None
+        problems = error.errors()
+    # An unknown key is usually the cause of a missing one, so it is named instead.
+    unknown = {problem["loc"][:-1] for problem in problems if problem["type"] == "extra_forbidden"}
+    by_setting: dict[tuple[Any, ...], str] = {}
+    for problem in sorted(problems, key=lambda problem: problem["type"] != "extra_forbidden"):
+        location = problem["loc"]
+        if problem["type"] != "missing" or location[:-1] not in unknown:
+            # A value that fits no part of a union has a problem for each.
+            setting = location if problem["type"] == "extra_forbidden" else _setting_at(section, location)
+            by_setting.setdefault(setting, _explain(section, problem, key))
+    raise InputError("\n".join(by_setting.values()))
 
 
 def with_defaults(section: Section) -> dict[str, Any]:
@@ -69,6 +77,14 @@ def _explain(section: type[BaseModel], problem: Mapping[str, Any], prefix: str) 
     if kind in ("model_type", "dict_type"):
         return f"{key or 'The study file'}: expected keys and values, got {given!r}."
     return f"{key}: {problem['msg'].removeprefix('Input ')}, got {given!r}."
+
+
+def _setting_at(section: type[BaseModel], location: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The start of `location` that names settings."""
+    for depth, name in enumerate(location):
+        if not any(name in owner.model_fields for owner in _sections(_annotation_at(section, location[:depth]))):
+            return location[:depth]
+    return location
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

@@ -1,5 +1,7 @@
 """A study's data, plan and verdicts, as the terminal shows them."""
 
+import json
+
 from rich.console import Console
 
 from study.console import describe_point, make_table, say
@@ -8,18 +10,37 @@ from study.record.summary import Findings, SearchTrial, Summary
 from study.spec.plan import Plan
 
 STYLES = {"better": "green", "worse": "red", "trade-off": "yellow"}
+MOST_ROWS = 40
 
 
 def show_data(console: Console, plan: Plan, each_class: bool) -> None:
     overview = plan.overview
     if each_class:
-        table = make_table(overview.row_title, *overview.counts)
-        for row in dict.fromkeys(row for counts in overview.counts.values() for row in counts):
-            table.add_row(row, *(str(counts.get(row, "")) for counts in overview.counts.values()))
-        console.print(table)
+        _show_counts(console, overview.row_title, overview.counts)
+        _show_counts(console, "images of group", overview.groups)
     say(console, "Images: " + ", ".join(f"{count} {split}" for split, count in overview.sizes.items()) + ".")
     for note in overview.notes:
         say(console, note)
+
+
+def data_as_json(plan: Plan) -> str:
+    overview = plan.overview
+    content = {"task": plan.file.task, "classes": overview.classes, "images": overview.sizes, "counts": overview.counts}
+    return json.dumps(
+        content | {"groups": overview.groups, "left_out": overview.left_out, "notes": overview.notes}, indent=2
+    )
+
+
+def _show_counts(console: Console, title: str, counts: dict[str, dict[str, int]]) -> None:
+    """Of many rows, only the largest and the smallest."""
+    table, rows = make_table(title, *counts), list(dict.fromkeys(row for by_row in counts.values() for row in by_row))
+    if len(rows) > MOST_ROWS:
+        rows.sort(key=lambda row: -sum(by_row.get(row, 0) for by_row in counts.values()))
+        rows[10:-10] = [f"({len(rows) - 20:,} more, in check --json)"]
+    for row in rows:
+        table.add_row(row, *(str(by_row.get(row, "")) for by_row in counts.values()))
+    if rows:
+        console.print(table)
 
 
 def show_plan(console: Console, plan: Plan) -> None:

@@ -12,9 +12,9 @@ from trainables import plugins
 from trainables.config import ModelSettings, RunConfig
 from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.dataset import SplitData
+from trainables.data.files.text import read_lines
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.segmentation.dataset import Masked
-from trainables.data.tables import read_lines
 from trainables.errors import InputError
 from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations, timm_config

@@ -1,13 +1,14 @@
 """`fairtrial train`: one run in this process, with no Ray, Optuna or MLflow."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 from rich.console import Console
 
 from study.commands.display import show_data
 from study.console import describe_point, make_table, say
-from study.record.folder import claim, exclusive, raise_format
+from study.record.folder import claim, claimed, exclusive, raise_format
 from study.spec.arms import Arm
 from study.spec.changes import changed_config, changed_inputs
 from study.spec.inputs import Inputs
@@ -34,6 +35,13 @@ class RunStart(BaseModel):
     inputs: Inputs
     # What a migration has to tell the user.
     notices: list[str]
+    # As in a study's notes.
+    data_defaults: dict[str, Any] = {}
+
+
+def data_defaults_of_run(out: Path) -> dict[str, Any]:
+    start = _read_start(out / "run.json", RunFolder(out)) if claimed(out, "run") else None
+    return start.data_defaults if start else {}
 
 
 def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) -> Result:
@@ -58,7 +66,13 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
         if earlier:
             _require_same_run(earlier, plan, config, out)
         resolved, notices = ResolvedConfig.of(config, hardware), earlier.notices if earlier else []
-        start = RunStart(config=resolved, hardware=hardware, inputs=plan.inputs, notices=notices)
+        start = RunStart(
+            config=resolved,
+            hardware=hardware,
+            inputs=plan.inputs,
+            notices=notices,
+            data_defaults=data_defaults_of_run(out),
+        )
         raise_format(out, "run")
         write_json(started, {"format": FORMAT, **start.model_dump(mode="json")})
         for notice in notices:

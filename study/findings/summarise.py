@@ -21,6 +21,8 @@ def summarise(design: Design, record: Record, folder: StudyFolder, current: Roun
     goal = search_goal(design.goal, searched[BASELINE])
     best = {name: best_trial(trials, goal) for name, trials in searched.items()}
     findings = round_findings(design, record, folder, current) if current else _search_findings(design, goal, best)
+    if caveats := record.launch.data.caveats:
+        findings.data_caveats = caveats
     for name, trial in best.items():
         findings.arms[name].search = SearchFindings(
             trials=_outcomes(searched[name]),

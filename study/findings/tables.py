@@ -106,7 +106,7 @@ def describe_harm(harmed: Sequence[Harm]) -> str:
 
 def caveats(findings: Findings) -> list[str]:
     """Sentences that go wherever the round's verdicts do."""
-    said = []
+    said = list(findings.data_caveats)
     if findings.covers == "seeds":
         said.append("These intervals cover seeds only, so they may be too narrow for new images.")
     if findings.baseline_searched is False and findings.comparisons:

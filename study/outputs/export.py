@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
@@ -9,7 +10,7 @@ from study.console import plain
 from study.findings.summarise import shown_trial
 from study.findings.tables import paper_tables
 from study.outputs.trials_table import trials_table
-from study.record.folder import StudyFolder, claim, raise_format
+from study.record.folder import StudyFolder, claim, replace_unedited
 from study.record.journal import Record
 from study.record.summary import Summary
 from study.record.trial import Trial
@@ -27,7 +28,7 @@ def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
     if not (summary := record.notes.summary):
         raise InputError(f"The study in {folder.path} has not finished. The same `fairtrial run` command resumes it.")
     trial = _exported_trial(record, summary, arm or summary.winner)
-    tables, model = paper_tables(summary), RunFolder(to)
+    model = RunFolder(to)
     names = [
         "best.yaml",
         "trials.parquet",
@@ -36,22 +37,25 @@ def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
         *record.launch.code,
     ]
     claim(to, "export", [model.weights, model.card, model.predictions, *(to / name for name in names)])
-    raise_format(to, "export")
+    earlier = read_json(model.card).get("origin", {}).get("arm") if model.card.exists() else None
+    with TemporaryDirectory(prefix=".", dir=to) as staged:
+        _write_export(folder, record, summary, trial, Path(staged))
+        replace_unedited(to, "export", Path(staged))
+    for notice in record.notes.notices:
+        logging.getLogger(__name__).warning(notice)
+    replaced = f", in place of {earlier}," if earlier not in (None, trial.arm) else ""
+    return f"{trial.arm} ({summary.label(trial.arm)}){replaced}"
 
+
+def _write_export(folder: StudyFolder, record: Record, summary: Summary, trial: Trial, to: Path) -> None:
     copy_model(folder, record, summary, trial, to)
-    model.predictions.unlink(missing_ok=True)
     if (predictions := folder.run(trial.key).predictions).exists():
-        copy_file(predictions, model.predictions)
+        copy_file(predictions, RunFolder(to).predictions)
     write_text(to / "best.yaml", best_config(record, summary, trial))
     with atomic(to / "trials.parquet") as partial:
         pq.write_table(trials_table(record.trials), partial)
     write_json(to / "summary.json", summary.model_dump(mode="json"))
-    for stale in folder.verdict_tables:
-        (to / stale.name).unlink(missing_ok=True)
-    write_files(to, tables)
-    for notice in record.notes.notices:
-        logging.getLogger(__name__).warning(notice)
-    return f"{trial.arm} ({summary.label(trial.arm)})"
+    write_files(to, paper_tables(summary))
 
 
 def _exported_trial(record: Record, summary: Summary, arm: str | None) -> Trial:

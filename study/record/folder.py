@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainables import plugins
 from trainables.errors import InputError
-from trainables.storage.files import read_json, read_json_if_present, write_json
+from trainables.storage.files import file_digest, read_json, read_json_if_present, write_json
 from trainables.storage.lease import Lease, LockTakenError, held
 from trainables.storage.location import Location
 from trainables.storage.migration import FORMAT, require_format
@@ -28,6 +28,27 @@ def claim(folder: Location, kind: str, entries: Iterable[Location]) -> None:
             write_json(_marker(folder, kind), marker | {"entries": sorted(owned | names)})
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from None
+
+
+def replace_unedited(folder: Path, kind: str, staged: Path) -> None:
+    """Make the claimed files of `folder` those in `staged`, unless that would lose what someone has changed."""
+    marker = read_json(_marker(folder, kind))
+    written = {name: file_digest(staged / name) for name in marker["entries"] if (staged / name).exists()}
+    present = {name: file_digest(folder / name) for name in marker["entries"] if (folder / name).exists()}
+    known = marker.get("digests", {})
+    for name, content in present.items():
+        if content not in (*known.get(name, ()), written.get(name)):
+            state = "has been edited" if name in known else "may have been edited"
+            raise InputError(f"{folder / name} {state}, and would be replaced. Move it away, or name another folder.")
+    # While files are moved, either version of each is fairtrial's own.
+    versions = {name: [each[name] for each in (present, written) if name in each] for name in present | written}
+    write_json(_marker(folder, kind), marker | {"format": FORMAT, "digests": versions})
+    for name in versions:
+        if name in written:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (staged / name).replace(folder / name)
+        else:
+            (folder / name).unlink()
 
 
 def raise_format(folder: Location, kind: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from study.record.folder import StudyFolder
+from study.record.folder import StudyFolder, claimed
 from study.record.notes import Launch, Notes
 from study.record.trial import Ending, Trial
 from trainables.errors import InputError
@@ -52,6 +52,15 @@ class Record:
 
     def confirmed(self, round_number: int, arm: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.round == round_number and trial.arm == arm]
+
+
+def data_defaults_of_study(place: Location) -> dict[str, Any]:
+    notes = StudyFolder(place).journal / NOTES
+    return (
+        migrate_notes(_read(notes), notes).get("data_defaults", {})
+        if claimed(place, "study") and notes.exists()
+        else {}
+    )
 
 
 class Journal(Record):

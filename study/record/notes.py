@@ -8,7 +8,7 @@ from study.record.summary import Summary
 from study.record.trial import Round
 from study.spec.inputs import Inputs
 from study.spec.study_file import StudyFile
-from trainables.data.dataset import Overview
+from trainables.data.overview import Overview
 from trainables.training.hardware import Hardware
 
 
@@ -36,3 +36,5 @@ class Notes(BaseModel):
     summary: Summary | None = None
     # What a migration has to tell the user.
     notices: list[str] = []
+    # The defaults of `data` that the study began with, where today's differ. They stay in force.
+    data_defaults: dict[str, Any] = {}

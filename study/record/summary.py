@@ -110,6 +110,8 @@ class Findings(_Sparse):
     baseline_searched: bool | None = None
     # Those with too few units for an interval, each with its number of test images.
     small_groups: dict[str, int] = {}
+    # What the data's reading found that bears on the verdicts, such as units in several splits.
+    data_caveats: list[str] = []
     winner: str | None
     arms: dict[str, ArmFindings]
     comparisons: list[Comparison]

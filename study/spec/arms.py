@@ -1,13 +1,14 @@
 """A study's arms: the space that each searches, and the run at each point of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from search_spaces.ranges import SpaceError
 from search_spaces.space import Point, SettingPath, Space, varying_paths
 from study.spec.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
-from trainables.errors import InputError
+from trainables.errors import Faults, InputError
 from trainables.regularizers import build_regularizer, regularizer_named
 from trainables.tasks import parse_config, task_named, without_corrections
 from trainables.training.hardware import CHOSEN_ONCE
@@ -81,12 +82,22 @@ def build_arms(file: StudyFile) -> dict[str, Arm]:
     """The baseline comes first."""
     if file.arms.get(BASELINE):
         raise InputError(f"arms.{BASELINE}: the baseline has no methods. Give this arm another name.")
-    try:
-        # A class may be called `low` or `high`, so its share is no range.
-        if varying := varying_paths(
-            {"data": {key: value for key, value in file.data.items() if key not in ("bias", "options")}}
-        ):
+    # A class may be called `low` or `high`, so its share is no range.
+    fixed = {key: value for key, value in file.data.items() if key not in ("bias", "options", "classes", "exclude")}
+    with _as_input_error():
+        if varying := varying_paths({"data": fixed}):
             raise InputError(f"{'.'.join(varying[0])}: the data cannot vary, because all trials must share it.")
-        return {name: Arm(name, methods, file) for name, methods in {BASELINE: {}, **file.arms}.items()}
+    arms, faults = {}, Faults()
+    for name, methods in {BASELINE: {}, **file.arms}.items():
+        with faults.noted(), _as_input_error():
+            arms[name] = Arm(name, methods, file)
+    faults.raise_any()
+    return arms
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
     except SpaceError as error:
         raise InputError(str(error)) from None

@@ -1,13 +1,15 @@
 """A study's arms and goal: what its file says, before any data is read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from study.spec.arms import Arm, build_arms, search_metric
 from study.spec.goal import Goal
-from study.spec.study_file import BASELINE, StudyFile
+from study.spec.study_file import BASELINE, PartlyWrongError, StudyFile, load_study_file
 from trainables.config import RunConfig
-from trainables.errors import InputError, suggestion
+from trainables.errors import Faults, InputError, suggestion
 from trainables.tasks import Task, task_named
 
 DEFAULT_FIT_SHARE = 0.5
@@ -47,16 +49,31 @@ class Design:
         return Goal.of(self.file.search, self.search_metric, self.task.metrics, self.task.breakdowns, self.main_metric)
 
 
+def checked_file(path: Path, overrides: Sequence[str]) -> StudyFile:
+    """As `load_study_file`, but a fault in one section does not hide those in the others."""
+    try:
+        return load_study_file(path, overrides)
+    except PartlyWrongError as error:
+        faults = Faults(error)
+        with faults.noted():
+            make_design(error.rest)
+        raise faults.as_one() from None
+
+
 def make_design(file: StudyFile) -> Design:
     """All the checks that need no data."""
-    task = task_named(file.task)
+    task, faults = task_named(file.task), Faults()
     for key, metric in {"search.metric": file.search.metric, "confirm.metric": file.confirm.metric}.items():
-        if metric is not None and metric not in task.metrics:
-            raise InputError(f"{key}: {file.task} has no metric '{metric}'. {suggestion(metric, task.metrics)}")
+        with faults.noted():
+            if metric is not None and metric not in task.metrics:
+                raise InputError(f"{key}: {file.task} has no metric '{metric}'. {suggestion(metric, task.metrics)}")
     # Written into the file, so that the stored study names its metric whatever the task's default becomes.
     file = file.model_copy(update={"search": file.search.model_copy(update={"metric": search_metric(file)})})
     design = Design(file)
-    if "fit_share" not in file.data and any("fit_part" in arm.needs for arm in design.arms.values()):
+    with faults.noted():
+        arms = design.arms
+    faults.raise_any()
+    if "fit_share" not in file.data and any("fit_part" in arm.needs for arm in arms.values()):
         # For every arm, so that all are scored on the same images.
         design = Design(file.model_copy(update={"data": file.data | {"fit_share": DEFAULT_FIT_SHARE}}))
     arms = design.arms

@@ -15,8 +15,9 @@ from study.spec.study_file import BASELINE, DEFAULT_MARGIN, StudyFile
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.conventions import HUB_PREFIX
-from trainables.data.dataset import Overview
+from trainables.data.overview import Overview
 from trainables.errors import InputError
+from trainables.metrics import BLANK_METRIC
 from trainables.models.acceleration import choose_hardware, worth_compiling
 from trainables.models.build import expectations
 from trainables.models.weights import needs_download
@@ -55,7 +56,7 @@ class Plan(Design):
 
     @cached_property
     def overview(self) -> Overview:
-        return self.data.overview()
+        return self.data.describe()
 
     @property
     def compiling_pays(self) -> bool:
@@ -131,7 +132,7 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
         ]:
             undefined = task.undefined_metrics(split)
             if metric in undefined:
-                others = ", ".join(name for name in task.metrics if name not in undefined)
+                others = ", ".join(name for name in task.metrics if name not in {*undefined, *BLANK_METRIC})
                 raise InputError(f"{key}: {metric} is undefined on this data's {split} split. Choose from: {others}.")
         for name in plan.goal.constraints.keys() & task.breakdowns.keys():
             if task.breakdowns[name].by_group and not getattr(plan.data, "groups", None):

@@ -4,6 +4,7 @@ import copy
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +15,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     model_validator,
 )
 
@@ -148,6 +150,14 @@ class StudyFile(Section):
         ]
 
 
+class PartlyWrongError(InputError):
+    """`rest` is the study without the sections that the message names. It may have further faults."""
+
+    def __init__(self, message: str, rest: StudyFile) -> None:
+        super().__init__(message)
+        self.rest = rest
+
+
 def load_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
     """Paths in the file are relative to the file, and those in overrides to the working folder."""
     path = path.expanduser()
@@ -177,7 +187,14 @@ def study_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = (
     plugins.search_in(find_plugins(content, [path.absolute().parent, Path.cwd()]))
     # A heading with nothing under it means the same as no heading.
     sections = {key: value for key, value in content.items() if value is not None}
-    return validate(StudyFile, {"name": path.stem, **sections})
+    try:
+        return validate(StudyFile, {"name": path.stem, **sections})
+    except InputError as error:
+        faulty = {re.split(r"[.:]", line)[0] for line in str(error).split("\n")}
+        rest = {"name": path.stem} | {key: value for key, value in sections.items() if key not in faulty}
+        with suppress(ValidationError):
+            raise PartlyWrongError(str(error), StudyFile.model_validate(rest)) from None
+        raise
 
 
 def _on_preset(content: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 
-from trainables.data.tables import read_text
+from trainables.data.files.text import read_text
 from trainables.errors import InputError
 
 LARGEST_FILE = 100_000

@@ -46,20 +46,13 @@ def test_a_class_missing_from_one_split_shifts_no_label(tree):
     (root / "images/test/007/a.png").unlink()
     data = load(format="folder", path=root / "images")
     assert (data.classes, data.splits["test"].labels.tolist()) == (NAMES, [1, 2])
-    assert "The test split has no image of 007, so they have no accuracy there." in data.overview().notes
+    assert "The test split has no image of 007, so they have no accuracy there." in data.describe().notes
 
 
 def test_a_class_without_training_images_is_refused(tree):
     save_image(tree[0] / "images/test/new/a.png", noise(50))
     with pytest.raises(InputError, match="'new' has no training image"):
         load(format="folder", path=tree[0] / "images")
-
-
-def test_copies_of_training_images_are_counted(tree):
-    save_image(tree[0] / "images/test/NA/copy.png", noise(0))
-    [note] = load(format="folder", path=tree[0] / "images").overview().notes
-    assert note.startswith("1 of the test images are also in training")
-    assert "copy.png" in note
 
 
 @pytest.mark.parametrize(
@@ -118,15 +111,15 @@ def test_parquet_shards_with_class_names_and_an_unlabelled_test_split(tmp_path):
 
 def test_a_parquet_row_without_a_label_is_named(tmp_path):
     write_parquet(tmp_path / "train.parquet", map(noise, range(3)), [0, None, 1])
-    with pytest.raises(InputError, match="row 1 has no label"):
+    with pytest.raises(InputError, match="row 1: the 'label' cell is empty"):
         load(format="parquet", path=tmp_path)
 
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_idx_files(tmp_path, zipped):
     images, labels = np.stack([noise(row)[..., 0] for row in range(30)]), np.arange(30, dtype=np.uint8) % 10
-    for prefix in ("train", "t10k"):
-        for kind, array in {"images-idx3": images, "labels-idx1": labels}.items():
+    for prefix, shown in {"train": 255 - images, "t10k": images}.items():
+        for kind, array in {"images-idx3": shown, "labels-idx1": labels}.items():
             content = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape) + array.tobytes()
             (tmp_path / f"{prefix}-{kind}-ubyte{'.gz' * zipped}").write_bytes(
                 gzip.compress(content) if zipped else content
@@ -152,8 +145,9 @@ def test_idx_files(tmp_path, zipped):
 def test_cifar_pickles(tmp_path, name, folder, files, meta, label):
     (tmp_path / folder).mkdir()
     images = np.stack([noise(row, 32, 32) for row in range(6)])
-    batch = {"data": images.transpose(0, 3, 1, 2).reshape(6, -1), f"{label}s": [0, 1] * 3}
     for file in files:
+        shown = images if "test" in file else 255 - images
+        batch = {"data": shown.transpose(0, 3, 1, 2).reshape(6, -1), f"{label}s": [0, 1] * 3}
         (tmp_path / folder / file).write_bytes(pickle.dumps(batch, protocol=2))
     (tmp_path / folder / meta).write_bytes(pickle.dumps({f"{label}_names".encode(): [b"cat", b"dog"]}))
     data = load(format=name, path=tmp_path)
@@ -183,4 +177,4 @@ def test_a_class_called_train_and_files_of_other_kinds(tmp_path):
     (tmp_path / "bus/notes.txt").write_text("")
     data = load(format="folder", path=tmp_path)
     assert (data.classes, sum(data.overview().sizes.values())) == (["bus", "train"], 12)
-    assert "1 files of the kind .txt are no images, so they are not used." in data.notes
+    assert f"Not used: {tmp_path}/bus/notes.txt." in data.describe().notes

@@ -68,9 +68,7 @@ def test_the_papers_set_sizes_and_the_discrepancy_of_their_union(reference, sing
         "multi": (MULTI, 60_000, multi),
     }
     for (setting, (shares, biased_size, reference_size)), expected in zip(settings.items(), discrepancies, strict=True):
-        biased, balanced = as_in_the_paper(
-            Bias(celeba=setting, reference=reference), [np.arange(95_000)] * len(shares), []
-        )
+        biased, balanced = as_in_the_paper(Bias(celeba=setting, reference=reference), [np.arange(95_000)] * len(shares))
         assert [sum(map(len, part)) for part in (biased, balanced)] == [biased_size, reference_size]
         assert balanced[0].max() < biased[0].min()
         union = (torch.tensor(shares) + reference * uniform(len(shares))) / (1 + reference)
@@ -352,7 +350,7 @@ def test_celeba_lists_as_people_have_them(tmp_path, form):
         ("SubjectID Oval_Face Male\nS001 1 -1\n", "is not CelebA's attribute list"),
         ("Column1,img_name,gender\n0,0.jpg,-1\n", "has no 'Male'. Choose from: gender"),
         ("2\nMale Young\n000001.jpg 1 1\n000002.jpg 1", "line 4: expected 3 cells"),
-        ("1\nMale\n999999.jpg 1\n", "1 listed images are not in"),
+        ("1\nMale\n999999.jpg 1\n", "gives 1 images no partition"),
     ],
 )
 def test_lists_that_only_look_like_celebas_are_refused(tmp_path, text, message):

@@ -49,7 +49,7 @@ def test_a_group_column_in_parquet_and_in_a_table(tmp_path):
         "0 | a/b",
     ]
     assert load(format="table", path=tmp_path / "all.csv", group_column=None).groups is None
-    with pytest.raises(InputError, match=r"has no 'grop'\. Did you mean 'group'"):
+    with pytest.raises(InputError, match=r"has no column 'grop'\. Did you mean 'group'"):
         load(format="parquet", path=tmp_path / "all.parquet", group_column="grop")
 
 
@@ -60,10 +60,10 @@ def patients(tmp_path_factory):
     columns = {
         "Sex": np.where(rows % 7, np.array(["f", "m"])[rows // 2 % 2], ""),
         "age": (rows // 4 % 3).astype(str),
-        "patient": np.char.add("p", (rows // 4).astype(str)),
+        "patient": np.char.add("p", (rows // 2).astype(str)),
     }
     write_parquet(folder / "all.parquet", map(noise, rows), (rows % 2).tolist(), **columns)
-    paths = [save_image(folder / f"scans/p{row // 4}_{row}.png", noise(row)).relative_to(folder) for row in rows]
+    paths = [save_image(folder / f"scans/p{row // 2}_{row}.png", noise(row)).relative_to(folder) for row in rows]
     pandas.DataFrame({"path": paths, "label": rows % 2, **columns}).to_csv(folder / "all.csv", index=False)
     return folder
 
@@ -73,10 +73,12 @@ def patients(tmp_path_factory):
 )
 def test_what_is_audited_changes_neither_the_splits_nor_the_training(patients, tmp_path, task, file):
     base = {"task": task, "data": {"format": "table" if file == "all.csv" else "parquet", "path": patients / file}}
-    audits = [{}, {"group_column": "sex"}, {"group_column": ["sex", "age"], "unit": "patient"}]
+    audits = [{}, {"group_column": "sex"}, {"group_column": ["sex", "age"]}]
     for place, audit in enumerate(audits):
         fitted = {"fit_share": 0.5} if task == "classification" else {}
-        result = finish(start_run(tmp_path / str(place), base, data=audit | fitted, train={"epochs": 1}))
+        result = finish(
+            start_run(tmp_path / str(place), base, data=audit | fitted | {"unit": "patient"}, train={"epochs": 1})
+        )
     assert same_weights(tmp_path / "0", tmp_path / "1")
     assert same_weights(tmp_path / "0", tmp_path / "2")
     plain, audited = (pandas.read_parquet(tmp_path / f"{place}/predictions.parquet") for place in (0, 2))
@@ -93,7 +95,7 @@ def test_what_is_audited_changes_neither_the_splits_nor_the_training(patients, t
 def test_a_classifiers_table_gives_its_scores(patients, tmp_path):
     base = {
         "task": "classification",
-        "data": {"format": "table", "path": patients / "all.csv", "group_column": ["sex", "age"]},
+        "data": {"format": "table", "path": patients / "all.csv", "group_column": ["sex", "age"], "unit": None},
     }
     result = finish(start_run(tmp_path, base, train={"epochs": 1}, regularizers={"group_dro": {}}))
     table = pandas.read_parquet(tmp_path / "predictions.parquet")
@@ -109,13 +111,12 @@ def test_a_classifiers_table_gives_its_scores(patients, tmp_path):
 def test_units_come_from_a_column_or_a_part_of_the_path(patients):
     def units(unit, **source):
         data = load(**{"format": "table", "path": patients / "all.csv", "unit": unit} | source)
-        assert any("of them have training images too" in note for note in data.overview().notes)
         return data.naming.columns(data.splits["test"].images)["unit"].tolist()
 
     assert units("Patient") == units({"pattern": "/(p.*)_"}) == units({"pattern": r"p\d+"})
     for unit, source, message in [
-        ("patent", {}, "has no 'patent'. Did you mean 'patient'"),
-        ("sex", {}, "data.unit: the test image scans/p.* has no unit"),
+        ("patent", {}, "has no column 'patent'. Did you mean 'patient'"),
+        ({"folder": 2}, {}, "has no folder at level 2"),
         ({"pattern": "video"}, {}, "does not match the pattern"),
         ({"pattern": "("}, {}, "data.unit: pattern: should be a valid regular expression"),
         ("patient", {"format": "digits", "path": None}, "this format has no column 'patient'"),

@@ -15,7 +15,7 @@ from tests import trees
 from tests.helpers import CPU, load_data, noise, plan_of, png, save_image, start_run, write_parquet
 from trainables.data.classification.celeba import read_attributes
 from trainables.data.decoding import PhotoDecoder
-from trainables.data.images import MOST_PIXELS, ImageRef
+from trainables.data.images import MOST_PIXELS, ImageList, ImageRef
 from trainables.data.segmentation.masks import raw_values
 from trainables.data.store import in_order
 from trainables.errors import InputError
@@ -108,7 +108,9 @@ def test_accents_as_macos_spells_them_and_what_systems_leave_behind(tmp_path, cl
     for stray in (".DS_Store", "z z/._a.png", "z z/Thumbs.db", "z z/desktop.ini", "z z/Icon\r"):
         (tmp_path / stray).write_text("no image")
     assert seen_by_the_model(tmp_path) == clean
-    assert all("held out" in note for note in load_data("classification", format="folder", path=tmp_path).notes)
+    assert all(
+        "held out" in note for note in load_data("classification", format="folder", path=tmp_path).describe().notes
+    )
 
     files = sorted(f"{name}/{'ée'[number % 2]}f {number}.png" for name, number in PICTURES)
     (tmp_path / "list.csv").write_text(
@@ -120,7 +122,7 @@ def test_accents_as_macos_spells_them_and_what_systems_leave_behind(tmp_path, cl
 @pytest.mark.parametrize("name", ["val", "valid", "Validation"])
 def test_each_name_for_validation(tmp_path, name):
     for folder in ("train", "validation", "test"):
-        trees.write_classes(tmp_path / folder, "ab", each=len(folder))
+        trees.write_classes(tmp_path / folder, "ab", seed=len(folder))
     before = load_data("classification", format="folder", path=tmp_path).fingerprint()
     (tmp_path / "validation").rename(tmp_path / name)
     assert load_data("classification", format="folder", path=tmp_path).fingerprint() == before
@@ -224,7 +226,7 @@ def cut_jpeg():
 def test_the_check_names_a_bad_image_in_any_split(tmp_path, monkeypatch, cache_gigabytes, content, message):
     monkeypatch.setenv("FAIRTRIAL_CACHE_GB", cache_gigabytes)
     for split in ("train", "test"):
-        trees.write_classes(tmp_path / split, "ab")
+        trees.write_classes(tmp_path / split, "ab", seed=len(split))
     (tmp_path / "test/b/bad.jpg").write_bytes(content)
     with pytest.raises(InputError, match=rf"bad\.jpg {message}"):
         plan_of({"task": "classification", "data": {"format": "folder", "path": str(tmp_path)}})
@@ -273,7 +275,7 @@ def test_pillows_pixel_limit_is_raised_only_while_an_image_is_read(tmp_path, mon
     script = "import trainables.tasks, PIL.Image; print(PIL.Image.MAX_IMAGE_PIXELS)"
     assert int(subprocess.check_output([sys.executable, "-c", script])) < MOST_PIXELS
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    assert ImageRef.file(save_image(tmp_path / "a.png", noise(0))).inspect()[1] == (12, 12)
+    assert ImageList.of_files([save_image(tmp_path / "a.png", noise(0))]).median_size == (12, 12)
     assert Image.MAX_IMAGE_PIXELS == 10
 
 

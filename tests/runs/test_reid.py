@@ -156,7 +156,7 @@ def test_each_layout_with_validation_on_held_out_identities(tmp_path, layout, tr
     assert [len(people.spans) for people in (data.train, *data.held_out["test"])] == [train, query, gallery]
     assert [data.scorable_queries("test", suffix) for suffix in PROTOCOLS] == scorable
     assert [len(people.labels[:, 0].unique()) for people in (data.train, *data.held_out["validation"])] == [4, 2, 2]
-    assert not set(data.train.frames.hashes) & set(data.held_out["validation"][0].frames.hashes)
+    assert not set(data.train.frames.looks) & set(data.held_out["validation"][0].frames.looks)
     assert len(data.train.labels[:, 2].unique()) == (8 if data.has_outfits else 4)
 
 

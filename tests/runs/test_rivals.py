@@ -115,7 +115,7 @@ def test_jtt_upweights_what_the_baseline_gets_wrong_early(tmp_path):
 def test_dfr_fits_on_no_image_that_scores_a_trial(tmp_path):
     run = start_run(tmp_path / "clean", CLASSIFICATION, regularizers={"dfr": {}})
     data, _ = run.task.data, finish(run)
-    hashes = [content for split in data.splits.values() for content in split.images.hashes]
+    hashes = [content for split in data.splits.values() for content in split.images.looks]
     assert len(set(hashes)) == len(hashes)
 
     def unchanged_with_other(*parts):

@@ -105,14 +105,14 @@ def test_black_and_white_masks_need_no_void(tmp_path):
 @pytest.mark.parametrize(
     ("mask", "message"),
     [
-        (np.full((16, 24), 7, np.uint8), "5.png holds the value 7"),
-        (np.zeros((8, 24), np.uint8), "5.png is 8 by 24 pixels, but its image is 16 by 24"),
-        (noise(0, 16, 24), "5.png is a colour image"),
-        (None, "5.png has no file of the same name"),
+        (np.full((16, 24), 7, np.uint8), "3.png holds the value 7"),
+        (np.zeros((8, 24), np.uint8), "3.png is 8 by 24 pixels, but its image is 16 by 24"),
+        (noise(0, 16, 24), r"are colour images.*\n.*3\.png"),
+        (None, r"the mask of 3\.png\) does not exist"),
     ],
 )
 def test_bad_masks_are_named(tmp_path, mask, message):
-    path = write_pairs(tmp_path) / "masks/test/5.png"
+    path = write_pairs(tmp_path) / "masks/train/3.png"
     path.unlink() if mask is None else save_image(path, mask)
     with pytest.raises(InputError, match=message):
         load_data("segmentation", format="folder", path=tmp_path, void=9, classes=["a", "b", "c"])

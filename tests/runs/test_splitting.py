@@ -1,10 +1,7 @@
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.helpers import load_data, noise, write_parquet
-from trainables.data.splitting import ClassPools, long_tail_counts
+from trainables.data.splitting.pools import long_tail_counts
 from trainables.errors import InputError
 from trainables.metrics.classification import shot_groups
 
@@ -28,18 +25,6 @@ def test_cifar100_long_tail_counts(ratio, first, last, total, groups):
     assert [members.sum() for members in shot_groups(counts).values()] == groups
 
 
-@given(st.lists(st.integers(1, 60), min_size=2, max_size=8), st.integers(1, 20), st.integers(0, 99))
-def test_hold_outs_are_disjoint_even_and_leave_every_class_in_training(counts, wanted, seed):
-    labels = np.repeat(np.arange(len(counts)), counts)
-    pools = ClassPools.shuffled(labels, len(counts), seed)
-    parts = [pools.hold_out(wanted), pools.hold_out(wanted), pools.rows()]
-    assert sorted(np.concatenate(parts)) == list(range(len(labels)))
-    test, validation, train = (np.bincount(labels[rows], minlength=len(counts)) for rows in parts)
-    assert train.all()
-    assert (test[np.array(counts) >= 3 * wanted] == wanted).all()
-    assert validation[np.array(counts) >= 3].all()
-
-
 def test_validation_is_held_out_before_the_cut():
     data = load_data("classification", format="digits", long_tail={"ratio": 50})
     assert set(data.counts("validation")) == {18}
@@ -60,7 +45,7 @@ def test_an_official_split_becomes_test_whole(tmp_path, official):
     write_parquet(tmp_path / f"{official}.parquet", map(noise, range(20, 26)), [0, 1] * 3)
     splits = load_data("classification", format="parquet", path=tmp_path).splits
     assert [official in ref.name.rpartition("/")[2] for ref in splits["test"].images.refs] == [True] * 6
-    assert ["train.parquet" in ref.name for ref in splits["validation"].images.refs] == [True] * 2
+    assert ["train.parquet" in ref.name for ref in splits["validation"].images.refs] == [True] * 4
 
 
 @pytest.mark.parametrize(

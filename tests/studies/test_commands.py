@@ -12,12 +12,14 @@ import pandas
 import pyarrow.parquet as pq
 import pytest
 
+from study import api
 from study.commands.run import TRIES_AGAIN
 from study.record.folder import StudyFolder, exclusive, sqlite_url
 from tests.helpers import fairtrial, png, write_digits, write_study
 from tests.outcomes import summary_of, trial_runs
 from trainables.errors import InputError
 from trainables.predict import load_model
+from trainables.storage.location import files_under
 from trainables.testing import same_weights
 
 ODD_ARM = "[b]50+/女"
@@ -129,6 +131,17 @@ def test_training_an_export_repeats_the_recorded_run(home, tmp_path, arm):
     assert (exported["item"].to_pylist(), exported["label"].to_pylist()) == ([*range(200)], labels.astype(str).tolist())
     trials = pq.read_table(tmp_path / "export/trials.parquet")
     assert (len(trials), str(trials["params.zero_input.alpha"].type)) == (21, "double")
+
+
+def test_an_export_says_what_it_replaces_and_keeps_an_edited_file(home, tmp_path):
+    results = api.load(home / "out")
+    results.export(tmp_path, "baseline")
+    assert "in place of baseline" in results.export(tmp_path, "zut")
+    (tmp_path / "best.yaml").write_text("mine")
+    before = files_under(tmp_path)
+    with pytest.raises(InputError, match=r"best\.yaml has been edited"):
+        results.export(tmp_path, "baseline")
+    assert files_under(tmp_path) == before
 
 
 @pytest.mark.slow

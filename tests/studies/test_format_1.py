@@ -1,9 +1,11 @@
 """What fairtrial 0.1.0 stored. tests/fixtures/README.md says how each folder was made."""
 
 import itertools
+import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pandas
 import pytest
@@ -14,6 +16,7 @@ from study.commands.run import TRIES_AGAIN
 from study.record.folder import StudyFolder
 from study.record.journal import Record
 from study.spec.study_file import load_study_file
+from tests import trees
 from tests.helpers import CPU, ROOT, fairtrial, png
 from tests.outcomes import assert_all_trials_once, summary_of, trial_runs
 from tests.processes import free_port, started, wait_for
@@ -22,9 +25,9 @@ from tests.studies.in_process import Study
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS
 from trainables.run.resolved import ResolvedConfig
-from trainables.storage.files import read_json
+from trainables.storage.files import digest, read_json
 from trainables.storage.location import files_under
-from trainables.storage.migration import NATIVE_KERNELS_NOTICE, migrate_trial
+from trainables.storage.migration import NATIVE_KERNELS_NOTICE, migrate_study_file, migrate_trial
 from trainables.tasks import TASKS, load_data, parse_config
 from trainables.testing import CLASSIFICATION, GENERATION
 
@@ -79,7 +82,8 @@ def test_a_finished_study_opens_whole_and_stays_as_it_is(old, tmp_path, held_out
 
 def test_running_a_finished_study_again_keeps_its_figures_until_a_margin_starts_a_new_round(old):
     def resumed(*overrides):
-        return Study(old / "finished", load_study_file(old / "finished.yaml", overrides).model_dump()).run()
+        file = load_study_file(old / "finished.yaml", ["format_version=1", *overrides])
+        return Study(old / "finished", file.model_dump()).run()
 
     recorded, study = summary_of(old / "finished"), resumed()
     assert (study.trained, study.summary["covers"]) == ([], "seeds")
@@ -153,6 +157,24 @@ def test_run_folders_open_and_resume(old, held_out):
     assert (read_json(history)[: len(before)], len(read_json(history))) == (before, 30)
 
 
+@pytest.mark.parametrize(
+    ("task", "tree", "fingerprint"),
+    [
+        ("classification", None, "0592c89c28e31580"),
+        ("multilabel", trees.voc, "92704700b17c4532"),
+        ("segmentation", trees.ade20k, "612e520346255ed9"),
+    ],
+)
+def test_a_format_1_file_gets_the_splits_that_it_had(tmp_path, task, tree, fingerprint):
+    """The fingerprints are 0.1.0's, of the images alone."""
+    data = {"format": tree.__name__, "path": tree(tmp_path)} if tree else {"format": "digits"}
+    if tree is trees.voc:
+        shutil.rmtree(data["path"] / "ImageSets")
+    content = migrate_study_file({"format_version": 1, "task": task, "data": data})[0]
+    splits = load_data(parse_config({"task": task, "data": content["data"]})).splits
+    assert digest([[Path(ref.name).name for ref in split.images.refs] for split in splits.values()]) == fingerprint
+
+
 def test_a_saved_mlflow_model_loads_with_this_code(old, held_out):
     [model] = (old / "finished").glob("mlflow-artifacts/*/artifacts/model")
     pandas.DataFrame({"image": [*map(png, held_out[0])]}).to_parquet(old / "images.parquet")
@@ -190,11 +212,12 @@ def written_configs():
 def test_a_migrated_trial_has_the_defaults_that_it_ran_with():
     """Where today's defaults come to differ from format 1's, the expected values here are the old ones."""
     for written in written_configs():
-        config = parse_config(written)
+        config = parse_config(written | {"data": migrate_study_file(written | {"format_version": 1})[0]["data"]})
         stored = {"model": {}, "train": {}, "regularizers": {}, "metric": config.metric, "seed": 0} | written
         entry = migrate_trial({"trial": {"config": stored}, "params": {}, "distributions": {}}, vars(CPU), "")
         migrated, expected = ResolvedConfig(**entry["config"]).flat(), ResolvedConfig.of(config, CPU).flat()
         assert migrated.keys() <= expected.keys()
         assert ResolvedConfig.of(parse_config(entry["config"]), CPU).flat() == expected
         added_since = {"data.group_column"} if config.task == "multilabel" else set()
+        added_since |= {"data.skip_unreadable", "data.split_column", "data.unknown"}
         assert {key for key, value in expected.items() if value is not None} - added_since <= migrated.keys()

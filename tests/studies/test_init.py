@@ -62,20 +62,21 @@ def initialised(tmp_path, write, *overrides):
         (write_digits, "classification", {"format": "parquet"}),
         (trees.cifar100, "classification", {"format": "cifar100"}),
         (trees.celeba, "classification", {"format": "celeba"}),
-        (table("File_Name,Class", lambda row: row % 2), "classification", {"image_column": "file_name"}),
+        (table("File_Name,Class", lambda row: row % 2), "classification", {"format": "table"}),
         (table("path,label,group", lambda row: f"{row % 2},{row % 3}"), "classification", {"format": "table"}),
         (table("path,labels", lambda row: ["a", "a;b", "b"][row % 3]), "multilabel", {"format": "table"}),
         (table("path,a,b", lambda row: f"{row % 2},{row % 3 // 2}"), "multilabel", {"format": "table"}),
         (table("path,identity", lambda row: row // 4), "reid", {"format": "table"}),
-        (table("path,y,group", lambda row: f"{row % 2},{row // 2 % 2}"), "classification", {"label_column": "y"}),
-        (table("filename,a,b", lambda row: f"{row % 2},{row % 3 // 2}"), "multilabel", {"image_column": "filename"}),
+        (table("path,y,group", lambda row: f"{row % 2},{row // 2 % 2}"), "classification", {"format": "table"}),
+        (table("filename,a,b", lambda row: f"{row % 2},{row % 3 // 2}"), "multilabel", {"format": "table"}),
         (lambda folder: trees.write_classes(folder / "unzipped/train", "ab"), "classification", {"format": "folder"}),
         (with_notes, "classification", {"format": "folder"}),
         (masks("image", "mask", [0, 255]), "segmentation", {"void": None}),
         (trees.voc, "multilabel", {"format": "voc"}),
         (trees.ade20k, "segmentation", {"format": "ade20k"}),
-        (masks("images", "masks"), "segmentation", {"format": "folder", "void": 2}),
-        (masks("train", "trainannot"), "segmentation", {"format": "folder", "void": 2}),
+        (masks("images", "masks", [0, 1]), "segmentation", {"format": "folder"}),
+        (masks("train", "trainannot", [0, 1, 255]), "segmentation", {"format": "folder"}),
+        (table("path,a,b", lambda row: f"{row % 2},{1 - row % 2}"), "classification", {"format": "table"}),
         *(
             (getattr(trees, name), "reid", {"format": name})
             for name in ("prcc", "vc_clothes", "ltcc", "celeb_reid", "market1501", "ccvid")
@@ -100,8 +101,8 @@ def test_each_layout_gets_a_file_that_trains(tmp_path, write, task, data):
     [
         (lambda folder: trees.write_classes(folder, ["seg_train/a", "seg_test/a"]), "look like splits"),
         (lambda folder: trees.write_classes(folder, ["a/train", "a/test", "b/train", "b/test"]), "a holds splits"),
-        (table("path,a,b", lambda row: f"{row % 2},{1 - row % 2}"), "marks exactly one class"),
-        (table("path,label", lambda row: ["1", "1.0", "2"][row % 3]), "look like one class"),
+        (masks("images", "masks"), "If 0 is sky, set data.void to 2. If the names start at 1, set data.void to 0"),
+        (table("path,label", lambda row: ["1", "1.0", "2"][row % 3]), "look like one: '1'"),
         (table("path,label,set", lambda row: f"{row % 2},{'test' if row < 9 else 'train.'}"), "unknown split 'train.'"),
         (table("path,dx,sex", lambda row: f"{row % 3},f"), "Choose one of dx, sex"),
         (masks("images", "masks", [0, 128, 255]), "255 may well be a class"),
@@ -115,7 +116,7 @@ def test_what_could_be_misread_is_refused(tmp_path, write, message):
 def test_its_advice_works(tmp_path):
     write = table("Scan,dx,sex", lambda row: f"{row % 3},f")
     _, printed = initialised(tmp_path, write, "data.image_column=Scan", "data.label_column=dx")
-    assert "3 classes." in printed
+    assert "3 classes, each with" in printed
 
 
 def test_it_reports_imbalance_and_suits_the_arms_and_the_model_to_the_data(tmp_path):
@@ -124,7 +125,7 @@ def test_it_reports_imbalance_and_suits_the_arms_and_the_model_to_the_data(tmp_p
             save_image(folder / ("rare" if number < 9 else "usual") / f"{number}.jpg", noise(number, 80, 90))
 
     content, printed = initialised(tmp_path, write, "search.trials=3")
-    assert "Their imbalance in training images is 9.25 to 1, from usual (37) to rare (4)." in printed
+    assert "Their imbalance in training images is 5.33 to 1, from usual (32) to rare (6)." in printed
     assert (list(content["arms"]), content["model"]) == (["zut", "adjusted"], {"name": "resnet18.a1_in1k"})
     assert content["search"] == {"trials": 3}
     assert (tmp_path / "study.yaml").read_text().startswith("# yaml-language-server: $schema=fairtrial.schema.json")

@@ -1,35 +1,36 @@
 """What every task's data can say about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from trainables.config import DataSettings
+from trainables.data.files.unused import unused_file_notes
 from trainables.data.images import ImageList
+from trainables.data.intake import Intake, intake
 from trainables.data.items import Groups, Naming
-from trainables.errors import InputError
+from trainables.data.overview import Overview
+from trainables.errors import InputError, first_few
 from trainables.plugins import lookup
 from trainables.storage.files import digest
 
-Source = TypeVar("Source")
+
+class HasNotes(Protocol):
+    @property
+    def notes(self) -> list[str]: ...
 
 
-@dataclass(frozen=True)
-class Overview:
-    """For `fairtrial check`: a table of counts with a column for each split."""
-
-    row_title: str
-    counts: dict[str, dict[str, int]]
-    # The number of images in each split.
-    sizes: dict[str, int]
-    notes: list[str]
+Source = TypeVar("Source", bound=HasNotes)
 
 
 class TaskData(ABC):
     """A study's splits. They depend on the `data` section alone, so all its runs share them."""
+
+    # What came up while it was read. `trainables.tasks.load_data` sets it.
+    intake = Intake()
 
     @abstractmethod
     def fingerprint(self) -> dict[str, str]:
@@ -37,6 +38,14 @@ class TaskData(ABC):
 
     @abstractmethod
     def overview(self) -> Overview: ...
+
+    def describe(self) -> Overview:
+        """The overview, with all that its reading has to say."""
+        overview, log = self.overview(), self.intake
+        # A plug-in may read files in its own way.
+        unused = unused_file_notes(log.paths, log.files.keys()) if log.files else []
+        notes = [*log.notes, *overview.notes, *unused]
+        return replace(overview, notes=notes, caveats=log.caveats, left_out=dict(log.left_out))
 
 
 class Split(Protocol):
@@ -57,7 +66,6 @@ class SplitData(TaskData, Generic[SplitT]):
 
     classes: list[str]
     splits: dict[str, SplitT]
-    notes: list[str]
     # What a class's count is a number of: images, or pixels.
     counted: str = "image"
     naming: Naming = field(default_factory=Naming)
@@ -74,35 +82,29 @@ class SplitData(TaskData, Generic[SplitT]):
 
     def overview(self) -> Overview:
         counts = {split: dict(zip(self.classes, self.counts(split).tolist(), strict=True)) for split in self.splits}
-        images = {name: split.images for name, split in self.splits.items()}
-        sizes = {name: len(members) for name, members in images.items()}
-        notes = self.notes + self.naming.notes(images["train"], images["test"])
-        notes += overlap_notes(images.pop("train"), images)
+        sizes, notes = {name: len(split.images) for name, split in self.splits.items()}, []
         for split, by_class in counts.items():
             if absent := [name for name, count in by_class.items() if count == 0]:
-                named = ", ".join(absent[:10]) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
                 effect = "" if split == "train" else ", so they have no accuracy there"
-                notes.append(f"The {split} split has no {self.counted} of {named}{effect}.")
+                notes.append(f"The {split} split has no {self.counted} of {first_few(absent)}{effect}.")
+        groups = {}
         if self.groups:
-            for split in (split for split in counts if split in self.groups.finest):
-                counts[split] |= {f"group {name}": count for name, count in self.groups.counts(split).items()}
-                notes += self.groups.notes(split)
-        return Overview(f"{self.counted}s of class", counts, sizes, notes)
+            groups = {split: self.groups.counts(split) for split in counts if split in self.groups.finest}
+            notes += [note for split in groups for note in self.groups.notes(split)]
+        return Overview(f"{self.counted}s of class", counts, sizes, notes, self.classes, groups)
 
 
 def read_source(settings: DataSettings, readers: Mapping[str, Callable[[Any], Source]], kind: type[Source]) -> Source:
     source = lookup(settings.format, readers, "data.format", "format")(settings)
     if not isinstance(source, kind):
         raise InputError(f"data.format: {settings.format} must return a {kind.__module__}.{kind.__name__}.")
+    for note in source.notes:
+        intake().note(note)
     return source
 
 
-def overlap_notes(train: ImageList, held_out: dict[str, ImageList], place: str = "training") -> list[str]:
-    """Public sets have a few such copies, so they are counted and not refused."""
-    seen = set(train.hashes)
-    notes = []
-    for split, images in held_out.items():
-        copies = [ref.name for ref, content in zip(images.refs, images.hashes, strict=True) if content in seen]
-        if copies:
-            notes.append(f"{len(copies)} of the {split} images are also in {place}, such as {copies[0]}.")
-    return notes
+def refuse_unread(settings: DataSettings, keys: Iterable[str]) -> None:
+    """Those of the `keys` that are set, though the format does not read them."""
+    for key, value in settings.model_dump(include=set(keys), exclude_defaults=True).items():
+        if value is not None and key in settings.unused_settings() and settings.format not in settings.read_by[key]:
+            raise InputError(f"data.{key}: the format {settings.format} does not read this.")

@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from trainables.config import DataSettings, GroupedSettings, UnitPattern
+from trainables.config import DataSettings, UnitInPath
 from trainables.data.images import ImageList, ImageRef
-from trainables.errors import InputError, suggestion
+from trainables.data.intake import intake
+from trainables.data.names import plain_name
+from trainables.data.splitting.strata import codes_of, linked
+from trainables.errors import InputError
 from trainables.metrics.groups import Grouping, groupings
 from trainables.storage.files import digest
 
@@ -20,89 +23,88 @@ TAKEN_COLUMNS = r"item|unit|label|predicted|(p|label|counted)\..*"
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Those of a table that hold groups and units, as its header spells them."""
-
-    groups: list[str]
-    unit: str | None
-
-    @classmethod
-    def of(cls, settings: GroupedSettings, header: Collection[str], source: Path) -> Self:
-        by_lower_case = {name.lower(): name for name in header}
-
-        def find(key: str, name: str) -> str:
-            if name.lower() not in by_lower_case:
-                raise InputError(f"data.{key}: {source} has no '{name}'. {suggestion(name, header)}")
-            return by_lower_case[name.lower()]
-
-        wanted = settings.group_column
-        if wanted is None or (wanted == "group" and wanted not in by_lower_case):
-            wanted = ()
-        groups = dict.fromkeys(find("group_column", name) for name in ([wanted] if isinstance(wanted, str) else wanted))
-        return cls(list(groups), find("unit", settings.unit) if isinstance(settings.unit, str) else None)
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.groups, self.unit] if self.unit else self.groups
-
-    def describe(self, image: ImageRef, item: str | int, cells: Mapping[str, str]) -> ImageRef:
-        groups = {name: cells.get(name, "") for name in self.groups}
-        return replace(image, item=item, unit=self.unit and cells.get(self.unit, ""), groups=groups)
-
-
-@dataclass(frozen=True)
 class Naming:
-    """How a data set's images and units are named in a table of predictions."""
+    """How a data set's images and units are named."""
 
-    # Paths are given from here, so that they are the same wherever the data lies.
-    root: Path | None = None
-    unit: str | UnitPattern | None = None
+    # Paths are given from the first of these, so that they are the same wherever the data lies.
+    roots: tuple[Path, ...] = ()
+    unit: str | UnitInPath | None = None
 
     @classmethod
     def of(cls, settings: DataSettings) -> Self:
-        path = settings.path
-        return cls(path.parent if path and path.is_file() else path, settings.unit)
+        paths = (getattr(settings, key) for key in sorted(settings.path_keys(), key=lambda key: (key != "path", key)))
+        return cls(tuple(path.parent if path.is_file() else path for path in paths), settings.unit)
 
     def columns(self, images: ImageList) -> dict[str, np.ndarray]:
-        """`item`, and `unit` if the study has units."""
-        items = {"item": np.array([self._item(ref) for ref in images.refs])}
-        return items | ({"unit": np.array([self._unit(ref) for ref in images.refs])} if self.unit else {})
+        """For a table of predictions: `item`, and `unit` if the study has units or some of the images are identical."""
+        items = np.array([self._item(ref) for ref in images.refs])
+        if self.unit:
+            return {"item": items, "unit": np.array(self.units(images))}
+        _, firsts, looks = np.unique(codes_of(images.looks), return_index=True, return_inverse=True)
+        return {"item": items} | ({"unit": items[firsts][looks]} if len(firsts) < len(images) else {})
+
+    def units(self, images: ImageList) -> list[str]:
+        """`P1` and `p1` are one. An image whose cell is blank is a unit of its own."""
+        written = [self._unit(ref) or f"image {self._item(ref)}" for ref in images.refs]
+        firsts: dict[str, str] = {}
+        spellings = {unit: firsts.setdefault(plain_name(unit), unit) for unit in dict.fromkeys(written)}
+        return [spellings[unit] for unit in written]
+
+    def clusters(self, images: ImageList) -> np.ndarray:
+        """A number for each image, which those share that must be in the same split."""
+        return linked(images.looks, self.units(images)) if self.unit else codes_of(images.looks)
 
     def fingerprint(self, test: ImageList) -> dict[str, str]:
-        return {"test units": digest(self._test_units(test))} if self.unit else {}
+        return {"test units": digest(self.units(test))} if self.unit else {}
 
-    def notes(self, train: ImageList, test: ImageList) -> list[str]:
-        if not self.unit:
-            return []
-        units = set(self._test_units(test))
-        shared = len(units.intersection(map(self._unit, train.refs)))
-        leak = (
-            f" {shared} of them have training images too, so scores may be higher than on new ones." if shared else ""
-        )
-        return [f"The test images come from {len(units)} units.{leak}"]
+    def report(self, splits: Mapping[str, ImageList]) -> None:
+        """Count the units of the finished splits."""
+        if self.unit:
+            units = {name: set(map(plain_name, self.units(images))) for name, images in splits.items()}
+            intake().note("Units: " + ", ".join(f"{len(found):,} {name}" for name, found in units.items()) + ".")
+            report_shared_units(units, "units")
 
-    def _test_units(self, test: ImageList) -> list[str]:
-        units = [self._unit(ref) for ref in test.refs]
-        if "" in units:
-            why = "has no unit" if isinstance(self.unit, str) else "does not match the pattern"
-            raise InputError(f"data.unit: the test image {self._item(test.refs[units.index('')])} {why}.")
-        return units
+    def _paths(self, ref: ImageRef) -> list[str]:
+        """From each root."""
+        if not isinstance(ref.source, Path) or not self.roots:
+            return [ref.name]
+        return [os.path.relpath(ref.source, root) for root in self.roots]
 
     def _item(self, ref: ImageRef) -> str | int:
-        if ref.item is None and isinstance(ref.source, Path) and self.root:
-            return Path(os.path.relpath(ref.source, self.root)).as_posix()
-        return ref.name if ref.item is None else ref.item
+        return self._paths(ref)[0] if ref.item is None else ref.item
 
     def _unit(self, ref: ImageRef) -> str:
-        if isinstance(self.unit, UnitPattern):
-            found = self.unit.pattern.search(str(self._item(ref)))
-            return (found[min(1, found.re.groups)] or "") if found else ""
+        if isinstance(self.unit, UnitInPath):
+            # An image of a second set, such as a reference, is named from that set's own folder.
+            return _part_of(min(self._paths(ref), key=lambda path: (path.startswith(".."), len(path))), self.unit)
         if ref.unit is None:
             raise InputError(
-                f"data.unit: this format has no column '{self.unit}'. For a part of each image's path, give a pattern, "
-                "such as {pattern: '([^/_]+)_[^/]*$'} for the start of its file's name."
+                f"data.unit: this format has no column '{self.unit}'. For a part of each image's path, give "
+                "{folder: -1} for the folder that it lies in, or {pattern: '([^/_]+)_[^/]*$'} for its name's start."
             )
         return ref.unit
+
+
+def _part_of(path: str, unit: UnitInPath) -> str:
+    if unit.pattern:
+        if (found := unit.pattern.search(path)) and (part := found[min(1, found.re.groups)]):
+            return part
+        raise InputError(f"data.unit: the image {path} does not match the pattern.")
+    folders = path.split("/")[:-1]
+    if not unit.folder or abs(unit.folder) > len(folders):
+        raise InputError(f"data.unit: the image {path} has no folder at level {unit.folder}.")
+    return folders[unit.folder - (unit.folder > 0)]
+
+
+def report_shared_units(units: Mapping[str, Set[str]], called: str) -> None:
+    """From the units of each split."""
+    for scored, other in (("test", "train"), ("test", "validation"), ("validation", "train")):
+        if shared := len(units.get(scored, set()) & units.get(other, set())):
+            intake().note(
+                f"{shared:,} of the {len(units[scored]):,} {called} in {scored} are in {other} too, "
+                f"so {scored} scores may be higher than on new ones.",
+                caveat=True,
+            )
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,25 @@
 """Decoded pixels: from a cache that all of a machine's trials share, or streamed when they are too many."""
 
-import hashlib
 import os
 import shutil
-from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Protocol, cast
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from trainables.data.decoding import Decoder
+from trainables.data.files.cache import cached, is_cached
+from trainables.data.files.progress import with_progress
 from trainables.data.images import ImageList
-from trainables.storage.files import atomic, cache_folder, digest
+from trainables.storage.files import cache_folder, digest
 
 # Raise this when decoding changes, so that no old pixels are served.
-DECODING_VERSION = 2
+DECODING_VERSION = 3
 # Several trials may share a GPU, and each keeps its own copy.
 LARGEST_RESIDENT_BYTES = 512 * 2**20
 
@@ -51,21 +50,22 @@ class StreamedImages:
 class CachedImages:
     """A memory-mapped file of pixels, so processes share one copy."""
 
-    def __init__(self, path: Path) -> None:
-        self.pixels = np.memmap(path, dtype=np.uint8, mode="r").view(np.ndarray)
-        self.shapes = np.load(path.with_suffix(".npy"))
+    def __init__(self, path: Path, count: int) -> None:
+        content = np.memmap(path, dtype=np.uint8, mode="r").view(np.ndarray)
+        # The file ends with each image's shape, as three 64-bit numbers.
+        self.pixels, shapes = np.split(content, [-24 * count])
+        self.shapes = shapes.copy().view(np.int64).reshape(count, 3)
         self.spans = list(pairwise([0, *self.shapes.prod(1).cumsum().tolist()]))
         self.uniform = bool((self.shapes == self.shapes[0]).all())
 
     @staticmethod
-    def write(path: Path, batches: Iterable[Pixels]) -> None:
+    def write(path: Path, images: Iterable[Tensor]) -> None:
         shapes = []
-        with atomic(path) as partial, partial.open("wb") as file:
-            for batch in batches:
-                for image in batch:
-                    file.write(image.numpy().tobytes())
-                    shapes.append(image.shape)
-            write_array(path.with_suffix(".npy"), np.array(shapes))
+        with path.open("wb") as file:
+            for image in images:
+                file.write(image.numpy().tobytes())
+                shapes.append(image.shape)
+            file.write(np.array(shapes, np.int64).tobytes())
 
     def batches(self, row_batches: Iterable[Tensor]) -> Iterator[Pixels]:
         for rows in row_batches:
@@ -97,44 +97,29 @@ def nearest_to(device: str, store: ImageStore) -> ImageStore:
 
 def open_store(images: ImageList, decoder: Decoder) -> ImageStore:
     """Both kinds of store give the same pixels, so the choice changes no result."""
-    folder = cache_folder() / "decoded"
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{digest([DECODING_VERSION, images.digest, repr(decoder)])}.pixels"
+    name = f"decoded/{digest([DECODING_VERSION, images.digest, repr(decoder)])}.pixels"
     streamed = StreamedImages(images, decoder)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            if decoder.bytes_for(images.sizes) > _cache_limit(folder):
-                # Decoded once all the same, so that a corrupt image is found now and not hours into a study.
-                if not (checked := path.with_suffix(".checked")).exists():
-                    deque(streamed.batches(in_order(len(images), 64)), maxlen=0)
-                    checked.touch()
-                return streamed
-            CachedImages.write(path, streamed.batches(in_order(len(images), 64)))
-    return CachedImages(path)
+    if not is_cached(name) and decoder.bytes_for(images.sizes) > _cache_limit():
+        # The survey has decoded them all. These are the ones that this decoder could still refuse.
+        for extreme in (images.sizes.max(1) / images.sizes.min(1), [each.bits for each in images.facts]):
+            decoder(images.refs[np.argmax(extreme)])
+        return streamed
 
+    def write(path: Path) -> None:
+        decoded = chain.from_iterable(streamed.batches(in_order(len(images), 64)))
+        CachedImages.write(path, with_progress(decoded, len(images), "Decoding"))
 
-def memory_mapped(array: np.ndarray) -> np.ndarray:
-    """The same values from a file in the cache, so that a machine's workers do not each hold a copy."""
-    array = np.ascontiguousarray(array)
-    name = digest([hashlib.sha256(array.data).hexdigest(), array.shape, array.dtype.str])
-    path = cache_folder() / "arrays" / f"{name}.npy"
-    if not path.exists():
-        write_array(path, array)
-    return np.load(path, mmap_mode="r").view(np.ndarray)
-
-
-def write_array(path: Path, array: np.ndarray) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        np.save(file, array)
+    return CachedImages(cached(name, write), len(images))
 
 
 def in_order(count: int, batch_size: int) -> tuple[Tensor, ...]:
     return torch.arange(count).split(batch_size)
 
 
-def _cache_limit(folder: Path) -> float:
+def _cache_limit() -> float:
     if gigabytes := os.environ.get("FAIRTRIAL_CACHE_GB"):
         return float(gigabytes) * 1e9
+    (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min(memory, shutil.disk_usage(folder).free) / 2
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainables.models.weights import weights_file
 from trainables.run.resolved import ResolvedConfig
-from trainables.storage.files import digest, file_digest
+from trainables.storage.files import Stamp, digest, file_digest, stamp_of
 
 
 def run_key(config: ResolvedConfig, inputs: Mapping[str, object]) -> str:
@@ -20,9 +20,9 @@ def run_key(config: ResolvedConfig, inputs: Mapping[str, object]) -> str:
 
 def weights_digest(weights: str) -> str:
     file = weights_file(weights)
-    return _digest_of_version(file, file.stat().st_size, file.stat().st_ctime_ns)
+    return _digest_of_version(file, stamp_of(file))
 
 
 @cache
-def _digest_of_version(path: Path, size: int, changed: int) -> str:
+def _digest_of_version(path: Path, stamp: Stamp) -> str:
     return file_digest(path)

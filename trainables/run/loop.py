@@ -95,6 +95,7 @@ class Run:
         scores = {"validation": self._final_scores("validation", self.validation if unchanged else None)}
         if score_test:
             scores["test"] = self._final_scores("test", None)
+        self.task.data.intake.require_unchanged()
         self.folder.require_assignment()
         save_model(self.task, self.folder)
         save_evidence(self.task, self.stack, self.context, scores.get("test"), self.folder)

@@ -12,6 +12,8 @@ from typing import Any
 
 from trainables.storage.location import Location, ObjectPath, read_if_present
 
+Stamp = tuple[int, int, int]
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -79,6 +81,12 @@ def digest(content: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def stamp_of(file: Path | str | int) -> Stamp:
+    """Any write changes it, since a program cannot set the time of the last change back."""
+    status = os.stat(file)  # noqa: PTH116
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def cache_folder() -> Path:

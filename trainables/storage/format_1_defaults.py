@@ -102,11 +102,8 @@ def dependent_defaults(config: Values) -> Values:
             {"group_column": "group", "label_column": None},
         ),
         ("data", data_format == "voc", {"year": None, "train_list": "train"}),
-        (
-            "data",
-            (task, data_format) == ("multilabel", "table"),
-            {"label_separators": ";|,", "image_column": "path", "label_columns": None},
-        ),
+        ("data", (task, data_format) == ("multilabel", "table"), {"label_columns": None}),
+        ("data", True, data_defaults(task, data)),
         ("data", (task, data_format) == ("segmentation", "folder"), {"classes": None, "void": 255}),
         ("data", task == "reid" and data_format in ("ccvid", "table"), {"clip_frames": 8, "clip_stride": 4}),
         (
@@ -119,4 +116,13 @@ def dependent_defaults(config: Values) -> Values:
     for section, applies, values in rules:
         if applies:
             defaults[section] = defaults.get(section, {}) | values
+    return defaults
+
+
+def data_defaults(task: str, data: Values) -> Values:
+    """Those that read or split the data in another way than today's do."""
+    hold_outs = {"classification": "equal", "generation": "equal", "multilabel": "covering", "segmentation": "covering"}
+    defaults = {"hold_out": hold_outs[task]} if task in hold_outs else {}
+    if (task, data.get("format")) == ("multilabel", "table"):
+        defaults |= {"label_separators": ";|,", "image_column": "path"}
     return defaults

@@ -26,7 +26,9 @@ def require_format(place: object, found: float) -> None:
 
 def migrate_study_file(content: Values) -> tuple[Values, list[str]]:
     """Also returns what the user must be told. A file that names no format may be of any."""
-    train = content.get("train")
+    train, data = content.get("train"), content.get("data")
+    if content.get("format_version") == 1 and isinstance(data, dict):
+        content = content | {"data": format_1_defaults.data_defaults(str(content.get("task")), data) | data}
     if content.get("format_version", 1) != 1 or not isinstance(train, dict) or train.get("kernels") != "native":
         return content, []
     # With native kernels, `auto` meant float32.
@@ -64,7 +66,8 @@ def migrate_run(run: Values, place: object) -> Values:
         section[name] = value
     inputs = {"contents": run["contents"], "code": run["code"]}
     notices += _unchecked_plugins([config["task"], *config["regularizers"]], run["code"])
-    return {"config": _resolved(config, hardware), "hardware": hardware, "inputs": inputs, "notices": notices}
+    migrated = {"config": _resolved(config, hardware), "hardware": hardware, "inputs": inputs, "notices": notices}
+    return migrated | {"data_defaults": format_1_defaults.data_defaults(config["task"], config["data"])}
 
 
 def migrate_notes(notes: Values, place: object) -> Values:
@@ -97,7 +100,9 @@ def migrate_notes(notes: Values, place: object) -> Values:
     if summary := notes.get("summary"):
         earlier = [each | seeds_only for each in summary["earlier_rounds"]]
         summary = summary | (seeds_only if summary["round"] else {}) | {"format": FORMAT, "earlier_rounds": earlier}
-    return {"launch": launch, "rounds": rounds, "summary": summary, "notices": notices}
+    data_defaults = format_1_defaults.data_defaults(file["task"], file["data"])
+    file["data"] = data_defaults | file["data"]
+    return {"launch": launch, "rounds": rounds, "summary": summary, "notices": notices, "data_defaults": data_defaults}
 
 
 def migrate_trial(entry: Values, hardware: Values, place: object) -> Values:

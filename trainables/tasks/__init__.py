@@ -5,7 +5,8 @@ from typing import Any
 
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
-from trainables.errors import InputError
+from trainables.data.intake import new_intake
+from trainables.errors import Faults, InputError
 from trainables.plugins import lookup_class
 from trainables.regularizers import Correction, build_regularizer, regularizer_named
 from trainables.storage.location import ObjectPath, locate
@@ -48,21 +49,25 @@ def task_named(name: str) -> type[Task]:
 def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -> RunConfig:
     """Check one run's settings. Messages place its methods under `methods_key`."""
     task = task_named(values["task"])
-    methods = {
-        name: build_regularizer(name, settings, methods_key)
-        for name, settings in values.get("regularizers", {}).items()
-    }
+    methods, faults = {}, Faults()
+    for name, written in values.get("regularizers", {}).items():
+        with faults.noted():
+            methods[name] = build_regularizer(name, written, methods_key)
     stack = list(methods.values())
     for place, (name, method) in enumerate(methods.items()):
-        if lacking := describe_lacking(method.needs() | ({"logits"} if method.uses_logits() else set()), task.offers):
-            raise InputError(
-                f"{methods_key}.{name}: this method needs {lacking}, which {values['task']} does not have."
-            )
-        if conflict := method.conflict(stack[:place], stack[place + 1 :]):
-            raise InputError(f"{methods_key}.{name}: this stack cannot work: {conflict}.")
+        with faults.noted():
+            needs = method.needs() | ({"logits"} if method.uses_logits() else set())
+            if lacking := describe_lacking(needs, task.offers):
+                raise InputError(
+                    f"{methods_key}.{name}: this method needs {lacking}, which {values['task']} does not have."
+                )
+            if conflict := method.conflict(stack[:place], stack[place + 1 :]):
+                raise InputError(f"{methods_key}.{name}: this stack cannot work: {conflict}.")
     settings = {name: method.settings for name, method in methods.items()}
     metric = task.default_metric(values["data"].get("format"))
-    config = validate(task.Config, {"metric": metric, **values, "regularizers": settings})
+    with faults.noted():
+        config = validate(task.Config, {"metric": metric, **values, "regularizers": settings})
+    faults.raise_any()
     if config.train.kernels == "compiled" and not task.compilable:
         raise InputError(f"train.kernels: {values['task']} cannot be compiled. Use 'auto'.")
     return config
@@ -75,7 +80,12 @@ def load_data(config: RunConfig) -> TaskData:
         for key in config.data.path_keys()
         if isinstance(place := locate(getattr(config.data, key)), ObjectPath)
     }
-    return task_named(config.task).load_data(config.data.model_copy(update=copies))
+    settings = config.data.model_copy(update=copies)
+    with new_intake([getattr(settings, key) for key in sorted(settings.path_keys())]) as intake:
+        data = task_named(config.task).load_data(settings)
+    # Most are frozen dataclasses.
+    object.__setattr__(data, "intake", intake)
+    return data
 
 
 def without_corrections(config: RunConfig) -> RunConfig:

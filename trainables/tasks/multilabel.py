@@ -66,7 +66,7 @@ class Multilabel(LabellingTask):
         "group_map": Breakdown("mAP", by_group=True, shows_harm=True),
         **GROUP_BREAKDOWNS,
     }
-    landmarks: ClassVar = {"VOC*/Annotations/": "voc", "JPEGImages/": "voc"}
+    landmarks: ClassVar = {"VOC*/Annotations/": "voc", "Annotations/*.xml": "voc"}
     load_data = staticmethod(load_multilabel)
 
     config: MultilabelConfig
@@ -74,7 +74,9 @@ class Multilabel(LabellingTask):
 
     def __init__(self, config: MultilabelConfig, data: SplitData[Tagged], environment: Environment) -> None:
         super().__init__(config, data, environment)
-        self.targets = torch.from_numpy(data.splits["train"].positive).float()
+        train = data.splits["train"]
+        # -1 is unknown.
+        self.targets = torch.from_numpy(train.positive.astype(np.float32) - train.unknown)
 
     @staticmethod
     def default_metric(data_format: Any) -> str:
@@ -88,7 +90,7 @@ class Multilabel(LabellingTask):
         return self.context_with()
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        return F.binary_cross_entropy_with_logits(logits, targets.clamp(min=0), reduction="none") * (targets >= 0)
 
     def reduce(self, losses: Tensor) -> Tensor:
         """Summed over classes, as in the code base behind the published values of alpha."""
@@ -97,7 +99,7 @@ class Multilabel(LabellingTask):
     def evaluate(self, split: str) -> Scores:
         # In 32 bits, confident answers would tie at 1.
         probabilities, truth = self.logits(split).double().sigmoid().numpy(), self.data.splits[split]
-        predictions = self.predictions(split, {}, label=truth.positive, counted=~truth.difficult, p=probabilities)
+        predictions = self.predictions(split, {}, label=truth.positive, counted=truth.counted, p=probabilities)
         return self.scores_from(predictions, blank_top_probability=self.blank_logits().sigmoid().max().item())
 
     @classmethod
@@ -126,7 +128,7 @@ class Multilabel(LabellingTask):
 
     def undefined_metrics(self, split: str) -> set[str]:
         truth = self.data.splits[split]
-        has_both = (truth.positive & ~truth.difficult).any(0) & (~truth.positive & ~truth.difficult).any(0)
+        has_both = (truth.positive & truth.counted).any(0) & (~truth.positive & truth.counted).any(0)
         return set() if has_both.any() else {"auroc"}
 
     def pictures(self) -> dict[str, Picture]:

@@ -21,10 +21,11 @@ from study.spec.paths import PATH_SETTINGS, resolve_paths
 from study.spec.plan import make_plan
 from study.spec.schema import TITLE, study_schema
 from study.spec.study_file import apply_override, study_from
+from trainables.data.intake import DataError
 from trainables.errors import InputError
 from trainables.storage.files import atomic, write_json
 from trainables.storage.migration import FORMAT
-from trainables.tasks import TASKS, load_data, parse_config
+from trainables.tasks import TASKS, TaskData, load_data, parse_config
 from trainables.tasks.recipe import HasRecipe
 from trainables.validation import existing_path
 
@@ -49,11 +50,10 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
         apply_override(given, override)
     resolve_paths(given, Path.cwd())
     path = existing_path(path, "PATH")
-    task, data = _finding(path, given)
+    task, data, loaded = _load(*_finding(path, given), given)
     if not isinstance(task_class := TASKS.get(task), HasRecipe):
         raise InputError(f"task: init has no recipe for {task}. Start from one of the examples or presets.")
     say(console, f"Found {task} data: {describe_point(data)}.")
-    loaded = load_data(parse_config({"task": task, "data": data}))
     balance, recipe = imbalance(loaded), task_class.recipe(loaded)
     suggested = overlay(dict.fromkeys(COMMENTS) | first_search(loaded), recipe)
     content = {"format_version": FORMAT, "name": path.stem or "study", "task": task, **suggested}
@@ -71,12 +71,28 @@ def init_study(path: Path, to: Path, overrides: Sequence[str], console: Console)
 def _finding(path: Path, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """What the user has said comes first."""
     given_data = given.get("data") or {}
-    task, data = (
-        (given["task"], {"path": str(path)})
-        if "task" in given and "format" in given_data
-        else recognise(path, given_data)
-    )
+    if "format" in given_data and ("task" in given or given_data["format"] in ("folder", "parquet")):
+        return given.get("task", "classification"), {"format": None, "path": str(path)} | given_data
+    task, data = recognise(path, given_data, given.get("task"))
     return given.get("task", task), data | given_data
+
+
+def _load(task: str, data: dict[str, Any], given: dict[str, Any]) -> tuple[str, dict[str, Any], TaskData]:
+    """Reads the data again for as long as its reader has plain answers to what the user has left open."""
+    while True:
+        failure = None
+        try:
+            loaded = load_data(parse_config({"task": task, "data": data}))
+            answers = loaded.intake.answers
+        except DataError as error:
+            failure, answers = error, error.answers
+        answered = given.get("task", answers.get("task", task))
+        settings = {key.removeprefix("data."): value for key, value in answers.items() if key != "task"}
+        if answered == task and settings.keys() <= data.keys():
+            if failure:
+                raise failure
+            return task, data, loaded
+        task, data = answered, data | (settings | data)
 
 
 def _write(content: dict[str, Any], to: Path, balance: str | None) -> None:

@@ -20,6 +20,8 @@ def imbalance(data: TaskData) -> str | None:
     if not isinstance(data, SplitData):
         return None
     counts = data.counts("train")
+    if counts.min() == counts.max():
+        return f"{len(counts)} classes, each with {counts[0]} training {data.counted}s."
     most, least = (f"{data.classes[place]} ({counts[place]})" for place in (counts.argmax(), counts.argmin()))
     ratio = f"{counts.max() / counts.min():.3g} to 1" if counts.min() else "unbounded"
     return f"{len(counts)} classes. Their imbalance in training {data.counted}s is {ratio}, from {most} to {least}."

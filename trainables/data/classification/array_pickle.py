@@ -1,9 +1,11 @@
 """Pickles of plain values and NumPy arrays, as CIFAR is distributed, read without running their code."""
 
+import io
 import pickle
 from pathlib import Path
 from typing import Any
 
+from trainables.data.files.text import read_bytes
 from trainables.errors import InputError
 
 ALLOWED = {
@@ -25,9 +27,8 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 def read_array_pickle(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = _ArrayUnpickler(file, encoding="latin1").load()
-    except (pickle.UnpicklingError, EOFError, OSError) as error:
+        content = _ArrayUnpickler(io.BytesIO(read_bytes(path)), encoding="latin1").load()
+    except (pickle.UnpicklingError, EOFError) as error:
         raise InputError(f"data.path: {path} is not a CIFAR file: {error}.") from None
     # Copies saved again under Python 3 have bytes where the originals have text.
     return {_text(key): [*map(_text, value)] if isinstance(value, list) else value for key, value in content.items()}

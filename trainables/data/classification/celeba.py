@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
+from trainables.data.files.listing import image_files
+from trainables.data.files.text import read_text
 from trainables.data.images import ImageList, ImageRef
-from trainables.data.listing import image_files
-from trainables.data.splitting import SPLITS
-from trainables.data.tables import read_text
+from trainables.data.splitting.names import SPLITS
 from trainables.errors import InputError, suggestion
 from trainables.validation import existing_folder, existing_path
 
@@ -30,17 +30,13 @@ def read_celeba(settings: ClassificationDataSettings) -> Source:
     folder = existing_folder(root / "img_align_celeba", "data.path")
     # By stem, because the set also comes as PNG under the same lists.
     images = {path.stem: path for path in image_files(folder)}
-    if absent := [name for name in marks if name not in images]:
-        raise InputError(f"data.path: {len(absent)} listed images are not in {folder}, such as {absent[0]}.")
-    if unlisted := len(images.keys() - marks.keys()):
-        notes.append(f"{unlisted} images in {folder} have no attributes listed, so they are not used.")
     partition = _partition(root, list(marks))
     splits = {}
     for split in SPLITS:
         if names := [name for name in marks if partition[name] == split]:
             table = np.array([marks[name] for name in names])
             labels = table[:, :count] @ 2 ** np.arange(count)[::-1]
-            refs = [ImageRef.file(images[name]) for name in names]
+            refs = [ImageRef.file(images.get(name) or folder / f"{name}.jpg") for name in names]
             if group:
                 values = [{group: f"not {group}"}, {group: group}]
                 refs = [replace(ref, groups=values[mark]) for ref, mark in zip(refs, table[:, -1], strict=True)]

@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from trainables.config import CropShare, GroupedSettings, Share
+from trainables.config import CropShare, LabelSettings, Share
 from trainables.conventions import sorted_names
+from trainables.data.files.cache import memory_mapped
 from trainables.data.images import ImageList, ImageRef
-from trainables.data.store import memory_mapped
-from trainables.errors import InputError
 from trainables.storage.files import digest
 from trainables.validation import Section
+
+TABLES = ("parquet", "table", "cifar10", "cifar100")
 
 
 class LongTail(Section):
@@ -28,7 +29,7 @@ class Shortcut(Section):
     strength: Share = 0.95
 
 
-class ClassificationDataSettings(GroupedSettings):
+class ClassificationDataSettings(LabelSettings):
     classes: tuple[str, ...] | None = None
     shortcut: Shortcut | None = None
     # The share of validation that is set apart for methods to fit on.
@@ -37,6 +38,8 @@ class ClassificationDataSettings(GroupedSettings):
     # CelebA's attribute that groups go by.
     group_attribute: str | None = None
     long_tail: LongTail | None = None
+    # How many images of each class a hold-out has. See `equal_hold_outs`.
+    hold_out: Literal["proportional", "equal"] | None = None
     validation_per_class: PositiveInt | None = None
     test_per_class: PositiveInt | None = None
     crop_share: CropShare = 1.0
@@ -44,13 +47,20 @@ class ClassificationDataSettings(GroupedSettings):
     reference_per_class: PositiveInt | None = None
     # CelebA's, whose combination is the class.
     attributes: Annotated[tuple[str, ...], Field(min_length=1, max_length=8)] = ("Male",)
-    image_column: str | None = None
-    label_column: str | None = None
 
     read_by: ClassVar = {
         **dict.fromkeys(("attributes", "group_attribute"), ("celeba",)),
-        **dict.fromkeys(("group_column", "label_column"), ("parquet", "table", "cifar10", "cifar100")),
+        **dict.fromkeys(("group_column", "label_column", "label_columns", "label_separators"), TABLES),
+        **dict.fromkeys(("split_column", "unknown"), TABLES),
+        "exclude": (*TABLES, "folder"),
+        "image_folder": ("table",),
     }
+
+    @property
+    def equal_hold_outs(self) -> bool:
+        """Where training is skewed on purpose, or counts are given by class, the classes are scored on equal terms."""
+        by_class = self.long_tail or self.shortcut or self.validation_per_class or self.test_per_class
+        return self.hold_out == "equal" if self.hold_out else bool(by_class)
 
 
 @dataclass(frozen=True)
@@ -72,8 +82,13 @@ class Labelled:
 
     def of_classes(self, kept: list[int]) -> "Labelled":
         """Only the images of the classes `kept`, numbered afresh in that order."""
-        part = self.take(np.flatnonzero(np.isin(self.labels, kept)))
-        return replace(part, labels=(part.labels[:, None] == kept).argmax(1))
+        numbers = np.full(max(self.labels.max(), *kept) + 1, -1)
+        numbers[kept] = range(len(kept))
+        return self.renumbered(numbers)
+
+    def renumbered(self, numbers: np.ndarray) -> "Labelled":
+        """Each class gets its entry of `numbers`. One that gets -1 is dropped."""
+        return replace(self, labels=numbers[self.labels]).take(np.flatnonzero(numbers[self.labels] >= 0))
 
     def labels_digest(self) -> str:
         return digest([self.labels.tolist(), None if self.attributes is None else self.attributes.tolist()])
@@ -106,9 +121,6 @@ class Source:
         for sample in samples:
             by_split[sample.split].append(sample)
         classes = classes or sorted_names(sample.label for members in by_split.values() for sample in members)
-        for name in classes:
-            if name.endswith(".0") and name[:-2].isdecimal() and name[:-2] in classes:
-                raise InputError(f"data: the labels '{name[:-2]}' and '{name}' look like one class. Write it one way.")
         numbers = {name: number for number, name in enumerate(classes)}
         splits = {}
         for split, members in by_split.items():

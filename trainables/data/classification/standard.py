@@ -8,8 +8,9 @@ from urllib.error import URLError
 import numpy as np
 
 from trainables.data.classification.array_pickle import read_array_pickle
-from trainables.data.classification.parquet import read_parquet
 from trainables.data.classification.source import ClassificationDataSettings, Labelled, Source
+from trainables.data.classification.tables import read_parquet
+from trainables.data.files.text import read_bytes
 from trainables.errors import InputError
 from trainables.storage.files import cache_folder
 from trainables.validation import existing_path
@@ -51,7 +52,7 @@ def _read_idx(folder: Path, name: str) -> np.ndarray:
     if not path.exists():
         path = existing_path(folder / f"{name}.gz", "data.path")
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        content = gzip.decompress(read_bytes(path)) if path.suffix == ".gz" else read_bytes(path)
         dimensions = content[3]
         shape = struct.unpack_from(f">{dimensions}I", content, 4)
         return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
@@ -88,7 +89,7 @@ def _read_cifar(
     folder = root / subfolder if (root / subfolder).is_dir() else root
     if not (folder / meta).exists() and any(folder.rglob("*.parquet")):
         return read_parquet(settings)
-    if settings.label_column not in (None, label) or settings.group_column not in (None, "group"):
+    if settings.label_column not in (None, label) or settings.group_column not in (None, "group") or settings.exclude:
         raise InputError(f"data: the pickles in {folder} have no columns to choose. For that, use the Parquet files.")
     splits = {}
     for split, names in files.items():

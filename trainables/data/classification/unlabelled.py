@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from trainables.data.classification.parquet import parquet_images
+from trainables.data.files.listing import image_files
 from trainables.data.images import ImageList
-from trainables.data.listing import image_files
+from trainables.data.tables.parquet import parquet_images
 from trainables.errors import InputError
 from trainables.validation import existing_path
 

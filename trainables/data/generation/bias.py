@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
 
+from trainables.data.intake import intake
 from trainables.errors import InputError, suggestion
 from trainables.validation import Section
 
@@ -59,13 +60,13 @@ def by_shares(bias: Bias, names: list[str], pools: list[np.ndarray]) -> tuple[li
     return [pool[:count] for pool, count in zip(pools, counts, strict=True)], [pool[::-1][:each] for pool in pools]
 
 
-def as_in_the_paper(bias: Bias, pools: list[np.ndarray], notes: list[str]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def as_in_the_paper(bias: Bias, pools: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Within each group, in file order, the reference comes from the first images and the biased set follows."""
     assert bias.celeba is not None
     _, counts, set_aside = CELEBA_SETTINGS[bias.celeba]
     scale = min(1, *(len(pool) / (set_aside + count) for pool, count in zip(pools, counts, strict=True)))
     if scale < 1:
-        notes.append(f"This is not all of CelebA, so the sets are {scale:.2%} of the paper's sizes.")
+        intake().note(f"This is not all of CelebA, so the sets are {scale:.2%} of the paper's sizes.")
     start = int(set_aside * scale)
     biased = [pool[start : start + int(count * scale)] for pool, count in zip(pools, counts, strict=True)]
     return biased, [pool[: int(start * bias.reference)] for pool in pools]

@@ -6,14 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from trainables.config import HoldOutSettings
 from trainables.data.classification.dataset import load_classification
 from trainables.data.classification.source import ClassificationDataSettings, Labelled
 from trainables.data.classification.unlabelled import read_unlabelled
-from trainables.data.dataset import Overview, SplitData, TaskData, overlap_notes
+from trainables.data.dataset import SplitData, TaskData, refuse_unread
 from trainables.data.generation.bias import CELEBA_SETTINGS, Bias, as_in_the_paper, by_shares, chosen_classes
 from trainables.data.images import ImageList
+from trainables.data.intake import intake
 from trainables.data.items import Naming
-from trainables.data.splitting import ClassPools, hold_out_covering
+from trainables.data.overview import Overview
+from trainables.data.splitting.hold_out import held_out_rows
+from trainables.data.splitting.own import apart_from, readable
+from trainables.data.splitting.pools import ClassPools
 from trainables.errors import InputError, suggestion
 from trainables.storage.files import digest
 
@@ -25,6 +30,11 @@ class GenerationDataSettings(ClassificationDataSettings):
     bias: Bias | None = None
     # With plain sets: labelled images, in the same format, for the attribute classifier that scores fairness.
     labelled: Path | None = None
+
+    @property
+    def equal_hold_outs(self) -> bool:
+        """The reference that they stand for is balanced."""
+        return self.hold_out == "equal" if self.hold_out else bool(self.bias) or super().equal_hold_outs
 
     def unused_settings(self) -> set[str]:
         chosen_by_the_paper = {"attributes"} if self.bias and self.bias.celeba else set()
@@ -40,7 +50,6 @@ class GenerationData(TaskData):
     groups: dict[str, np.ndarray] | None
     # For the attribute classifier, which serves evaluation only.
     attributes: SplitData[Labelled] | None
-    notes: list[str]
     naming: Naming = field(default_factory=Naming)
 
     @cached_property
@@ -64,10 +73,7 @@ class GenerationData(TaskData):
                 name: dict(zip(names, np.bincount(members).tolist(), strict=True))
                 for name, members in self.groups.items()
             }
-        notes = self.notes + self.naming.notes(self.train, self.sets["test"])
-        return Overview(
-            "group", counts, sizes, notes + overlap_notes(self.train, {name: self.sets[name] for name in HELD_OUT})
-        )
+        return Overview("group", counts, sizes, classes=self.attributes.classes if self.attributes else [])
 
 
 def load_generation(settings: GenerationDataSettings) -> GenerationData:
@@ -79,7 +85,10 @@ def load_generation(settings: GenerationDataSettings) -> GenerationData:
     for name, images in data.sets.items():
         if len(images) < 2:
             raise InputError(f"data: there are too few images, which leaves {len(images)} for the {name} set.")
-    return replace(data, naming=Naming.of(settings))
+    naming = Naming.of(settings)
+    if not settings.bias:
+        naming.report({"train": data.train} | {name: data.sets[name] for name in HELD_OUT})
+    return replace(data, naming=naming)
 
 
 def _plain(settings: GenerationDataSettings) -> GenerationData:
@@ -91,16 +100,20 @@ def _plain(settings: GenerationDataSettings) -> GenerationData:
     reference = read_unlabelled(settings.reference, "data.reference", settings.image_column)
     if {ref.name for ref in biased.refs} & {ref.name for ref in reference.refs}:
         raise InputError("data.reference: its images are also under data.path. Keep the two sets in separate folders.")
-    rows = hold_out_covering(np.zeros((len(reference), 0), bool), dict.fromkeys(HELD_OUT[::-1]), settings.seed)
-    sets = {"biased": biased, "reference": reference.take(rows["train"])}
-    sets |= {split: reference.take(rows[split]) for split in HELD_OUT}
-    notes = ["The validation and test images are held out of the reference set."]
+    refuse_unread(settings, [] if settings.labelled else ["exclude"])
+    reference = reference.take(np.flatnonzero(readable(reference, settings)))
+    intake().settle()
+    by_size = HoldOutSettings(format=settings.format, path=settings.reference, seed=settings.seed, unit=settings.unit)
+    no_classes, everything = np.zeros((len(reference), 0), bool), np.ones(len(reference), bool)
+    rows = held_out_rows(reference, no_classes, everything, HELD_OUT[::-1], by_size)
+    held_out = {split: reference.take(rows[split]) for split in HELD_OUT}
+    sets = {"biased": apart_from(biased, "biased", held_out, settings), "reference": reference.take(rows["train"])}
+    intake().note("The validation and test images are held out of the reference set.")
     if settings.labelled is None:
-        return GenerationData(
-            sets, None, None, [*notes, "Without data.labelled, fairness discrepancy cannot be scored."]
-        )
+        intake().note("Without data.labelled, fairness discrepancy cannot be scored.")
+        return GenerationData(sets | held_out, None, None)
     attributes = load_classification(settings.model_copy(update={"path": settings.labelled, "reference": None}))
-    return GenerationData(sets, None, attributes, notes)
+    return GenerationData(sets | held_out, None, attributes)
 
 
 def _built(settings: GenerationDataSettings, bias: Bias) -> GenerationData:
@@ -109,15 +122,15 @@ def _built(settings: GenerationDataSettings, bias: Bias) -> GenerationData:
             raise InputError("data.bias.celeba: this needs data.format to be celeba. Use data.bias.shares.")
         settings = settings.model_copy(update={"attributes": CELEBA_SETTINGS[bias.celeba][0]})
     source = load_classification(settings)
-    kept, notes = chosen_classes(bias, source.classes), list(source.notes)
+    kept = chosen_classes(bias, source.classes)
     names = [source.classes[number] for number in kept]
-    labelled = SplitData(names, {name: split.of_classes(kept) for name, split in source.splits.items()}, [])
+    labelled = SplitData(names, {name: split.of_classes(kept) for name, split in source.splits.items()})
     pools = {
         name: ClassPools.shuffled(split.labels, len(kept), settings.seed).pools
         for name, split in labelled.splits.items()
     }
     if bias.celeba:
-        biased, reference = as_in_the_paper(bias, [np.sort(pool) for pool in pools["train"]], notes)
+        biased, reference = as_in_the_paper(bias, [np.sort(pool) for pool in pools["train"]])
     else:
         biased, reference = by_shares(bias, names, pools["train"])
     chosen = {"biased": ("train", biased), "reference": ("train", reference)}
@@ -129,4 +142,6 @@ def _built(settings: GenerationDataSettings, bias: Bias) -> GenerationData:
             raise InputError(f"data.bias: the {name} set would have no image of '{empty[0]}'.")
         parts[name] = labelled.splits[split].take(np.sort(np.concatenate(rows)))
     sets, groups = ({name: getattr(part, key) for name, part in parts.items()} for key in ("images", "labels"))
-    return GenerationData(sets, groups, labelled, notes)
+    unused = sum(len(split.images) for split in source.splits.values()) - sum(map(len, sets.values()))
+    intake().leave_out(unused, "images that data.bias has no place for")
+    return GenerationData(sets, groups, labelled)

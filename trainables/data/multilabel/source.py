@@ -2,25 +2,22 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
-from pydantic import Field
-
-from trainables.config import CropShare, GroupedSettings, HoldOutSettings
+from trainables.config import CropShare, HoldOutSettings, LabelSettings
 from trainables.data.images import ImageRef
 
 
-class MultilabelDataSettings(HoldOutSettings, GroupedSettings):
+class MultilabelDataSettings(HoldOutSettings, LabelSettings):
     crop_share: CropShare = 1.0
     year: int | None = None
     train_list: Literal["train", "trainval"] = "train"
-    label_separators: Annotated[str, Field(min_length=1)] = ";|,"
-    image_column: str = "path"
-    label_columns: tuple[str, ...] | None = None
 
     read_by: ClassVar = {
         **dict.fromkeys(("year", "train_list"), ("voc",)),
-        **dict.fromkeys(("label_separators", "image_column", "label_columns", "group_column"), ("table",)),
+        **dict.fromkeys(("label_separators", "label_column", "label_columns", "unknown"), ("table", "parquet")),
+        **dict.fromkeys(("image_column", "group_column", "split_column", "exclude"), ("table", "parquet")),
+        "image_folder": ("table",),
     }
 
 
@@ -32,6 +29,8 @@ class Annotation:
     difficult: set[str] = field(default_factory=set)
     # The image with its name, unit and groups, where the reader knows any.
     image: ImageRef | None = None
+    # Classes that it may or may not show.
+    unknown: set[str] = field(default_factory=set)
 
 
 class Source(NamedTuple):

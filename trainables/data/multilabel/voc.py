@@ -1,12 +1,14 @@
 """PASCAL VOC, and other sets in its layout with their own classes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-from trainables.data.listing import by_stem, composed, image_files, visible
+from trainables.data.files.listing import by_stem, composed, image_files, visible
+from trainables.data.files.text import read_bytes, read_lines
+from trainables.data.intake import intake
 from trainables.data.multilabel.source import Annotation, MultilabelDataSettings, Source
-from trainables.data.tables import read_lines
+from trainables.data.splitting.own import skip_or_refuse
 from trainables.errors import InputError
 from trainables.validation import existing_folder, existing_path
 
@@ -14,22 +16,22 @@ from trainables.validation import existing_folder, existing_path
 def read_voc(settings: MultilabelDataSettings) -> Source:
     root = _find_root(existing_folder(settings.path, "data.path"), settings.year)
     images = by_stem(image_files(existing_folder(root / "JPEGImages", "data.path")), root / "JPEGImages")
-    lists, notes = _split_lists(root, settings.train_list), []
+    lists = _split_lists(root, settings.train_list)
     if "test" in lists and not any(_xml(root, name).exists() for name in lists["test"]):
-        notes.append(f"The {len(lists.pop('test'))} test images have no annotations, so they are not used.")
+        intake().leave_out(len(lists.pop("test")), "test images that have no annotations")
     listed = Counter(name for names in lists.values() for name in names)
     for name, count in listed.items():
         if count > 1:
-            raise InputError(f"data.path: the image '{name}' is listed {count} times in {root / 'ImageSets/Main'}.")
-        if composed(name) not in images:
-            raise InputError(f"data.path: {root / 'JPEGImages'} has no image called '{name}'.")
-    return Source(
-        {
-            split: [_annotation(_xml(root, name), images[composed(name)]) for name in names]
-            for split, names in lists.items()
-        },
-        notes,
-    )
+            intake().fault(f"'{name}' is listed {count} times.", f"of the images in {root / 'ImageSets/Main'} repeat:")
+        images.setdefault(composed(name), root / "JPEGImages" / f"{name}.jpg")
+    splits, problems = defaultdict(list), []
+    for split, name in ((split, name) for split, names in lists.items() for name in names):
+        try:
+            splits[split].append(_annotation(_xml(root, name), images[composed(name)]))
+        except InputError as error:
+            problems.append(str(error))
+    skip_or_refuse(problems, "annotations", settings.skip_unreadable)
+    return Source(dict(splits), [])
 
 
 def _find_root(path: Path, year: int | None) -> Path:
@@ -64,14 +66,14 @@ def _xml(root: Path, name: str) -> Path:
 
 def _annotation(path: Path, image: Path) -> Annotation:
     try:
-        objects = ElementTree.parse(path).getroot().findall("object")
-    except (ElementTree.ParseError, OSError, ValueError) as error:
-        raise InputError(f"data.path: {path} cannot be read: {error}") from None
+        objects = ElementTree.fromstring(read_bytes(path)).findall("object")
+    except (ElementTree.ParseError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}.") from None
     clear: set[str] = set()
     difficult: set[str] = set()
     for each in objects:
         name, mark = composed(each.findtext("name", "").strip()), each.findtext("difficult", "").strip().lower()
         if not name:
-            raise InputError(f"data.path: {path} has an object without a name.")
+            raise InputError(f"{path} has an object without a name.")
         (difficult if mark in ("1", "true") else clear).add(name)
     return Annotation(image, clear, difficult - clear)

@@ -1,20 +1,24 @@
 """A re-identification study's training set, and the query and gallery of its validation and test splits."""
 
-from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from trainables.conventions import sorted_names
-from trainables.data.dataset import Overview, TaskData, overlap_notes, read_source
-from trainables.data.images import ImageList
+from trainables.data.dataset import TaskData, read_source, refuse_unread
+from trainables.data.images import ImageList, ImageRef
 from trainables.data.items import Naming
+from trainables.data.overview import Overview
 from trainables.data.reid import layouts
+from trainables.data.reid.hold_outs import frames_of, held_out_identities, usable_sightings
 from trainables.data.reid.source import ReidDataSettings, Sighting, Source
-from trainables.data.splitting import HELD_OUT_SHARES
+from trainables.data.reid.table import read_reid_table
+from trainables.data.splitting.strata import linked
 from trainables.errors import InputError
 from trainables.metrics.ranking import RetrievalProtocol
 from trainables.storage.files import digest
@@ -26,7 +30,7 @@ READERS = {
     "ccvid": layouts.read_ccvid,
     "ltcc": layouts.read_ltcc,
     "market1501": layouts.read_market1501,
-    "table": layouts.read_reid_table,
+    "table": read_reid_table,
 }
 
 
@@ -47,7 +51,6 @@ class ReidData(TaskData):
     protocols: dict[str, RetrievalProtocol]
     video: bool
     has_outfits: bool
-    notes: list[str]
     naming: Naming
 
     @property
@@ -62,11 +65,17 @@ class ReidData(TaskData):
         for name, people in self.parts.items():
             labels = [people.labels.tolist(), [len(span) for span in people.spans]]
             hashes |= {f"{name} images": people.frames.digest, f"{name} labels": digest(labels)}
-        return hashes
+        return hashes | self.naming.fingerprint(self.held_out["test"][0].frames)
 
     def scorable_queries(self, split: str, suffix: str) -> int:
         query, gallery = self.held_out[split]
         return self.protocols[suffix].scorable_queries(query.labels, gallery.labels) if suffix in self.protocols else 0
+
+    def query_units(self, split: str) -> np.ndarray:
+        """Queries are drawn together if they show one identity, or share a unit."""
+        query = self.held_out[split][0]
+        identities, firsts = query.labels[:, 0].numpy(), query.frames.take([span[0] for span in query.spans])
+        return linked(identities.tolist(), self.naming.units(firsts)) if self.naming.unit else identities
 
     def overview(self) -> Overview:
         counts = {
@@ -77,8 +86,7 @@ class ReidData(TaskData):
             }
             for name, people in self.parts.items()
         }
-        held_out = {name: people.frames for name, people in self.parts.items() if name != "train"}
-        notes = self.notes + overlap_notes(self.train.frames, held_out)
+        notes = []
         for split, (query, _) in self.held_out.items():
             scored = (f"{self.scorable_queries(split, suffix)} for rank1{suffix}" for suffix in self.protocols)
             notes.append(
@@ -88,37 +96,34 @@ class ReidData(TaskData):
 
 
 def load_reid(settings: ReidDataSettings) -> ReidData:
-    if settings.unit:
-        raise InputError("data.unit: in re-identification the unit is always the identity.")
+    refuse_unread(settings, ["exclude"])
     source = read_source(settings, READERS, Source)
     if bool(source.query) != bool(source.gallery):
         raise InputError("data: a test split needs both query and gallery images.")
-    notes, train = list(source.notes), source.train
-    sightings = Counter(each.identity for each in train)
-    # Someone seen only once has nothing to be matched with.
-    candidates = sorted_names(name for name, count in sightings.items() if count > 1)
-    shuffled = iter(np.random.default_rng(settings.seed).permutation(candidates).tolist())
-    retrievals = {"test": (source.query, source.gallery)}
-    for split, wanted in {"test": settings.test_identities, "validation": settings.validation_identities}.items():
-        if split == "test" and source.query:
-            continue
-        count = wanted or max(2, round(HELD_OUT_SHARES[split] * len(sightings)))
-        held = set(islice(shuffled, count))
-        retrievals[split] = source.divide([each for each in train if each.identity in held])
-        train = [each for each in train if each.identity not in held]
-        if len(held) < count or len({each.identity for each in train}) < 2 or not all(retrievals[split]):
-            raise InputError(f"data.{split}_identities: too few identities to hold out {count} and train on 2 more.")
-        notes.append(f"The {split} split is {count} identities held out of the training data.")
+    source, images = usable_sightings(source, settings)
+    train, retrievals = held_out_identities(source, images, settings)
     has_outfits = train[0].clothes is not None
     held_out = {}
     for split in ("validation", "test"):
-        query, gallery = _numbered(*retrievals[split])
+        query, gallery = _numbered(images, *retrievals[split])
         held_out[split] = (query, gallery)
-    protocols = source.protocols if has_outfits else {"": source.protocols[""]}
-    return ReidData(_numbered(train)[0], held_out, protocols, source.video, has_outfits, notes, Naming.of(settings))
+    protocols, naming = source.protocols if has_outfits else {"": source.protocols[""]}, Naming.of(settings)
+    data = ReidData(_numbered(images, train)[0], held_out, protocols, source.video, has_outfits, naming)
+    for split, (sought, known) in retrievals.items():
+        if not data.scorable_queries(split, ""):
+            matched = {each.identity for each in sought} & {each.identity for each in known}
+            raise InputError(
+                f"data: no {split} query has a match from another camera, and only such matches count. "
+                "If cameras do not matter here, remove the `camera` column."
+                if matched
+                else f"data: no {split} query's identity is in the gallery."
+            )
+    scored = {split: frames_of([*query, *gallery], images) for split, (query, gallery) in retrievals.items()}
+    naming.report({"train": data.train.frames} | scored)
+    return data
 
 
-def _numbered(*parts: list[Sighting]) -> list[People]:
+def _numbered(images: Mapping[Path, ImageRef], *parts: list[Sighting]) -> list[People]:
     """The parts share one numbering of identities and outfits."""
     everyone = [each for part in parts for each in part]
     identities = {name: number for number, name in enumerate(sorted_names(each.identity for each in everyone))}
@@ -136,7 +141,7 @@ def _numbered(*parts: list[Sighting]) -> list[People]:
             )
             labels.append((identity, camera, outfits[identity, each.clothes or ""]))
         edges = accumulate((len(each.frames) for each in part), initial=0)
-        frames = ImageList.of_files(path for each in part for path in each.frames)
+        frames = frames_of(part, images)
         return People(frames, [range(start, end) for start, end in pairwise(edges)], torch.tensor(labels))
 
     built = {id(part): people(part) for part in parts}

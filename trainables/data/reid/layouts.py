@@ -1,15 +1,14 @@
-"""The public re-identification sets as they are distributed, and a plain table."""
+"""The public re-identification sets as they are distributed."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainables.data.listing import image_files, visible
+from trainables.data.files.listing import image_files, visible
+from trainables.data.files.text import read_text
+from trainables.data.intake import intake
 from trainables.data.reid.source import PROTOCOLS, ReidDataSettings, Sighting, Source
-from trainables.data.splitting import split_named
-from trainables.data.tables import read_table, read_text, refuse_repeated_files
-from trainables.errors import InputError, suggestion
+from trainables.errors import InputError
 from trainables.metrics.ranking import RetrievalProtocol
 from trainables.validation import existing_folder, existing_path
 
@@ -42,7 +41,8 @@ def read_market1501(settings: ReidDataSettings) -> Source:
     parts = _named(root, folders, r"(?P<identity>-1|\d+)_c(?P<camera>\d)s", "0002_c1s1_000451_03.jpg")
     junk = sum(each.identity == "-1" for part in parts for each in part)
     train, query, gallery = ([each for each in part if each.identity != "-1"] for part in parts)
-    return Source(train, query, gallery, notes=[f"The {junk} junk images, with identity -1, are not used."])
+    intake().leave_out(junk, "junk images, whose identity is -1")
+    return Source(train, query, gallery)
 
 
 def read_prcc(settings: ReidDataSettings) -> Source:
@@ -77,32 +77,11 @@ def read_ccvid(settings: ReidDataSettings) -> Source:
             # The third session was filmed with other cameras.
             offset = 12 if folder.startswith("session3") else 0
             yield Sighting(
-                _frames(existing_folder(root / folder, "data.path")), identity, int(camera) + offset, clothes
+                frames_in(existing_folder(root / folder, "data.path")), identity, int(camera) + offset, clothes
             )
 
     train, query, gallery = (list(tracklets(root / f"{part}.txt")) for part in PARTS)
     return Source(train, query, gallery, video=True)
-
-
-def read_reid_table(settings: ReidDataSettings) -> Source:
-    rows = read_table(existing_path(settings.path, "data.path"), ["path", "identity"])
-    refuse_repeated_files(rows, "path")
-    video = rows[0].file("path").is_dir()
-    clothes = next((name for name in ("outfit", "clothes") if name in rows[0].cells), None)
-    cameras: dict[str, int] = {}
-    parts: dict[str, list[Sighting]] = defaultdict(list)
-    for row in rows:
-        written, path = row.text("split") if "split" in row.cells else "train", row.file("path")
-        if (part := split_named(written) or written.lower()) not in PARTS:
-            raise row.problem(f"unknown split '{written}'. {suggestion(written, PARTS)}")
-        if path.is_dir() != video:
-            raise row.problem("a table lists either image files or folders of frames, not both.")
-        camera = cameras.setdefault(row.text("camera"), len(cameras)) if "camera" in row.cells else None
-        frames = _frames(path) if video else [path]
-        parts[part].append(Sighting(frames, row.text("identity"), camera, row.text(clothes) if clothes else None))
-    seen = {each.identity for each in parts["train"]} & {each.identity for each in parts["query"]}
-    notes = [f"{len(seen)} query identities, such as '{min(seen)}', are also in training."] if seen else []
-    return Source(parts["train"], parts["query"], parts["gallery"], video, notes=notes)
 
 
 def _root(settings: ReidDataSettings, *usual: str) -> Path:
@@ -115,7 +94,7 @@ def _named(
     root: Path, folders: tuple[str, str, str], pattern: str, example: str
 ) -> tuple[list[Sighting], list[Sighting], list[Sighting]]:
     def sightings(folder: str) -> Iterator[Sighting]:
-        for path in _frames(existing_folder(root / folder, "data.path")):
+        for path in frames_in(existing_folder(root / folder, "data.path")):
             if not (found := re.match(pattern, path.name)):
                 raise InputError(f"data.path: {path} is not named in the manner of {example}.")
             fields = {name: int(text) for name, text in found.groupdict().items()}
@@ -126,7 +105,7 @@ def _named(
     return train, query, gallery
 
 
-def _frames(folder: Path) -> list[Path]:
+def frames_in(folder: Path) -> list[Path]:
     """In the order of the numbers in their names, so that frame 10 follows frame 9."""
     if not (paths := image_files(folder)):
         raise InputError(f"data.path: {folder} holds no image.")

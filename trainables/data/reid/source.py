@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from trainables.config import DataSettings
+from trainables.config import TableSettings
 from trainables.metrics.ranking import RetrievalProtocol
 
 # By the suffix that they give to a metric's name.
@@ -18,16 +18,16 @@ PROTOCOLS = {
 }
 
 
-class ReidDataSettings(DataSettings):
+class ReidDataSettings(TableSettings):
     validation_identities: PositiveInt | None = None
     test_identities: PositiveInt | None = None
     clip_frames: PositiveInt = 8
     clip_stride: PositiveInt = 4
 
-    read_by: ClassVar = dict.fromkeys(("clip_frames", "clip_stride"), ("ccvid", "table"))
-
-    def unused_settings(self) -> set[str]:
-        return super().unused_settings() | {"unit"}
+    read_by: ClassVar = {
+        **dict.fromkeys(("clip_frames", "clip_stride"), ("ccvid", "table")),
+        **dict.fromkeys(("image_column", "image_folder", "split_column", "exclude", "lookalikes"), ("table",)),
+    }
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Sighting:
     camera: int | None = None
     # The outfit's name. Two identities may use the same name for different outfits.
     clothes: str | None = None
+    # From the column that `data.unit` names.
+    unit: str | None = None
 
 
 def all_against_all(sightings: list[Sighting]) -> tuple[list[Sighting], list[Sighting]]:

@@ -1,117 +1,82 @@
-"""Where images, masks and class names lie: in ADE20K, and in any folders of images and masks."""
+"""Where images, masks and class names lie: in ADE20K, and in any folder of images and masks."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, ClassVar
 
-from pydantic import Field, PositiveInt
-
-from trainables.config import HoldOutSettings
-from trainables.data.listing import by_stem, image_files, visible
-from trainables.data.splitting import split_folders
-from trainables.data.tables import read_lines, read_table
+from trainables.data.files.listing import composed, visible
+from trainables.data.files.text import read_lines
+from trainables.data.segmentation.pairing import paired
+from trainables.data.segmentation.source import Layout, SegmentationDataSettings, Value, colour_value
+from trainables.data.splitting.names import split_named
+from trainables.data.tables.formats import read_table
 from trainables.errors import InputError
 from trainables.validation import existing_folder
 
-IMAGE_FOLDERS = ("images", "image", "imgs", "img")
-MASK_FOLDERS = ("annotations", "masks", "mask", "labels")
+__all__ = ["Layout", "read_ade20k", "read_folders"]
 
-
-class SegmentationDataSettings(HoldOutSettings):
-    classes: tuple[str, ...] | None = None
-    void: Annotated[int, Field(ge=0, le=255)] | None = 255
-    # The long and the short side. Each image is scaled until it just fits them.
-    fit_within: tuple[PositiveInt, PositiveInt] | None = None
-
-    read_by: ClassVar = dict.fromkeys(("classes", "void"), ("folder",))
-
-
-@dataclass(frozen=True)
-class Layout:
-    # By split: each image with its mask.
-    pairs: dict[str, list[tuple[Path, Path]]]
-    # The name for each mask value. None leaves the classes to be found in the training masks.
-    names: dict[int, str] | None
-    void: set[int]
-    notes: list[str]
+NAME_FILES = ("classes.txt", "labelmap.txt", "label_map.txt", "class_dict.csv", "label_colors.txt", "class_names.txt")
+COLOUR = re.compile(r"(?<![\w.])(\d{1,3})[,;\s]+(\d{1,3})[,;\s]+(\d{1,3})(?![,;\s]*\d)|#([0-9a-fA-F]{6})\b")
 
 
 def read_folders(settings: SegmentationDataSettings) -> Layout:
     root = existing_folder(settings.path, "data.path")
-    listed = list(settings.classes or ())
-    if not listed and (root / "classes.txt").exists():
-        listed = read_lines(root / "classes.txt")
-    if repeated := [name for name in listed if listed.count(name) > 1]:
-        raise InputError(f"data.classes: the class '{repeated[0]}' is listed twice.")
-    names = {value: name for value, name in enumerate(listed) if value != settings.void}
-    pairs, notes = _pairs(root)
-    return Layout(pairs, names or None, set() if settings.void is None else {settings.void}, notes)
+    if isinstance(settings.classes, dict):
+        named: list[tuple[Value | None, str]] = [(value, name) for name, value in settings.classes.items()]
+    else:
+        named = [(None, name) for name in settings.classes] if settings.classes else _named_in_file(root)
+    for what, values in zip(("value", "class"), zip(*named, strict=True), strict=False):
+        if repeated := [each for each, count in Counter(values).items() if count > 1 and each is not None]:
+            raise InputError(f"data.classes: the {what} '{repeated[0]}' is listed twice.")
+    names = {position if value is None else value: name for position, (value, name) in enumerate(named)}
+    pairs = paired(root, settings.mask_suffix, _split_lists(root))
+    return Layout(pairs, names or None, settings.void_values, [], listed=any(value is None for value, _ in named))
 
 
 def read_ade20k(settings: SegmentationDataSettings) -> Layout:
     root = existing_folder(settings.path, "data.path")
     if (root / "ADEChallengeData2016").is_dir():
         root /= "ADEChallengeData2016"
-    names = {value: str(value) for value in range(1, 151)}
+    names: dict[Value, str] = {value: str(value) for value in range(1, 151)}
     for path in sorted(root.glob("objectInfo150.*"))[-1:]:
-        for row in read_table(path, ["idx", "name"]):
-            if not row.text("idx").isdecimal():
-                raise row.problem(f"'{row.cells['idx']}' is no class number.")
+        table = read_table(path, ["idx", "name"])
+        for row, (number, name) in enumerate(table.rows("idx", "name")):
+            if not number.isdecimal():
+                raise InputError(f"{table.where(row)}: '{number}' is no class number.")
             # Names keep their number, since some classes share their first synonym.
-            names[int(row.text("idx"))] = f"{row.text('idx')} {re.split('[,;]', row.text('name'))[0]}"
-    pairs, notes = _pairs(root)
-    return Layout(pairs, names, {0, 255}, notes)
+            names[int(number)] = f"{number} {re.split('[,;]', name)[0]}"
+    return Layout(paired(root, None), names, {0, 255}, [])
 
 
-def has_masks(root: Path) -> bool:
-    return any(images and masks for images, masks in _folders(root).values())
+def _named_in_file(root: Path) -> list[tuple[Value | None, str]]:
+    """A name on each line: alone, with a colour before or after it, or after a number."""
+    files = {entry.name.lower(): entry for entry in visible(root)}
+    if not (path := next((files[name] for name in NAME_FILES if name in files), None)):
+        return []
+    lines = [composed(line) for line in read_lines(path) if not re.match(r"#(?![0-9a-fA-F]{6}\b)", line)]
+    colours = [COLOUR.search(line) for line in lines]
+    # The first line may be a header.
+    if colours[1:] and all(colours[1:]):
+        return [_with_colour(found) for found in colours if found]
+    numbered = [re.fullmatch(r"(\d+)\s*[:,=\s]\s*(\S.*)", line) for line in lines]
+    if all(numbered):
+        return [(int(found[1]), found[2]) for found in numbered if found]
+    return [(None, line) for line in lines]
 
 
-def _folders(root: Path) -> dict[str, tuple[Path | None, Path | None]]:
-    """By split, the folders of images and of masks."""
-    if images := _child(root, IMAGE_FOLDERS):
-        masks = _child(root, MASK_FOLDERS)
-        mask_splits = split_folders(visible(masks)) if masks else {}
-        folders = {split: (folder, mask_splits.get(split)) for split, folder in split_folders(visible(images)).items()}
-        return {**folders} or {"train": (images, masks)}
-    # SegNet's copy of CamVid has `trainannot` beside `train`.
-    return {
-        split: (folder, beside)
-        if (beside := _child(root, (f"{folder.name.lower()}annot",)))
-        else (_child(folder, IMAGE_FOLDERS), _child(folder, MASK_FOLDERS))
-        for split, folder in (split_folders(visible(root)) or {"train": root}).items()
-    }
+def _with_colour(found: re.Match[str]) -> tuple[Value, str]:
+    before, after = (part.strip(' \t,;:()[]"') for part in (found.string[: found.start()], found.string[found.end() :]))
+    name = re.sub(r"^\d+[,;:\s]+(?=\S)", "", after if before.isdecimal() and after else before or after)
+    return colour_value(*(bytes.fromhex(found[4]) if found[4] else map(int, found.groups()[:3]))), name
 
 
-def _pairs(root: Path) -> tuple[dict[str, list[tuple[Path, Path]]], list[str]]:
-    pairs, notes = {}, []
-    for split, (images, masks) in _folders(root).items():
-        if split == "test" and not masks:
-            notes.append("The test images have no masks, so they are not used.")
-        elif not images or not masks:
-            raise InputError(
-                f"data.path: {root} needs the folders `images` and `masks` (or `annotations`) for its {split} split."
-            )
-        else:
-            pairs[split] = _matched(images, masks)
-    return pairs, notes
-
-
-def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
-    return next((entry for entry in visible(folder) if entry.is_dir() and entry.name.lower() in names), None)
-
-
-def _matched(image_folder: Path, mask_folder: Path) -> list[tuple[Path, Path]]:
-    images, masks = (by_stem(image_files(folder), folder) for folder in (image_folder, mask_folder))
-    if not images:
-        raise InputError(f"data.path: {image_folder} holds no image.")
-    for stem in sorted(images.keys() ^ masks.keys()):
-        lonely, other = (images[stem], mask_folder) if stem in images else (masks[stem], image_folder)
-        raise InputError(f"data.path: {lonely} has no file of the same name in {other}.")
-    for mask in masks.values():
-        if mask.suffix.lower() in (".jpg", ".jpeg"):
-            raise InputError(
-                f"data.path: {mask} is a JPEG, whose compression changes class numbers. Save masks as PNG."
-            )
-    return [(image, masks[stem]) for stem, image in images.items()]
+def _split_lists(root: Path) -> dict[str, str] | None:
+    """VOC's lists, as each listed stem with its split."""
+    folder = root / "ImageSets" / "Segmentation"
+    lists = {path: split for path in visible(folder) if (split := split_named(path.stem))} if folder.is_dir() else {}
+    listed: dict[str, str] = {}
+    for path, split in lists.items():
+        for name in map(composed, read_lines(path)):
+            if listed.setdefault(name, split) != split:
+                raise InputError(f"data.path: '{name}' is listed for both {listed[name]} and {split} in {folder}.")
+    return listed or None

@@ -193,7 +193,7 @@ class Reid(Task):
         )
 
         columns = self.data.naming.columns(query.frames.take([span[0] for span in query.spans]))
-        columns["unit"] = query.labels[:, 0].numpy()
+        columns["unit"] = self.data.query_units(split)
         for suffix, ranking in rankings.items():
             columns |= {f"{name}{suffix}": values for name, values in vars(ranking).items()}
         blank = self.model(self.preprocessing.blank(1, device)).softmax(1).max().item()

@@ -21,7 +21,7 @@ CLASSES_AT_ONCE = 16
 
 class SegmentationCard(ModelCard):
     # Each class's value in the user's masks.
-    mask_values: tuple[int, ...]
+    mask_values: tuple[int | str, ...]
     fit_within: tuple[int, int] | None
 
 

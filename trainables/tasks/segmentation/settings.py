@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from trainables.config import BatchSize, ModelSettings, RunConfig, TrainSettings
-from trainables.data.segmentation.layouts import SegmentationDataSettings
+from trainables.data.segmentation.source import SegmentationDataSettings
 from trainables.data.segmentation.transforms import JointAugment
 
 

@@ -1,0 +1,164 @@
+"""No unit or identical image crosses a split that fairtrial makes, and no row goes missing."""
+
+import shutil
+from itertools import combinations
+
+import numpy as np
+import pandas
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from study.findings.tables import caption
+from study.record.summary import Summary
+from tests import trees
+from tests.downloads import by_init, listed, photos, said, sizes, write_table
+from tests.helpers import load_data, noise, save_image, start_run
+from tests.studies.in_process import Study
+from trainables.errors import InputError
+from trainables.testing import finish
+
+PICTURES = 150
+
+
+def load(path, task="classification", **settings):
+    return load_data(task, format="table" if path.is_file() else "folder", path=path, **settings)
+
+
+def assert_apart(parts):
+    assert all(parts)
+    assert not any(set(first) & set(second) for first, second in combinations(parts, 2))
+
+
+@pytest.fixture(scope="module")
+def album(tmp_path_factory):
+    """Each picture three times: as a PNG, as a copy of that, and as a BMP."""
+    folder = tmp_path_factory.mktemp("album")
+    for suffix in ("a.png", "b.png", "c.bmp"):
+        photos(folder, [f"{picture}{suffix}" for picture in range(PICTURES)])
+    return folder
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(["classification", "multilabel", "reid"]),
+    st.sampled_from([None, 25, 100]),
+    st.sampled_from([[], ["train"] * 4 + ["test"], ["train"] * 4 + ["val", "test"]]),
+    st.sampled_from([{}, {"hold_out": "equal"}, {"long_tail": {"ratio": 2}}, {"fit_share": 0.5}, {"classes": [*"ab"]}]),
+)
+def test_any_table_is_split_without_a_leak_and_without_losing_a_row(album, seed, task, units, own, more):
+    random = np.random.default_rng(seed)
+    names = [f"{picture}{suffix}" for picture in range(PICTURES) for suffix in ("a.png", "b.png", "c.bmp")]
+    names = [name for name in names if "a" in name or random.random() < 0.04] + ["lost.png"]
+    count, own = len(names), [] if task == "reid" else own
+    labels = {"classification": [*"aaabbc", "-1"], "multilabel": ["a", "a;b", "b", "c", ""], "reid": range(40)}[task]
+    columns = {
+        "identity" if task == "reid" else "label": random.choice(labels, count),
+        "site": random.choice([*"xxxxyyzq"], count),
+        "visit": np.repeat(np.arange(count), count // (units or count) + 1)[:count],
+    } | ({"split": random.choice(own, count)} if own else {})
+    if task == "reid":
+        columns["identity"] = np.arange(count) // 4
+    table = write_table(album / "list.csv", path=names, **columns)
+    settings = {"unit": units and "visit", "exclude": {"site": "q"}, "skip_unreadable": True, "seed": seed}
+    try:
+        data = load(table, task, **settings, **(more if task == "classification" else {}))
+    except InputError as error:
+        # Units that chain into a few large ones cannot always be divided.
+        assert units
+        assert "too few" in str(error) or "too small" in str(error)
+        return
+    if task == "reid":
+        parts = {"train": data.train.frames} | {split: query.frames for split, (query, _) in data.held_out.items()}
+    else:
+        parts = {name: split.images for name, split in data.splits.items()}
+    rows = {split: [names.index(ref.source.name) for ref in images.refs] for split, images in parts.items()}
+    assert sum(map(len, rows.values())) + sum(data.describe().left_out.values()) == count
+    assert_apart([[names[row][:-5] for row in members] for members in rows.values()])
+    if units:
+        made = [split for split in rows if {"test": "test", "validation": "val", "fit": "val"}.get(split) not in own]
+        assert_apart([columns["visit"][rows[split]].tolist() for split in made])
+
+
+def test_noise_that_is_saved_three_times_scores_as_noise(tmp_path):
+    for copy in range(3):
+        photos(tmp_path / "data", [f"{'ab'[row % 2]}/{row}_{copy}.png" for row in range(120)])
+    study = {"task": "classification", "data": {"format": "folder", "path": tmp_path / "data"}}
+    run = start_run(tmp_path / "run", study, train={"epochs": 10, "batch_size": 32})
+    assert finish(run).test["accuracy"] < 0.7
+    assert sizes(run.task.data) == [252, 36, 72]
+    assert pandas.read_parquet(run.folder.predictions)["unit"].nunique() == 24
+
+
+def test_a_column_that_names_patients_must_be_answered_for(tmp_path):
+    table = listed(
+        tmp_path, 320, label=np.arange(320) // 8 % 2, PatientID=np.arange(320) // 8, visit=np.arange(320) // 4
+    )
+    with pytest.raises(InputError, match=r"`unit: PatientID` .* or `unit: null`"):
+        load(table)
+    file, data = by_init(table)
+    assert (file.data["unit"], sizes(data)) == ("PatientID", [224, 32, 64])
+    assert_apart([[int(ref.source.stem) // 8 for ref in split.images.refs] for split in data.splits.values()])
+    assert by_init(table, "data.unit=null")[0].data["unit"] is None
+    assert sum(sizes(load(listed(tmp_path, label=[*"abc"], person=[*"xyz"], class_id=[1, 2, 3])))) == 60
+
+
+@pytest.mark.parametrize("unit", [{"folder": 2}, {"folder": -1}, {"pattern": r"p\d+"}])
+def test_units_in_folders(tmp_path, unit):
+    photos(tmp_path, [f"{'ab'[row % 2]}/p{row // 6}/{row}.png" for row in range(120)])
+    assert "set data.unit to {folder: 2}" in load(tmp_path).describe().caveats[0]
+    assert_apart(
+        [[ref.source.parent.name for ref in split.images.refs] for split in load(tmp_path, unit=unit).splits.values()]
+    )
+
+
+def test_videos_stay_whole_in_segmentation_and_generation(tmp_path):
+    names = [f"video{row // 4}_{row}.png" for row in range(80)]
+    for folder, first in (("set/images", 0), ("biased", 100)):
+        photos(tmp_path / folder, names, first)
+    for row, name in enumerate(names):
+        save_image(tmp_path / "set/masks" / name, noise(row, 8, 8)[..., 0] % 3)
+    unit = {"pattern": "([^/_]+)_[^/]*$"}
+    masked = load(tmp_path / "set", "segmentation", unit=unit)
+    generated = load(tmp_path / "biased", "generation", reference=tmp_path / "set/images", unit=unit)
+    for parts in (
+        [split.images for split in masked.splits.values()],
+        [generated.train, *map(generated.sets.get, ("validation", "test"))],
+    ):
+        assert_apart([[ref.source.name.split("_")[0] for ref in images.refs] for images in parts])
+    assert sum(generated.describe().left_out.values()) == 24
+
+
+def test_copies_leave_training_and_validation_and_test_stays_whole(tmp_path):
+    for split in ("train", "val", "test"):
+        trees.write_classes(tmp_path / split, "ab", seed=len(split))
+    for source, target in [
+        ("test/a/0", "train/b/x"),
+        ("test/a/0", "test/a/x"),
+        ("test/a/1", "val/a/x"),
+        ("val/b/0", "train/b/y"),
+    ]:
+        shutil.copy(tmp_path / f"{source}.png", tmp_path / f"{target}.png")
+    data = load(tmp_path)
+    assert sizes(data) == [20, 20, 21]
+    assert data.describe().left_out == {
+        "validation images that are copies of test images": 1,
+        "training images that are copies of test images": 1,
+        "training images that are copies of validation images": 1,
+    }
+    shutil.rmtree(tmp_path / "val")
+    shutil.copytree(tmp_path / "test", tmp_path / "val")
+    assert {ref.source.parts[-3] for ref in load(tmp_path).splits["validation"].images.refs} == {"train"}
+
+
+def test_units_that_cross_the_datas_own_splits_stand_beside_the_verdict(tmp_path):
+    table = listed(
+        tmp_path, label=[*"ab"], patient=np.arange(60) // 4, split=["train"] * 42 + ["val"] * 6 + ["test"] * 12
+    )
+    assert "1 of the 2 values of patient in validation are in train too" in said(load(table))
+    table = listed(tmp_path, label=[*"ab"], patient=np.arange(60) // 4, split=["train"] * 50 + ["test"] * 10)
+    data = {"format": "table", "path": str(table), "unit": "patient"}
+    file = {"task": "classification", "data": data, "train": {"epochs": 1}, "confirm": {"seeds": 2}}
+    summary = Study(tmp_path / "out", file).run().summary
+    assert "1 of the 3 units in test are in " in summary["data_caveats"][0]
+    assert summary["data_caveats"][0] in caption(Summary(**summary))

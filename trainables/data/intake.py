@@ -1,0 +1,123 @@
+"""What comes up while a data set is read: faults, rows that are left out, notes, and the files that it came from."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from trainables.errors import MOST_NAMED, InputError, UnreachableError
+from trainables.storage.files import Stamp, stamp_of
+
+
+class DataError(InputError):
+    """Its `answers` may mend some of the faults. See `Intake.answers`."""
+
+    def __init__(self, message: str, answers: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.answers = dict(answers or {})
+
+
+class DataChangedError(UnreachableError):
+    @classmethod
+    def of(cls, name: object) -> "DataChangedError":
+        return cls(f"{name} has changed since the data was first read. Results on different data cannot be mixed.")
+
+
+class Intake:
+    def __init__(self, paths: Sequence[Path] = ()) -> None:
+        # Those that the settings name.
+        self.paths = paths
+        self.notes: list[str] = []
+        # Those of the notes that bear on what a verdict means.
+        self.caveats: list[str] = []
+        # The number of rows, by why they are in no split.
+        self.left_out: Counter[str] = Counter()
+        # Each file's stamp and hash when it was read.
+        self.files: dict[str, tuple[Stamp, bytes]] = {}
+        self._faults: dict[str, list[str]] = defaultdict(list)
+        # The settings, by dotted name, that the data plainly calls for. `fairtrial init` takes them.
+        self.answers: dict[str, Any] = {}
+
+    def note(self, text: str, caveat: bool = False) -> None:
+        for said in (self.notes, self.caveats) if caveat else (self.notes,):
+            if text not in said:
+                said.append(text)
+
+    def leave_out(self, count: int, why: str, caveat: bool = False, examples: str = "") -> None:
+        """`why` completes "Left out: 3 ...", as in "rows of unknown label"."""
+        if count:
+            self.left_out[why] += int(count)
+            self.notes.append(f"Left out: {count:,} {why}{examples and f' ({examples})'}.")
+            if caveat:
+                self.caveats.append(f"Left out: {count:,} {why}.")
+
+    def fault(self, text: str, heading: str = "", answers: Mapping[str, Any] | None = None) -> None:
+        """Reading goes on until `settle`. A `heading` completes "3 ...", over all the faults that have it."""
+        self._faults[heading].append(text)
+        self.answers |= answers or {}
+
+    def settle(self, last: InputError | None = None) -> None:
+        """Raise all the faults so far as one error."""
+        if not self._faults:
+            return
+        lines: list[str] = []
+        for heading, faults in self._faults.items():
+            if not heading:
+                lines += dict.fromkeys(faults)
+                continue
+            lines += [f"{len(faults):,} {heading}", *(f"  {fault}" for fault in faults[:MOST_NAMED])]
+            lines += [f"  and {len(faults) - MOST_NAMED:,} more."] if faults[MOST_NAMED:] else []
+        self._faults.clear()
+        answers = self.answers | (last.answers if isinstance(last, DataError) else {})
+        raise DataError("\n".join([*lines, str(last)] if last else lines), answers) from None
+
+    def read(self, path: Path) -> bytes:
+        with path.open("rb") as file:
+            stamp, content = stamp_of(file.fileno()), file.read()
+        self.files[str(path)] = (stamp, hashlib.sha256(content).digest())
+        return content
+
+    def hash(self, path: Path) -> bytes:
+        """As `read`, for a file that may not fit in memory."""
+        self.files[str(path)] = version = _version(path)
+        return version[1]
+
+    def require_unchanged(self) -> None:
+        """Only a file with a new stamp is read again. One that was merely touched passes."""
+        for path, (stamp, content) in self.files.items():
+            try:
+                version = (stamp, content) if stamp_of(path) == stamp else _version(Path(path))
+            except FileNotFoundError:
+                raise DataChangedError.of(path) from None
+            if version[1] != content:
+                raise DataChangedError.of(path)
+            self.files[path] = version
+
+
+def _version(path: Path) -> tuple[Stamp, bytes]:
+    with path.open("rb") as file:
+        return stamp_of(file.fileno()), hashlib.file_digest(file, "sha256").digest()
+
+
+_current: ContextVar[Intake | None] = ContextVar("intake", default=None)
+
+
+def intake() -> Intake:
+    """That of the data set which is being read. At any other time it is a new one, which nobody else sees."""
+    return _current.get() or Intake()
+
+
+@contextmanager
+def new_intake(paths: Sequence[Path] = ()) -> Iterator[Intake]:
+    token = _current.set(log := Intake(paths))
+    try:
+        yield log
+    except InputError as error:
+        log.settle(error)
+        raise
+    finally:
+        _current.reset(token)
+    log.settle()

@@ -1,0 +1,49 @@
+"""Names of classes, groups and units that differ only in how they were typed."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Set
+
+from trainables.config import TableSettings
+from trainables.data.intake import intake
+from trainables.errors import first_few
+
+
+def plain_number(cell: str) -> str:
+    """pandas writes 1 as 1.0 in a column that has a blank."""
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0+", cell)) else cell
+
+
+def plain_name(name: str) -> str:
+    """The same for `Golden retriever`, `golden_retriever.` and the like, and for 7, 007 and 7.0."""
+    name = plain_number(unicodedata.normalize("NFKC", name).casefold().replace("\u200b", "").strip())
+    name = re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)|\s+", " ", name).rstrip(".,; ") or name
+    return (name.lstrip("0") or "0") if name.isdecimal() else name
+
+
+def one_spelling(
+    counts: Counter[str], what: str, settings: TableSettings, distinct: Collection[str] = ()
+) -> dict[str, str]:
+    """Each name with the one that it counts as. Those in `distinct` are known to be meant as they are."""
+    alike = defaultdict(list)
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        alike[plain_name(name)].append(name)
+    clashes = [names for names in alike.values() if len(names) > 1 and not set(names) <= set(distinct)]
+    shown = first_few(" and ".join(f"{name!r} ({counts[name]:,})" for name in names) for names in clashes)
+    if clashes and settings.lookalikes is None:
+        intake().fault(
+            f"data.lookalikes: these {what} look like one: {shown}. "
+            "Set data.lookalikes to merge if they are, or to distinct if they are not."
+        )
+    if not clashes or settings.lookalikes == "distinct":
+        return {name: name for name in counts}
+    intake().note(f"These {what} are merged, each under its commonest spelling: {shown}.")
+    return {name: name for name in counts} | {name: names[0] for names in clashes for name in names}
+
+
+def unknown_among(values: Iterable[str], unknown: Collection[str]) -> Set[str]:
+    """Those that stand for no value. Where there is only -1 and 1, as in CelebA, -1 means no."""
+    numbers = {value: plain_number(value) for value in values}
+    meant = set(map(plain_number, unknown)) - ({"-1"} if set(numbers.values()) == {"-1", "1"} else set())
+    return {value for value, number in numbers.items() if number in meant}

@@ -1,0 +1,1 @@
+"""The splits that a data set has, and making those that it lacks."""

@@ -1,0 +1,1 @@
+"""Tables that list images: CSV, Excel, JSON Lines and Parquet."""
