@@ -75,8 +75,8 @@ class DataSettings(Section):
     bits: Annotated[int, Field(ge=8, le=16)] | None = None
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
-    # What images come several of, such as a patient or a video: a column's name, or a part of their paths.
-    unit: Annotated[str | UnitInPath | None, BeforeValidator(_parse_unit)] = None
+    # What images come several of, such as a patient or a video: columns' names, or a part of their paths.
+    unit: Annotated[str | tuple[str, ...] | UnitInPath | None, BeforeValidator(_parse_unit)] = None
     # Whether missing and unreadable images are left out, and not refused.
     skip_unreadable: bool = False
     # For a plug-in's reader.
@@ -100,6 +100,10 @@ class TableSettings(DataSettings):
     image_folder: str | None = None
     # By default any column that plainly holds splits. None is no column.
     split_column: str | None = "split"
+    # What the values of that column mean, where they are not the usual names.
+    split_names: dict[str, str] = Field(default_factory=dict)
+    # The values that stand for an unknown label, group or unit.
+    unknown: Cells = ("-1",)
     # By column, the values of the rows to leave out.
     exclude: dict[str, Cells] = Field(default_factory=dict)
     # What to make of names such as `cat` and `Cat`. Without an answer they are refused.
@@ -112,8 +116,6 @@ class LabelSettings(TableSettings):
     label_columns: tuple[str, ...] | None = None
     # Any of these characters stands between two labels in a cell. None leaves them to be found.
     label_separators: str | None = None
-    # The values that stand for an unknown label or group.
-    unknown: Cells = ("-1",)
     # `group` is used if the data has it. Any other column was asked for, so it must be there.
     group_column: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=4)] | None = "group"
 

@@ -37,7 +37,6 @@ def test_images_without_an_extension_are_used_and_a_loop_adds_none(tmp_path):
     data = load(tmp_path)
     assert totals(data) == {"a": 40, "b": 10}
     assert f"Not used: {tmp_path}/b/LICENSE." in said(data)
-    assert "a/site2, are pooled" in said(data)
 
 
 def test_lookalike_folders_and_excluding_one(tmp_path):

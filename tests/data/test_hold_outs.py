@@ -72,6 +72,7 @@ def test_units_of_very_different_sizes_still_give_each_class_its_share(seed):
     _, validation, test = three_splits(labels, clusters=units, seed=seed)
     for rows, share in ((test, 0.2), (validation, 0.1)):
         assert np.bincount(labels[rows]) == pytest.approx(share * np.bincount(labels), rel=0.05, abs=2)
+        assert np.bincount(units[rows]).max() <= 0.3 * len(rows)
 
 
 def test_very_rare_tags_do_not_swell_the_test_split():

@@ -162,3 +162,40 @@ def test_units_that_cross_the_datas_own_splits_stand_beside_the_verdict(tmp_path
     summary = Study(tmp_path / "out", file).run().summary
     assert "1 of the 3 units in test are in " in summary["data_caveats"][0]
     assert summary["data_caveats"][0] in caption(Summary(**summary))
+
+
+def test_units_from_two_columns_where_one_has_gaps(tmp_path):
+    lesions = np.arange(200) // 2
+    patients = np.where(lesions % 5 < 2, np.where(lesions % 2, "", "-1"), np.char.add("p", (lesions // 5).astype(str)))
+    table = listed(tmp_path, 200, label=[*"ab"], patient_id=patients, lesion_id=lesions)
+    file, data = by_init(table)
+    assert file.data["unit"] == ["patient_id", "lesion_id"]
+    rows = [[int(ref.source.stem) for ref in split.images.refs] for split in data.splits.values()]
+    assert_apart([lesions[each].tolist() for each in rows])
+    assert_apart([set(patients[each]) - {"", "-1"} for each in rows])
+    assert (
+        "Rows that share a patient_id may be in different splits" in load(table, unit="lesion_id").describe().caveats[0]
+    )
+
+
+def test_init_finds_patients_in_paths_and_videos_in_a_table_of_people(tmp_path):
+    photos(tmp_path / "chest", names := [f"patient{row // 3:05}/study1/{row}.png" for row in range(90)])
+    write_table(tmp_path / "chest/list.csv", path=names, label=[*"ab"] * 45)
+    splits = by_init(tmp_path / "chest")[1].splits.values()
+    assert_apart([[ref.source.parts[-3] for ref in split.images.refs] for split in splits])
+
+    table = listed(tmp_path, 200, identity=np.arange(200) // 4 - 1, video=np.arange(200) // 8)
+    with pytest.raises(InputError, match="`unit: video`"):
+        load(table, "reid")
+    data = by_init(table)[1]
+    assert data.describe().left_out == {"rows whose identity is unknown": 4}
+    parts = (data.train, data.held_out["validation"][0], data.held_out["test"][0])
+    assert_apart([[int(ref.source.stem) // 8 for ref in people.frames.refs] for people in parts])
+
+
+def test_classes_inside_patients_folders(tmp_path):
+    photos(tmp_path, [f"{row // 4 + 900}/{row % 2}/{row}.png" for row in range(80)])
+    with pytest.raises(InputError, match=r"Set data\.class_folder to 2"):
+        load(tmp_path)
+    assert "set data.unit to {folder: 1}" in load(tmp_path, class_folder=2).describe().caveats[0]
+    assert load(tmp_path, class_folder=2, unit={"folder": 1}).counts("test").tolist() == [8, 8]

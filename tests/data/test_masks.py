@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.downloads import by_init, said, sizes
+from tests.downloads import by_init, said, sizes, totals
 from tests.helpers import load_data, noise, save_image
 from trainables.conventions import VOID
 from trainables.errors import InputError
@@ -45,6 +45,8 @@ def assert_reads_as(data, expected=stripes):
         ("train_images/{}.png", "train_masks/{}.png"),
         ("Task1-2_Input/ISIC_{}.jpg", "Task1_GroundTruth/ISIC_{}_segmentation.png"),
         ("train/{}.png", "train_labels/{}_L.png"),
+        ("PNGImages/{}.png", "PedMasks/{}_mask.png"),
+        ("train/{}_sat.jpg", "train/{}_mask.png"),
     ],
 )
 def test_a_mask_is_found_by_the_words_in_its_path(tmp_path, image, mask):
@@ -168,3 +170,34 @@ def test_soft_edges_are_no_classes(tmp_path, suffix):
     data = by_init(root)[1]
     assert data.classes == ["0", "255"]
     assert_reads_as(data, lambda number: stripes(number, 2))
+
+
+def test_masks_among_class_folders_are_no_photographs(tmp_path):
+    root = tmp_path / "set"
+    for name, numbers in {"benign": range(10), "normal": range(10, 20)}.items():
+        write(root, stripes, f"{name}/{name} ({{}}).png", f"{name}/{name} ({{}})_mask.png", numbers)
+    assert by_init(root)[0].task == "segmentation"
+    save_image(root / "benign/benign (1)_mask_1.png", stripes(0))
+    with pytest.raises(InputError, match="are a second one of their image"):
+        by_init(root)
+    assert totals(by_init(root, "task=classification")[1]) == {"benign": 10, "normal": 10}
+
+
+def test_two_folders_of_masks_are_asked_about(tmp_path):
+    root = tmp_path / "drive"
+    for split, numbers in {"training": range(8), "test": range(8, 10)}.items():
+        image = f"{split}/images/{{}}_{split}.tif"
+        write(root, lambda number: stripes(0, 2), image, f"{split}/mask/{{}}_{split}_mask.gif", numbers)
+        write(root, stripes, image, f"{split}/1st_manual/{{}}_manual1.png", numbers)
+    with pytest.raises(InputError, match=r"Set data\.mask_folder"):
+        by_init(root)
+    data = by_init(root, "data.mask_folder=1st_manual")[1]
+    assert sizes(data) == [7, 1, 2]
+    assert_reads_as(data)
+
+
+def test_test_masks_that_are_all_void_are_no_test_split(tmp_path):
+    for split, numbers in {"train": range(8), "val": range(8, 11), "test": range(11, 15)}.items():
+        draw = stripes if split != "test" else lambda number: stripes(0) | 255
+        write(tmp_path / "set", draw, f"images/{split}/{{}}.png", f"masks/{split}/{{}}.png", numbers)
+    assert sizes(by_init(tmp_path / "set")[1]) == [7, 1, 3]

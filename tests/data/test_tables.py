@@ -33,6 +33,7 @@ def test_ids_without_an_extension_in_two_download_parts(tmp_path):
         by_init(root)
     assert totals(by_init(root, "data.label_column=dx")[1]) == {"a": 30, "b": 20, "c": 10}
 
+    (root / "IMG_0001").mkdir()
     photos(root, ["part_0/IMG_0059.png"])
     with pytest.raises(InputError, match=r"line 61: IMG_0059 fits both .*part_0/IMG_0059\.png and .*part_1"):
         load(root / "skin.csv", label_column="dx")
@@ -184,7 +185,7 @@ def test_a_list_as_python_writes_it_gives_its_names(names):
     assert labels_in(str(names), ";") == names
 
 
-@pytest.mark.parametrize("unknown", ["-1", "-1.0"])
+@pytest.mark.parametrize("unknown", ["-1", "-1.0", "\N{MINUS SIGN}1", "-1.00e+00"])
 def test_uncertain_findings_count_in_neither_the_loss_nor_the_scores(tmp_path, unknown):
     findings = {
         "No Finding": ["1.0", "", "", ""],
@@ -205,6 +206,13 @@ def test_uncertain_findings_count_in_neither_the_loss_nor_the_scores(tmp_path, u
     stored = Predictions.from_parquet(run.folder.predictions.read_bytes())
     assert np.array_equal(stored.by_class["counted"], ~data.splits["test"].unknown)
     assert data.splits["test"].unknown.any()
+
+
+def test_a_class_with_marks_of_another_kind_does_not_vanish(tmp_path):
+    table = listed(tmp_path, a=[0, 1], b=[1, 1, 0], c=["1", "0", "?"])
+    with pytest.raises(InputError, match=r"line 4: the column 'c' holds '\?', not 0 or 1"):
+        load(table, "multilabel")
+    assert totals(load(table, "multilabel", unknown=["?"])) == {"a": 30, "b": 40, "c": 20}
 
 
 def test_minus_one_is_unknown_unless_it_is_the_only_no(tmp_path):
@@ -339,3 +347,41 @@ def test_one_camera_is_named_as_the_cause(tmp_path):
 def test_a_table_without_labels_says_so(tmp_path):
     with pytest.raises(InputError, match="has no column `label`"):
         load(listed(tmp_path), "multilabel")
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"),
+    [
+        ({"is_valid": [0, 0, 0, 1, 0], "is_test": [0, 0, 0, 0, 1]}, {}),
+        ({"val": [0, 0, 0, 1, 0], "test": [0, 0, 0, 0, 1]}, {}),
+        (
+            {"Usage": ["Training"] * 3 + ["PublicTest", "PrivateTest"]},
+            {"split_names": {"PublicTest": "val", "PrivateTest": "test"}},
+        ),
+        ({"split": [0, 0, 0, 1, 2]}, {"split_names": {0: "train", 1: "validation", 2: "test"}}),
+    ],
+)
+def test_splits_by_several_flags_or_by_other_names(tmp_path, columns, settings):
+    splits = load(listed(tmp_path, label=[*"ab"], **columns), **settings).splits
+    assert [{int(ref.source.stem) % 5 for ref in split.images.refs} for split in splits.values()] == [
+        {0, 1, 2},
+        {3},
+        {4},
+    ]
+
+
+def test_what_would_be_a_guess_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Choose one of diagnostic"):
+        by_init(listed(tmp_path, smoke=[True, False], itch=[True, True, False], diagnostic=["ACK", "NEV"]))
+    photos(
+        tmp_path / "set",
+        names := [f"{folder}/{row}.png" for row, folder in enumerate(["train", "test"] * 9 + ["extra"])],
+    )
+    with pytest.raises(InputError, match="line 20: its image is in no split's folder"):
+        load(write_table(tmp_path / "set/list.csv", path=names, label=[*"aabb" * 5][:19]))
+
+
+def test_a_row_number_does_not_pass_for_the_images_name(tmp_path):
+    photos(tmp_path, names := [f"{19 - row}.png" for row in range(20)])
+    test = load(write_table(tmp_path / "list.csv", image_id=range(20), photo=names, label=[*"ab"] * 10)).splits["test"]
+    assert [int(ref.source.stem) % 2 for ref in test.images.refs] == (1 - test.labels).tolist()

@@ -12,7 +12,7 @@ import numpy as np
 from trainables.config import DataSettings, UnitInPath
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.intake import intake
-from trainables.data.names import plain_name
+from trainables.data.names import PEOPLE, plain_name
 from trainables.data.splitting.strata import codes_of, linked
 from trainables.errors import InputError
 from trainables.metrics.groups import Grouping, groupings
@@ -28,7 +28,7 @@ class Naming:
 
     # Paths are given from the first of these, so that they are the same wherever the data lies.
     roots: tuple[Path, ...] = ()
-    unit: str | UnitInPath | None = None
+    unit: str | tuple[str, ...] | UnitInPath | None = None
 
     @classmethod
     def of(cls, settings: DataSettings) -> Self:
@@ -64,6 +64,19 @@ class Naming:
             intake().note("Units: " + ", ".join(f"{len(found):,} {name}" for name, found in units.items()) + ".")
             report_shared_units(units, "units")
 
+    def suggest_unit(self, images: ImageList) -> None:
+        """Where each path has a part such as `patient0042`, and several images share one."""
+        if not (
+            first := re.search(rf"(?<![a-z])({PEOPLE}|video)[ _-]?\d", self._paths(images.refs[0])[0], re.IGNORECASE)
+        ):
+            return
+        pattern = rf"{first[1]}[ _-]?\d+"
+        units = [found and found[0] for ref in images.refs for found in [re.search(pattern, self._paths(ref)[0])]]
+        if all(units) and 2 < len(set(units)) < len(units):
+            intake().answers["data.unit"] = {"pattern": pattern}
+            advice = f"Without `unit: {{pattern: '{pattern}'}}`, scores may be too high and intervals too narrow."
+            intake().note(f"Several images share a part of their path such as {units[0]}. {advice}", caveat=True)
+
     def _paths(self, ref: ImageRef) -> list[str]:
         """From each root."""
         if not isinstance(ref.source, Path) or not self.roots:
@@ -76,6 +89,8 @@ class Naming:
     def _unit(self, ref: ImageRef) -> str:
         if isinstance(self.unit, UnitInPath):
             # An image of a second set, such as a reference, is named from that set's own folder.
+            if not isinstance(ref.source, Path):
+                return _part_of(ref.stored_path, self.unit)
             return _part_of(min(self._paths(ref), key=lambda path: (path.startswith(".."), len(path))), self.unit)
         if ref.unit is None:
             raise InputError(
@@ -85,7 +100,9 @@ class Naming:
         return ref.unit
 
 
-def _part_of(path: str, unit: UnitInPath) -> str:
+def _part_of(path: str | None, unit: UnitInPath) -> str:
+    if path is None:
+        raise InputError("data.unit: these images have no paths to take a part of.")
     if unit.pattern:
         if (found := unit.pattern.search(path)) and (part := found[min(1, found.re.groups)]):
             return part

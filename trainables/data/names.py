@@ -9,15 +9,24 @@ from trainables.config import TableSettings
 from trainables.data.intake import intake
 from trainables.errors import first_few
 
+UNKNOWN_WORDS = {"na", "n/a", "nan", "none", "null", "unknown", "?"}
+# These name a unit by themselves.
+PEOPLE = (
+    "patient|subject|person|participant|individual|identity|photographer|sender|uploader|author|writer|speaker|user"
+)
+# What copying from a terminal or a page leaves around a name.
+DEBRIS = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+>|&nbsp;?|\*\*|[\x00\u200b\ufeff]")
+
 
 def plain_number(cell: str) -> str:
-    """pandas writes 1 as 1.0 in a column that has a blank."""
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0+", cell)) else cell
+    """pandas writes 1 as 1.0 in a column that has a blank, and NumPy as 1.0e+00."""
+    whole = re.fullmatch(r"\+?(-?\d+)(\.0+|,0{1,2})?(e[+-]?0+)?", cell.replace("\N{MINUS SIGN}", "-"), re.IGNORECASE)
+    return whole[1] if whole else cell
 
 
 def plain_name(name: str) -> str:
     """The same for `Golden retriever`, `golden_retriever.` and the like, and for 7, 007 and 7.0."""
-    name = plain_number(unicodedata.normalize("NFKC", name).casefold().replace("\u200b", "").strip())
+    name = plain_number(DEBRIS.sub("", unicodedata.normalize("NFKC", name).casefold()).strip())
     name = re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)|\s+", " ", name).rstrip(".,; ") or name
     return (name.lstrip("0") or "0") if name.isdecimal() else name
 

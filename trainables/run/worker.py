@@ -140,8 +140,13 @@ class Worker:
                 fingerprint = data.fingerprint()
             except InputError as error:
                 raise StudyBlockedError(str(error)) from error
-            if fingerprint != self._job.fingerprint:
-                raise StudyBlockedError(f"the data at {config.data.path} is not what the study started with")
+            started_with = self._job.fingerprint
+            if changed := [
+                part for part in started_with | fingerprint if started_with.get(part) != fingerprint.get(part)
+            ]:
+                raise StudyBlockedError(
+                    f"the data at {config.data.path} is not what the study started with ({', '.join(changed)})"
+                )
             self._data = data
             # What is loaded by now stays, and need not be searched again by each collection.
             gc.freeze()

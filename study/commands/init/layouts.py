@@ -76,8 +76,11 @@ def _lists_images(path: Path, given: dict[str, Any], images: int) -> bool:
             raise
         return False
     named = {name.lower() for name in (settings.image_column, settings.label_column) if name}
-    labelled, finder = table.columns.keys() & {*LABEL_COLUMNS, "identity", *named}, Finder(settings)
-    if labelled and table.columns.keys() & {*IMAGE_COLUMNS, *named}:
+    labelled, finder = (
+        table.columns.keys() & {*LABEL_COLUMNS, "identity", *named},
+        Finder(settings, folders_too="identity" in table.columns),
+    )
+    if labelled and (path.is_dir() or table.columns.keys() & {*IMAGE_COLUMNS, *named}):
         return "submission" not in path.stem.lower()
     return (bool(labelled) or 2 * len(table) >= images) and any(
         names_images(table, each, finder) for each in table.columns

@@ -1,7 +1,7 @@
 """A classification study's three splits."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,6 +60,7 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
     own = own_splits(source.splits, settings)
     if len(source.classes) < 2:
         raise InputError(f"data: classification needs at least 2 classes, but found {len(source.classes)}.")
+    _note_contradictions(own.splits.values())
     splits, naming, reference = made_splits(own, source.classes, settings), Naming.of(settings), None
     if settings.reference:
         reference = read_unlabelled(settings.reference, "data.reference", settings.image_column)
@@ -85,6 +86,20 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
     groups = Groups.of(columns, labels, source.classes)
     naming.report({name: split.images for name, split in splits.items()})
     return ClassificationData(source.classes, splits, naming=naming, groups=groups, reference=reference)
+
+
+def _note_contradictions(splits: Iterable[Labelled]) -> None:
+    first: dict[bytes, tuple[int, str]] = {}
+    rows = (
+        (look, label, ref.name)
+        for split in splits
+        for look, label, ref in zip(split.images.looks, split.labels.tolist(), split.images.refs, strict=True)
+    )
+    clashes = [
+        (first[look][1], name) for look, label, name in rows if first.setdefault(look, (label, name))[0] != label
+    ]
+    if clashes:
+        intake().note(f"{len(clashes):,} images have a copy with another label, such as {' and '.join(clashes[0])}.")
 
 
 def _audited_columns(split: Labelled) -> dict[str, np.ndarray]:

@@ -7,6 +7,7 @@ from trainables.data.classification.source import ClassificationDataSettings, Sa
 from trainables.data.files.listing import composed, image_files, is_image, visible
 from trainables.data.images import ImageRef
 from trainables.data.intake import intake
+from trainables.data.segmentation.pairing import masks_among
 from trainables.data.splitting.names import split_folders, split_named
 from trainables.data.tables.rows import excluded
 from trainables.data.tables.table import objects
@@ -22,31 +23,58 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
     has_splits = nested or all(split_named(entry.name) for entry in entries if entry.is_dir())
     if not (splits := split_folders(entries) if has_splits else {}):
         _refuse_hidden_splits(root)
-    samples, pooled = [], []
+    samples, depth = [], len(root.parts) + bool(splits)
     for split, folder in (splits or {"train": root}).items():
-        classes = [entry for entry in visible(folder) if entry.is_dir()]
-        if split == "test" and not classes:
+        outer = [entry for entry in visible(folder) if entry.is_dir()]
+        if split == "test" and not outer:
             intake().note(f"{folder} has no class folders, so it is not used.")
             continue
         loose = [entry for entry in visible(folder) if entry.is_file() and is_image(entry)]
-        if loose or not classes:
+        if loose or not outer:
             found = f"{loose[0].name} is outside any" if loose else "it has none"
             raise InputError(f"data.path: {folder} needs a subfolder for each class, but {found}.")
-        for class_folder in classes:
-            paths, name = image_files(class_folder), composed(class_folder.name)
+        for each in outer:
+            masks = masks_among(paths := image_files(each), each)
             if not paths and split == "train":
-                intake().fault(f"data.path: the class folder {class_folder} holds no image.")
-            samples += [Sample(split, ImageRef.file(path), name) for path in paths]
-            if inner := {path.parent for path in paths} - {class_folder}:
-                pooled.append(min(inner))
-    if pooled and not settings.unit:
-        level = len(pooled[0].relative_to(root).parts)
+                intake().fault(f"data.path: the class folder {each} holds no image.")
+            samples += [Sample(split, ImageRef.file(path), "") for path in paths if path not in masks]
+            if masks:
+                intake().note("Masks that lie with their images are not used.")
+    inside = [Path(sample.image.name).parts[depth:-1] for sample in samples]
+    level = settings.class_folder or _plain_level(inside, root)
+    for sample in (sample for sample, folders in zip(samples, inside, strict=True) if len(folders) < level):
+        raise InputError(f"data.class_folder: {sample.image.name} has no folder at level {level}.")
+    if not settings.unit:
+        _note_pooled(set(inside), level, bool(splits), settings)
+    labelled = [
+        sample._replace(label=composed(folders[level - 1])) for sample, folders in zip(samples, inside, strict=True)
+    ]
+    return Source.of(_without_excluded(labelled, settings))
+
+
+def _plain_level(inside: list[tuple[str, ...]], root: Path) -> int:
+    """The first, unless the second looks more like classes. `inside` are each image's folders."""
+    pairs = {folders[:2] for folders in inside}
+    outer, inner = ({pair[level] for pair in pairs if pair[level:]} for level in (0, 1))
+    if all(pair[1:] for pair in pairs) and len(inner) > 1 and (len(outer) == 1 or len(outer) > 2 * len(inner)):
+        raise InputError(
+            f"data.class_folder: the folders in {root}, such as {min(outer)}, hold {first_few(sorted(inner))}. "
+            "Set data.class_folder to 2 if those are the classes, or to 1 if the outer ones are.",
+        )
+    return 1
+
+
+def _note_pooled(
+    folders: set[tuple[str, ...]], level: int, has_splits: bool, settings: ClassificationDataSettings
+) -> None:
+    """Folders at another level than the classes' may be units."""
+    other = 2 if level == 1 else 1
+    if len(names := {each[other - 1] for each in folders if each[other - 1 :]}) > 1:
         intake().note(
-            f"The folders inside {len(pooled)} class folders, such as {pooled[0]}, are pooled. If each is a patient, "
-            f"a person or a video, scores will be too high: set data.unit to {{folder: {level}}}.",
+            f"Folders such as {min(names)} are pooled in their classes. If each is a patient, a person or a video, "
+            f"scores will be too high: set data.unit to {{folder: {other + has_splits}}}.",
             caveat="unit" not in settings.model_fields_set,
         )
-    return Source.of(_without_excluded(samples, settings))
 
 
 def _without_excluded(samples: list[Sample], settings: ClassificationDataSettings) -> list[Sample]:

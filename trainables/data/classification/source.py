@@ -31,6 +31,8 @@ class Shortcut(Section):
 
 class ClassificationDataSettings(LabelSettings):
     classes: tuple[str, ...] | None = None
+    # The level of the folders that name the classes, below any split's. None is the first, if that is plain.
+    class_folder: PositiveInt | None = None
     shortcut: Shortcut | None = None
     # The share of validation that is set apart for methods to fit on.
     fit_share: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -51,9 +53,10 @@ class ClassificationDataSettings(LabelSettings):
     read_by: ClassVar = {
         **dict.fromkeys(("attributes", "group_attribute"), ("celeba",)),
         **dict.fromkeys(("group_column", "label_column", "label_columns", "label_separators"), TABLES),
-        **dict.fromkeys(("split_column", "unknown"), TABLES),
+        **dict.fromkeys(("split_column", "split_names", "unknown"), TABLES),
         "exclude": (*TABLES, "folder"),
         "image_folder": ("table",),
+        "class_folder": ("folder",),
     }
 
     @property

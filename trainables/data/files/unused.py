@@ -18,7 +18,7 @@ def unused_file_notes(named: Iterable[Path], read: Set[str]) -> list[str]:
         if not any(map(folder.is_relative_to, roots)):
             found.update(files_below(folder, descend=False))
     by_kind: dict[str, list[Path]] = defaultdict(list)
-    for path in sorted(path for path in found if os.path.normpath(path) not in used):
+    for path in sorted((path for path in found if os.path.normpath(path) not in used), key=str):
         if (kind := _kind(path)) not in (".md files", ".yaml files") and path.name != "fairtrial.schema.json":
             by_kind[kind].append(path)
     kinds = sorted(by_kind, key=lambda kind: -len(by_kind[kind]))

@@ -85,10 +85,7 @@ def load_generation(settings: GenerationDataSettings) -> GenerationData:
     for name, images in data.sets.items():
         if len(images) < 2:
             raise InputError(f"data: there are too few images, which leaves {len(images)} for the {name} set.")
-    naming = Naming.of(settings)
-    if not settings.bias:
-        naming.report({"train": data.train} | {name: data.sets[name] for name in HELD_OUT})
-    return replace(data, naming=naming)
+    return replace(data, naming=Naming.of(settings))
 
 
 def _plain(settings: GenerationDataSettings) -> GenerationData:
@@ -109,9 +106,11 @@ def _plain(settings: GenerationDataSettings) -> GenerationData:
     held_out = {split: reference.take(rows[split]) for split in HELD_OUT}
     sets = {"biased": apart_from(biased, "biased", held_out, settings), "reference": reference.take(rows["train"])}
     intake().note("The validation and test images are held out of the reference set.")
+    Naming.of(settings).report({"train": ImageList(sets["biased"].refs + sets["reference"].refs)} | held_out)
     if settings.labelled is None:
         intake().note("Without data.labelled, fairness discrepancy cannot be scored.")
         return GenerationData(sets | held_out, None, None)
+    intake().note("What follows is about data.labelled.")
     attributes = load_classification(settings.model_copy(update={"path": settings.labelled, "reference": None}))
     return GenerationData(sets | held_out, None, attributes)
 

@@ -74,6 +74,8 @@ class ImageRef:
     groups: Mapping[str, str] | None = None
     # Its values in all the columns that could be groups. Hold-outs follow their shares, whichever are audited.
     traits: tuple[str, ...] = ()
+    # The path that a Parquet file keeps beside the image's bytes.
+    stored_path: str | None = None
     facts: Facts | None = None
 
     @classmethod

@@ -16,7 +16,9 @@ class MultilabelDataSettings(HoldOutSettings, LabelSettings):
     read_by: ClassVar = {
         **dict.fromkeys(("year", "train_list"), ("voc",)),
         **dict.fromkeys(("label_separators", "label_column", "label_columns", "unknown"), ("table", "parquet")),
-        **dict.fromkeys(("image_column", "group_column", "split_column", "exclude"), ("table", "parquet")),
+        **dict.fromkeys(
+            ("image_column", "group_column", "split_column", "split_names", "exclude"), ("table", "parquet")
+        ),
         "image_folder": ("table",),
     }
 

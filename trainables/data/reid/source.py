@@ -26,7 +26,8 @@ class ReidDataSettings(TableSettings):
 
     read_by: ClassVar = {
         **dict.fromkeys(("clip_frames", "clip_stride"), ("ccvid", "table")),
-        **dict.fromkeys(("image_column", "image_folder", "split_column", "exclude", "lookalikes"), ("table",)),
+        **dict.fromkeys(("image_column", "image_folder", "split_column", "split_names"), ("table",)),
+        **dict.fromkeys(("exclude", "lookalikes", "unknown"), ("table",)),
     }
 
 

@@ -77,6 +77,9 @@ def mask_classes(
         )
     intake().settle()
     if not 2 <= (count := len(names) if len(names) > 255 else len(names.keys() & found)) <= 255:
+        if not void.intersection(found):
+            advice = " Transparency is not read, so save that as grey values." if count < 2 else ""
+            raise InputError(f"data.path: segmentation needs 2 to 255 classes, but the masks hold {count}.{advice}")
         raise InputError(
             f"data.void: segmentation needs 2 to 255 classes, but found {count} besides the void value "
             f"{settings.void}. If that value is a class, set data.void to null."

@@ -57,6 +57,10 @@ def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
     if "train" not in splits:
         raise InputError(f"data.path: found no training split, only {', '.join(layout.pairs) or 'an empty set'}.")
     classes = mask_classes(masks, splits == "train", layout, settings)
+    # Cityscapes publishes its test images with masks that are all void.
+    if not classes.pixels[splits == "test"].any():
+        intake().leave_out((splits == "test").sum(), "test images whose masks are all void")
+        splits[splits == "test"] = ""
     everything = Masked(images, masks, classes.decoder, classes.pixels)
     own = own_splits(
         {split: everything.take(np.flatnonzero(splits == split)) for split in SPLITS if split in splits}, settings

@@ -29,7 +29,7 @@ def read_folders(settings: SegmentationDataSettings) -> Layout:
         if repeated := [each for each, count in Counter(values).items() if count > 1 and each is not None]:
             raise InputError(f"data.classes: the {what} '{repeated[0]}' is listed twice.")
     names = {position if value is None else value: name for position, (value, name) in enumerate(named)}
-    pairs = paired(root, settings.mask_suffix, _split_lists(root))
+    pairs = paired(root, settings.mask_suffix, settings.mask_folder, _split_lists(root))
     return Layout(pairs, names or None, settings.void_values, [], listed=any(value is None for value, _ in named))
 
 
@@ -45,7 +45,7 @@ def read_ade20k(settings: SegmentationDataSettings) -> Layout:
                 raise InputError(f"{table.where(row)}: '{number}' is no class number.")
             # Names keep their number, since some classes share their first synonym.
             names[int(number)] = f"{number} {re.split('[,;]', name)[0]}"
-    return Layout(paired(root, None), names, {0, 255}, [])
+    return Layout(paired(root), names, {0, 255}, [])
 
 
 def _named_in_file(root: Path) -> list[tuple[Value | None, str]]:

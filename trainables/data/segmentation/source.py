@@ -47,6 +47,8 @@ class SegmentationDataSettings(HoldOutSettings):
     void: Annotated[Value | tuple[Value, ...] | None, BeforeValidator(_parse_void)] = 255
     # What a mask's name has after its image's.
     mask_suffix: Annotated[str, Field(min_length=1)] | None = None
+    # The name of the folders that hold the masks.
+    mask_folder: str | None = None
     # For soft-edged masks: the grey value from which a pixel is foreground.
     threshold: Annotated[int, Field(ge=1, le=255)] | None = None
     # What stands for a class where the masks' palettes differ.
@@ -54,7 +56,9 @@ class SegmentationDataSettings(HoldOutSettings):
     # The long and the short side. Each image is scaled until it just fits them.
     fit_within: tuple[PositiveInt, PositiveInt] | None = None
 
-    read_by: ClassVar = dict.fromkeys(("classes", "void", "mask_suffix", "threshold", "palette"), ("folder",))
+    read_by: ClassVar = dict.fromkeys(
+        ("classes", "void", "mask_suffix", "mask_folder", "threshold", "palette"), ("folder",)
+    )
 
     @property
     def void_values(self) -> set[Value]:

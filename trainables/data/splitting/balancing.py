@@ -5,12 +5,15 @@ The choice starts greedily from the rarest class, as in Sechidis et al., "On the
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from scipy import sparse
 
 MOST_ROUNDS = 60
 TRIES = 6
+# The search ends after this many tries that gained little or nothing.
+PATIENCE = 3000
 PARTNERS = 4
 # A sample of this many clusters is searched for one on the right side.
 SAMPLE = 48
@@ -30,8 +33,12 @@ class Targets:
 
 
 class Choice:
-    def __init__(self, members: sparse.csr_array, classes: int) -> None:
-        """`members` counts each cluster's rows in each stratum: all rows, then the `classes`, then groups."""
+    def __init__(self, members: sparse.csr_array, classes: int, prices: np.ndarray) -> None:
+        """`members` counts each cluster's rows in each stratum: all rows, then the `classes`, then groups.
+
+        A cluster with a price is taken only for a gain above it.
+        """
+        self.prices = prices
         self.members, self.by_stratum, self.classes = members, members.tocsc(), classes
         self.taken = np.zeros(members.shape[0], bool)
         self.supply: list[int] = members.sum(0).tolist()
@@ -55,31 +62,33 @@ class Choice:
 
         def is_off(stratum: int) -> bool:
             count, (target, _, strictness, *_) = self.counts[stratum], terms[stratum]
-            tolerance = 0 if strictness else 0.02 * target
+            # Chance alone misses by about the square root.
+            tolerance = 0 if strictness else 0.1 * target**0.5
             nearer = count + (1 if count < target else -1)
             return abs(count - target) > tolerance and cost(stratum, nearer) < cost(stratum, count)
 
         def gain(clusters: list[int]) -> float:
             changes = self._changes(clusters).items()
-            return sum(cost(at, self.counts[at]) - cost(at, self.counts[at] + by) for at, by in changes if by)
+            paid = sum(-self.prices[each] if self.taken[each] else self.prices[each] for each in clusters)
+            return -paid + sum(cost(at, self.counts[at]) - cost(at, self.counts[at] + by) for at, by in changes if by)
 
+        patience, common_first = PATIENCE, sorted(range(len(terms)), key=lambda stratum: -self.supply[stratum])
         for _ in range(MOST_ROUNDS):
             moved = False
-            for stratum in range(len(terms)):
-                for _ in range(TRIES):
-                    if not is_off(stratum):
-                        break
-                    moves = self._moves(stratum, self.counts[stratum] < terms[stratum][0], random)
-                    best, move = max(((gain(move), move) for move in moves), default=(0, []))
-                    if best > 1e-9:
-                        self._switch(move)
-                        moved = True
+            for stratum in (off for each in common_first for off in takewhile(is_off, [each] * TRIES)):
+                moves = self._moves(stratum, self.counts[stratum] < terms[stratum][0], random)
+                best, move = max(((gain(move), move) for move in moves), default=(0, []))
+                if best > 1e-9:
+                    self._switch(move)
+                    moved = True
+                if not (patience := patience - (best < 1)):
+                    return
             if not moved:
                 return
 
     def _fill(self, stratum: int, wanted: float, most: float) -> None:
         for cluster in self._clusters(stratum).tolist() if self.counts[stratum] < wanted else ():
-            if not self.taken[cluster]:
+            if not self.taken[cluster] and not self.prices[cluster]:
                 rows = self._rows(cluster)
                 fits = self.counts[stratum] + rows[stratum] / 2 <= wanted and self.counts[0] + rows[0] / 2 <= most
                 if fits and all(self.counts[at] + rows[at] < self.supply[at] for at in rows if at <= self.classes):

@@ -16,7 +16,7 @@ HELD_OUT_SHARES = {"test": 0.2, "validation": 0.1}
 # A rare class or group gets this many rows in a hold-out, if they are at most a quarter of its own.
 FEW = 3
 # What a hold-out's choice counts as the cost of each outcome, where a miss by one standard deviation costs 1.
-CLASS_WEIGHT, LACKS_GROUP, LACKS_CLASS, EMPTY, RULED_OUT = 10, 15, 1e3, 1e9, 1e12
+CLASS_WEIGHT, LACKS_GROUP, BULKY, LACKS_CLASS, EMPTY, RULED_OUT = 10, 15, 500, 1e3, 1e9, 1e12
 # For each row by which a count is off, where single rows are chosen and it can be exact.
 STRICT = 1e6
 
@@ -96,7 +96,10 @@ class Pool:
         members = sparse.csr_array(one_hot(places[self.clusters[self.order]]).T @ strata)
         members.sort_indices()
 
-        choice = Choice(members, len(wanted[0]))
+        # A unit that would be much of the hold-out leaves its scores resting on that one unit.
+        sizes = members[:, [0]].toarray().ravel()
+        bulky = sizes > max(size / 4, 5 * np.median(sizes))
+        choice = Choice(members, len(wanted[0]), BULKY * bulky * (sizes[~bulky].sum() >= 2 * size))
         choice.start(np.round(wanted[0]), size, np.inf if covering else size)
         single = len(in_order) == len(self.order)
         if not (covering and single):
@@ -104,7 +107,7 @@ class Pool:
             choice.improve(targets, self.seed)
         held = choice.taken[places[self.clusters[self.order]]]
         if not held.any():
-            why = "" if single else f" Its {len(self.order):,} rows are {len(in_order):,} units or sets of copies."
+            why = "" if single else f" Units and copies join them into {len(in_order):,} sets. See data.unit."
             raise InputError(f"data: there are too few images to hold out a {name} split and keep each class.{why}")
         taken, self.order = np.sort(self.order[held]), self.order[~held]
         return taken

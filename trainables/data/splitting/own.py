@@ -79,6 +79,8 @@ def own_splits(official: Mapping[str, Part], settings: DataSettings) -> OwnSplit
     if "train" not in official:
         raise InputError(f"data.path: found no training split, only {', '.join(official) or 'an empty set'}.")
     splits = readable_parts(official, settings)
+    if "unit" not in settings.model_fields_set:
+        Naming.of(settings).suggest_unit(ImageList(ref for part in splits.values() for ref in part.images.refs))
     if "test" not in splits and "validation" in splits:
         splits["test"] = splits.pop("validation")
         intake().note("There is no labelled test split, so the official validation split serves as test.")

@@ -65,6 +65,6 @@ def likeliest_separator(values: Collection[str], plural: bool, several: bool) ->
             with_comma = [labels_in(part, ",") for part in uses if "," in part]
             return separators + "," * any(uses.keys() >= {*parts} for parts in with_comma), Likelihood.YES
         maybe = of_others >= len(joined) / 4 or (varied and recurring >= 0.5 and len(split) > len(uses))
-        if (maybe or (several and max(uses.values()) > 1)) and not best[1]:
+        if (maybe or ((several or (plural and varied)) and max(uses.values()) > 1)) and not best[1]:
             best = (separators, Likelihood.MAYBE)
     return best

@@ -10,8 +10,9 @@ from trainables.config import LabelSettings
 from trainables.data.images import ImageRef
 from trainables.data.intake import DataError, intake
 from trainables.data.names import unknown_among
-from trainables.data.tables import attributes
+from trainables.data.splitting.names import SPLITS
 from trainables.data.tables.discovery import read_tables
+from trainables.data.tables.groups import group_columns_named, set_groups, set_traits
 from trainables.data.tables.label_cells import labels_in
 from trainables.data.tables.labels import (
     LABEL_COLUMNS,
@@ -23,9 +24,10 @@ from trainables.data.tables.labels import (
     marked_labels,
     separators_of,
 )
-from trainables.data.tables.locating import IMAGE_COLUMNS, Finder, image_column, located_images, splits_by_folder
-from trainables.data.tables.rows import mark_of, split_column, with_splits, without_excluded
+from trainables.data.tables.locating import IMAGE_COLUMNS, Finder, image_column, located_images, split_by_folders
+from trainables.data.tables.rows import mark_of, split_columns, with_splits, without_excluded
 from trainables.data.tables.table import Table, objects
+from trainables.data.tables.units import ask_for_unit, lies_within, plain_unit_columns, unit_columns, units_of
 from trainables.validation import existing_path
 
 
@@ -50,18 +52,18 @@ def labelled_rows(table: Table, settings: LabelSettings, several: bool) -> tuple
     finder = Finder(settings)
     image = image_column(table, settings, finder) if table.images is None else ""
     listing = label_column(table, settings, several)
-    unit, groups = attributes.unit_column(table, settings), attributes.group_columns_named(table, settings)
+    groups = group_columns_named(table, settings)
     named = {name.lower() for name in settings.label_columns or ()}
     # Beside a column for each class, one called `group` that holds 0 and 1 is a class too.
     if several and not listing and settings.group_column == "group" and (not named or "group" in named):
         groups = {} if None not in map(mark_of, set(table.cells("group"))) else groups
-    split = split_column(table, settings, {image, listing or "", *named})
-    others = {image, split or "", unit or ""}
+    splitting = split_columns(table, settings, {image, listing or "", *named}, not listing and not named)
+    others = {image, *splitting, *unit_columns(table, settings)}
 
     # In classification, the rows that look like several labels may be the ones to exclude.
     separators = separators_of(table, listing, settings, several) if listing and several else None
     lists = {listing: partial(labels_in, separators=separators)} if listing and separators is not None else {}
-    table = with_splits(without_excluded(table, settings, lists), split)
+    table = with_splits(without_excluded(table, settings, lists), splitting, settings)
     columns = (
         [listing]
         if listing
@@ -77,36 +79,41 @@ def labelled_rows(table: Table, settings: LabelSettings, several: bool) -> tuple
         np.array([each is not None for each in labels.unknown]) if several else _with_one_label(table, labels, listing)
     )
     intake().leave_out((~known).sum(), "rows whose label is unknown", caveat=True)
-    if not known.any():
+    if not any(labels.present):
         raise DataError(f"data.path: no row of {table.path} has a label.")
     rows, table = np.flatnonzero(known), table.take(known)
 
     refs = located_images(table, image, finder) if table.images is None else list(table.images)
-    unsplit = table.images is None and settings.split_column and not any(table.splits)
-    if unsplit and (by_folder := splits_by_folder(refs, table.files[0].parent)) is not None:
-        intake().note("The folders that the images lie in give the splits.")
-        table = replace(table, splits=by_folder)
+    if table.images is None and settings.split_column and not any(table.splits):
+        table = split_by_folders(table, refs)
     table = replace(table, splits=objects([each or "train" for each in table.splits]))
-    free = set(table.columns) - others - set(columns)
-    like_units = attributes.plain_unit_columns(table, free)
-    # Where each class is one person, the task is to tell them apart.
-    classes = {tuple(labels.present[row]) for row in rows}
-    like_units = [
-        column
-        for column in like_units
-        if len({(cell, *labels.present[row]) for cell, row in zip(table.columns[column], rows, strict=True)})
-        > len(classes)
-    ]
-    attributes.ask_for_unit(table, like_units, settings)
-    attributes.set_units(refs, table, unit)
-    attributes.set_groups(refs, table, groups, settings)
-    attributes.set_traits(refs, table, free - set(like_units))
+    _describe(
+        refs, table, set(table.columns) - others - set(columns), [tuple(labels.present[row]) for row in rows], settings
+    )
+    set_groups(refs, table, groups, settings)
     by_row = zip(table.splits, refs, rows, table.cells("group"), strict=True)
     found = [
         LabelledRow(split, ref, labels.present[row], labels.unknown[row] or [], group)
         for split, ref, row, group in by_row
     ]
     return found, labels.classes
+
+
+def _describe(
+    refs: list[ImageRef], table: Table, free: set[str], labels: list[tuple[str, ...]], settings: LabelSettings
+) -> None:
+    """Give each image its unit and its traits, from the `free` columns."""
+    # Where each class is one person, the task is to tell them apart.
+    like_units = [
+        column
+        for column in plain_unit_columns(table, free, settings)
+        if not lies_within(labels, table.columns[column].tolist())
+    ]
+    further = any(getattr(settings, key, None) for key in ("fit_share", "reference_per_class"))
+    ask_for_unit(table, like_units, settings, makes_splits=further or set(table.splits) < set(SPLITS))
+    for ref, unit in zip(refs, units_of(table, settings), strict=True):
+        ref.unit = unit
+    set_traits(refs, table, free - set(like_units))
 
 
 def _constant(table: Table, settings: LabelSettings) -> set[str]:
@@ -117,7 +124,9 @@ def _constant(table: Table, settings: LabelSettings) -> set[str]:
 def _without_unlabelled_test(table: Table, columns: list[str], settings: LabelSettings) -> Table:
     test = table.splits == "test"
     values = {cell for column in columns for cell in table.columns[column][test]}
-    if test.any() and not values - unknown_among(values, settings.unknown) - {""}:
+    # A table for submissions has a 0 for every class.
+    blank = {value for value in values if not value or (columns[1:] and mark_of(value) == 0)}
+    if test.any() and not values - unknown_among(values, settings.unknown) - blank:
         intake().leave_out(test.sum(), "test rows that have no labels")
         table = table.take(~test)
     for file in dict.fromkeys(table.files):

@@ -9,13 +9,15 @@ import numpy as np
 
 from trainables.config import LabelSettings
 from trainables.data.intake import DataError, intake
-from trainables.data.names import unknown_among
+from trainables.data.names import PEOPLE, unknown_among
+from trainables.data.splitting.strata import ROWS_PER_GROUP
 from trainables.data.tables.label_cells import Likelihood, is_list, labels_in, likeliest_separator
 from trainables.data.tables.rows import mark_of
 from trainables.data.tables.table import Table
 from trainables.errors import InputError, first_few
 
 LABEL_COLUMNS = ("label", "fine_label", "labels", "class", "class_name", "category", "target", "y", "tags", "classes")
+NO_LABELS = re.compile(rf"(?<![a-z])(sex|gender|age|race|ethnicity|fold|{PEOPLE})(?![a-z])|id$", re.IGNORECASE)
 MULTILABEL = {"task": "multilabel"}
 
 
@@ -59,7 +61,14 @@ def class_columns(table: Table, settings: LabelSettings, others: Collection[str]
             f"data.label_column: {table.path} has no column `label`. {choices}"
             "If each class has a 0/1 column, list those in data.label_columns."
         )
-    if unused := [table.spelled(column) for column in free if column not in found]:
+    unused = [table.spelled(column) for column in free if column not in found]
+    if rivals := [name for name in unused if _may_hold_labels(table, name)]:
+        marked = ", ".join(map(table.spelled, found[:40]))
+        raise InputError(
+            f"data.label_column: {table.path} has no column `label`. Choose one of {first_few(rivals)} with "
+            f"data.label_column, or set data.label_columns to the classes among [{marked}]."
+        )
+    if unused:
         intake().note(f"Each 0/1 column is a class. These are not: {first_few(unused)}.")
     return found
 
@@ -110,7 +119,7 @@ def marked_labels(table: Table, columns: list[str], settings: LabelSettings) -> 
             table.fault(
                 row,
                 f"the column '{table.spelled(column)}' holds '{cells[row]}', not 0 or 1. "
-                "If it is no class, list the classes in data.label_columns.",
+                "List that in data.unknown, or if this is no class, list the classes in data.label_columns.",
             )
         marks[:, number] = list(map({cell: mark or 0 for cell, mark in meanings.items()}.__getitem__, cells))
     return _from_marks(marks, [table.spelled(column) for column in columns], settings)
@@ -131,8 +140,12 @@ def _from_marks(marks: np.ndarray, classes: list[str], settings: LabelSettings) 
     )
 
 
+def _may_hold_labels(table: Table, name: str) -> bool:
+    return 1 < len(set(table.columns[name.lower()])) <= len(table) / ROWS_PER_GROUP and not NO_LABELS.search(name)
+
+
 def _mostly_marks(cells: np.ndarray) -> bool:
     """With a few other values it is still a class, so that they are faults and do not make it vanish."""
-    counts = Counter(cells.tolist())
-    others = {cell: count for cell, count in counts.items() if mark_of(cell) is None}
-    return sum(others.values()) <= 0.1 * (len(cells) - counts[""]) and any(counts)
+    counts = Counter(filter(None, cells.tolist()))
+    others = [count for cell, count in counts.items() if mark_of(cell) is None]
+    return len(others) < len(counts) and (len(others) <= 2 or sum(others) <= 0.1 * counts.total())

@@ -1,7 +1,9 @@
 """Finding the file that a table's cell names."""
 
+import filecmp
 import os
 from collections import defaultdict
+from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -10,6 +12,7 @@ import numpy as np
 from trainables.config import TableSettings
 from trainables.data.files.listing import IMAGE_SUFFIXES, composed, files_below, is_image
 from trainables.data.images import ImageRef
+from trainables.data.intake import intake
 from trainables.data.splitting.names import split_in, split_named
 from trainables.data.tables.discovery import holds_tables
 from trainables.data.tables.table import Table
@@ -27,8 +30,8 @@ ROWS_TO_TRY = 20
 class Finder:
     """Cells that are no path from the table are looked up among all the images below it, or beside its folder."""
 
-    def __init__(self, settings: TableSettings) -> None:
-        self.image_folder = settings.image_folder
+    def __init__(self, settings: TableSettings, folders_too: bool = False) -> None:
+        self.image_folder, self.fits = settings.image_folder, Path.exists if folders_too else Path.is_file
         self._index, self._folders = cache(_index), cache(self._folders_of)
 
     def find(self, cell: str, table: Path, split: str) -> list[Path]:
@@ -36,7 +39,7 @@ class Finder:
         written = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
         usual, roots = self._folders(table)
         for folder in usual:
-            if (path := folder / written).exists():
+            if self.fits(path := folder / written):
                 return [path]
         parts = PurePosixPath(written).parts
         for root in roots if parts else ():
@@ -59,14 +62,21 @@ def image_column(table: Table, settings: TableSettings, finder: Finder) -> str:
     """By its name, or else as the one column whose cells name files."""
     if settings.image_column:
         return table.find(settings.image_column, "image_column")
-    if usual := next((name for name in IMAGE_COLUMNS if name in table.columns), None):
-        return usual
-    found = [column for column in table.columns if names_images(table, column, finder)]
+    with_extension = [name for name, cells in table.columns.items() if Path(cells[0]).suffix.lower() in IMAGE_SUFFIXES]
+    # An id may be a mere row number, beside a column with the file's name.
+    usual = [
+        name
+        for name in IMAGE_COLUMNS
+        if name in table.columns and not (with_extension and table.columns[name][0].isdecimal())
+    ]
+    found = usual[:1] or [column for column in with_extension or table.columns if names_images(table, column, finder)]
     if len(found) != 1:
         raise InputError(
             f"data.image_column: {table.path} has no column `path`. "
             f"Name the images' column, one of {first_few(map(table.spelled, found or table.columns))}."
         )
+    if found[0] != "path":
+        intake().note(f"The images are those of the column {table.spelled(found[0])}.")
     return found[0]
 
 
@@ -91,23 +101,30 @@ def located_images(table: Table, column: str, finder: Finder) -> list[ImageRef]:
             refs.append(ImageRef(file.parent / (cell.replace("\0", "") or "(empty)"), name, item=item))
             continue
         refs.append(ImageRef(found[0], str(found[0]), item=item))
-        if found[1:]:
+        # Some archives hold each image twice.
+        if other := next((path for path in found[1:] if not filecmp.cmp(found[0], path, shallow=False)), None):
             table.fault(
-                row, f"{cell} fits both {found[0]} and {found[1]}. Set data.image_folder, or write more of its path."
+                row, f"{cell} fits both {found[0]} and {other}. Set data.image_folder, or write more of its path."
             )
         elif (first := first_rows.setdefault(os.path.normpath(found[0]), row)) != row:
-            other = "" if table.files[first] == file else f" of {table.files[first]}"
-            table.fault(row, f"{cell} is already listed on line {table.lines[first]}{other}.")
+            place = "" if table.files[first] == file else f" of {table.files[first]}"
+            table.fault(row, f"{cell} is already listed on line {table.lines[first]}{place}.")
     return refs
 
 
-def splits_by_folder(refs: list[ImageRef], root: Path) -> np.ndarray | None:
-    """Where one table lists images that all lie in folders of splits, such as `train` and `val`."""
+def split_by_folders(table: Table, refs: list[ImageRef]) -> Table:
+    """Where one table lists images that lie in folders of splits, such as `train` and `val`."""
+    root, paths = table.files[0].parent, [ref.source for ref in refs if isinstance(ref.source, Path)]
     split_of = cache(lambda folder: next(filter(None, map(split_named, Path(os.path.relpath(folder, root)).parts)), ""))
-    paths = [ref.source for ref in refs if isinstance(ref.source, Path)]
     splits = np.array([split_of(path.parent) for path in paths], object)
-    is_split = {"train"} < set(splits) - {""} and not any(paths[row].exists() for row in np.flatnonzero(splits == ""))
-    return splits if is_split else None
+    if not {"train"} < set(splits) - {""}:
+        return table
+    for row in (row for row in np.flatnonzero(splits == "").tolist() if paths[row].exists()):
+        table.fault(
+            row, "its image is in no split's folder, as others are. To split afresh, set data.split_column to null."
+        )
+    intake().note("The folders that the images lie in give the splits.")
+    return replace(table, splits=splits)
 
 
 def _index(root: Path) -> dict[str, list[tuple[Path, tuple[str, ...]]]]:

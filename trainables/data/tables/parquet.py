@@ -99,6 +99,8 @@ def split_files(root: Path) -> dict[str, list[Path]]:
     for paths in found.values():
         if len({path.parent for path in paths}) > 1:
             raise InputError(f"data.path: {paths[0]} and {paths[-1]} are in different folders. Name one of them.")
+        if (shards := re.search(r"-\d+-of-(\d+)", paths[0].stem)) and len(paths) < int(shards[1]):
+            intake().note(f"Only {len(paths)} of the {int(shards[1])} shards are beside {paths[0].name}.", caveat=True)
         kinds = {re.sub(r"-\d+-of-\d+(-[0-9a-f]+)?$|\d+", "", path.stem): path for path in paths}
         if len(kinds) > 1:
             first, second, *_ = kinds.values()
@@ -145,13 +147,14 @@ def _class_names(table: pa.Table) -> dict[str, list[str]]:
 def _images(table: pa.Table, column: str, path: Path) -> list[ImageRef]:
     refs = []
     for row, cell in enumerate(table[column]):
-        name = f"{path}, row {row}"
+        name, stored_path = f"{path}, row {row}", None
         if isinstance(cell, pa.StructScalar) and cell.is_valid:
+            stored_path = cell["path"].as_py() if "path" in cell else None
             cell = next((cell[part] for part in ("bytes", "path") if part in cell and cell[part].is_valid), cell)
         if isinstance(cell, pa.StringScalar) and cell.is_valid:
             refs.append(ImageRef.file(path.parent / cell.as_py()))
         elif isinstance(cell, pa.BinaryScalar) and cell.is_valid:
-            refs.append(ImageRef(memoryview(cell.as_buffer()), name))
+            refs.append(ImageRef(memoryview(cell.as_buffer()), name, stored_path=stored_path))
         else:
             raise InputError(f"{name} holds neither an image's bytes nor its path.")
     return refs

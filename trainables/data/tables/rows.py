@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ MARKS = {
 }
 
 
+@lru_cache(1024)
 def mark_of(cell: str) -> int | None:
     return MARKS.get(plain_number(cell.lower()))
 
@@ -63,38 +65,61 @@ def without_excluded(
     return table.take(~out) if out.any() else table
 
 
-def split_column(table: Table, settings: TableSettings, taken: Collection[str]) -> str | None:
-    """`split`, or another that holds splits' names, or a flag such as `is_valid`. Those that are `taken` are not it."""
+def split_columns(table: Table, settings: TableSettings, taken: Collection[str], marks_are_classes: bool) -> list[str]:
+    """One that holds splits' names, or flags such as `is_valid`. Those that are `taken` are neither."""
     if settings.split_column is None:
-        return None
+        return []
     if settings.split_column != "split" or "split" in table.columns:
-        return table.find(settings.split_column, "split_column")
-    found = []
+        return [table.find(settings.split_column, "split_column")]
+    naming, flags = [], []
     for column in (column for column in table.columns if column not in taken):
-        counts, name = Counter(table.columns[column].tolist()), table.spelled(column)
-        named = sum(count for cell, count in counts.items() if split_named(cell))
-        flag = words_of(name)[:1] in (["is"], ["in"]) and split_in(name) and None not in map(mark_of, counts)
-        if flag or named > (0 if column in SPLIT_COLUMNS else len(table) / 2):
-            found.append(column)
-    if len(found) > 1:
-        raise InputError(f"data.split_column: {' and '.join(map(table.spelled, found))} could each give the splits.")
-    return found[0] if found else None
+        counts = Counter(table.columns[column].tolist())
+        named = sum(count for cell, count in counts.items() if split_named(cell) or cell in settings.split_names)
+        if named > (0 if column in SPLIT_COLUMNS else len(table) / 2):
+            naming.append(column)
+        # `train` may be a vehicle, and `valid` may say that a row is sound.
+        bare = split_named(column) and column != "valid" and not (column == "train" and marks_are_classes)
+        if _flagged(table, column) and (bare or words_of(table.spelled(column))[0] in ("is", "in")):
+            flags.append(column)
+    if naming[1:] or len({_flagged(table, column) for column in flags}) < len(flags):
+        raise InputError(
+            f"data.split_column: {' and '.join(map(table.spelled, naming + flags))} could each give the splits."
+        )
+    return naming or flags
 
 
-def with_splits(table: Table, column: str | None, names: Mapping[str, str] = SPLIT_NAMES) -> Table:
-    """The column says more than the name of a row's file. A row with an unknown split is a fault."""
-    if column is None:
+def with_splits(
+    table: Table, columns: list[str], settings: TableSettings, names: Mapping[str, str] = SPLIT_NAMES
+) -> Table:
+    """The columns say more than the name of a row's file. A row with an unknown split is a fault."""
+    if not columns:
         return table
-    cells, has_column = table.columns[column], [column in table.headers[file] for file in table.files]
-    flagged = split_in(table.spelled(column))
-    if flagged and None not in map(mark_of, set(cells)):
-        other = "test" if flagged == "train" else "train"
-        meanings = {cell: flagged if mark_of(cell) == 1 else other for cell in set(cells)}
-        intake().note(f"The column {table.spelled(column)} marks the {flagged} split.")
+    cells, options = table.columns[columns[0]], dict.fromkeys(names.values())
+    has_column = [columns[0] in table.headers[file] for file in table.files]
+    if _flagged(table, columns[0]):
+        marked = {
+            str(_flagged(table, column)): np.array([mark_of(cell) == 1 for cell in table.columns[column]])
+            for column in columns
+        }
+        rest = next((split for split in ("train", "test", "validation") if split not in marked), "")
+        splits = np.select(list(marked.values()), list(marked), rest).astype(object)
+        for row in np.flatnonzero(sum(marked.values()) > 1).tolist():
+            table.fault(row, "it is marked for two splits.")
+        intake().note(f"The splits are marked in {' and '.join(map(table.spelled, columns))}.")
     else:
-        meanings = {cell: names.get(cell.lower(), "") for cell in set(cells)}
-    splits = objects([meanings[cell] for cell in cells])
+        for meaning in set(settings.split_names.values()) - names.keys():
+            raise InputError(f"data.split_names: '{meaning}' is no split. {suggestion(meaning, options)}")
+        meanings = {
+            cell: names.get(settings.split_names.get(plain_number(cell), cell).lower(), "") for cell in set(cells)
+        }
+        splits = objects([meanings[cell] for cell in cells])
     for row in np.flatnonzero((splits == "") & has_column).tolist():
-        options = dict.fromkeys(names.values())
-        table.fault(row, f"unknown split '{cells[row]}'. {suggestion(cells[row], options)}")
+        advice = "Say which it is in data.split_names, or leave it out with data.exclude."
+        table.fault(row, f"unknown split '{cells[row]}'. {suggestion(cells[row], options)} {advice}")
     return replace(table, splits=np.where(has_column, splits, table.splits))
+
+
+def _flagged(table: Table, column: str) -> str | None:
+    """The split that a column of marks is named after."""
+    split = split_in(table.spelled(column))
+    return split if split and None not in map(mark_of, set(table.columns[column])) else None
