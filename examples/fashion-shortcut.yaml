@@ -20,5 +20,9 @@ arms:
     jtt: {}
   dfr:
     dfr: {}
+  afr:
+    afr: {}
+  lff:
+    lff: {}
 search: {trials: 6, metric: worst_group_accuracy}
 confirm: {seeds: 5}

@@ -60,6 +60,26 @@ def start_run(folder, base=DIGITS, hardware=CPU, **changes):
     return Run(config, tasks.load_data(config), hardware, RunFolder(folder), folder / "fits")
 
 
+def small_run(task, folder):
+    """Of a task that needs files, which are written to `folder`."""
+    # The trees are made with this module.
+    from tests import trees
+
+    tree, more = {
+        "multilabel": (trees.voc, {}),
+        "segmentation": (trees.ade20k, {"size": 32}),
+        "reid": (trees.ltcc, {}),
+    }[task]
+    model = {"neck_width": 8, "head_width": 8} if task == "segmentation" else {}
+    data = {"format": tree.__name__, "path": tree(folder / task), **more}
+    return {
+        "task": task,
+        "data": data,
+        "model": model,
+        "train": {"epochs": 2, "batch_size": 8 if task == "reid" else 4},
+    }
+
+
 def fairtrial(*arguments, cwd=None, succeeds=True, prefix=(), environment=None):
     done = subprocess.run(
         [*prefix, FAIRTRIAL, *map(str, arguments)],

@@ -126,19 +126,51 @@ class HoldOutSettings(DataSettings):
     test_images: PositiveInt | None = None
 
 
+class Lora(Section):
+    rank: PositiveInt = 8
+    # The update is scaled by `alpha / rank`. By default that is 1.
+    alpha: PositiveFloat | None = None
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    # The endings of the layers' names. By default attention's queries and values, or else all convolutions.
+    targets: tuple[str, ...] | None = None
+
+
+def _plain_model_name(name: Any) -> Any:
+    """A hub's address or prefix is dropped, and so is timm's own folder there."""
+    prefix = r"^(hf[-_]hub:|hf:(//)?|https?://huggingface\.co/)(?=[^/]+/)"
+    return re.sub(prefix, "", name).removeprefix("timm/").removesuffix("/") if isinstance(name, str) else name
+
+
+def _parse_freeze(freeze: Any) -> Any:
+    if isinstance(freeze, str | bool) and freeze != "backbone":
+        raise ValueError(
+            f"write `backbone` for all but the head, or a list of prefixes such as [layer1], not {freeze}."
+        )
+    return freeze or ()
+
+
+ModelName = Annotated[str, BeforeValidator(_plain_model_name)]
+
+
+def is_hub_model(name: str) -> bool:
+    """Whether it is one for `transformers`: `owner/model`, or a folder."""
+    return "/" in name and not is_plugin(name)
+
+
 class ModelSettings(Section):
-    name: str = "small_cnn"
+    name: ModelName = "small_cnn"
     pretrained: bool | None = None
     weights: str | None = None
     drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    freeze: tuple[str, ...] = ()
+    freeze: Annotated[tuple[str, ...] | Literal["backbone"], BeforeValidator(_parse_freeze)] = ()
+    lora: Lora | None = None
     options: dict[str, Any] = Field(default_factory=dict)
 
     @property
-    def uses_timm_weights(self) -> bool:
-        """A timm name with a weight tag, such as `resnet18.a1_in1k`, asks for those weights."""
-        tagged = "." in self.name and ":" not in self.name
-        return self.weights is None and (tagged if self.pretrained is None else self.pretrained)
+    def uses_published_weights(self) -> bool:
+        """A hub's name asks for its weights, and so does a timm name with a tag, such as `resnet18.a1_in1k`."""
+        implied = is_hub_model(self.name) or ("." in self.name and ":" not in self.name)
+        return self.weights is None and (implied if self.pretrained is None else self.pretrained)
 
     @property
     def weights_to_load(self) -> str | None:
@@ -146,15 +178,25 @@ class ModelSettings(Section):
 
     @property
     def from_scratch(self) -> bool:
-        return self.weights_to_load is None and not self.uses_timm_weights
+        return self.weights_to_load is None and not self.uses_published_weights
 
 
 class TrainSettings(Section):
     epochs: PositiveInt = 10
     steps_per_epoch: PositiveInt | None = None
     batch_size: BatchSize = 128
+    # So many batches make one step.
+    accumulate: PositiveInt = 1
     optimizer: Literal["sgd", "adamw", "adam"] = "sgd"
     lr: PositiveFloat | None = None
+    head_lr: PositiveFloat | None = None
+    # Each block's rate is this share of the next one's.
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    decay_norms_and_biases: bool = True
+    label_smoothing: Share = 0.0
+    # The decay of a moving average of the weights, which is then what gets scored and exported.
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    validate_every: PositiveInt = 1
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NonNegativeFloat = 5e-4
     schedule: Literal["cosine", "step", "polynomial", "constant"] = "cosine"
@@ -172,11 +214,21 @@ class TrainSettings(Section):
     def _warmup_fits(self) -> Self:
         if self.warmup_epochs > self.epochs:
             raise ValueError(f"warmup_epochs ({self.warmup_epochs:g}) must not exceed epochs ({self.epochs}).")
+        if self.accumulate > 1 and self.kernels == "compiled":
+            raise ValueError("accumulate cannot be used with compiled kernels.")
         return self
 
     def unused_settings(self) -> set[str]:
         schedules = {"milestones": "step", "gamma": "step", "power": "polynomial"}
         return {key for key, schedule in schedules.items() if schedule != self.schedule}
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.batch_size * self.accumulate
+
+    @property
+    def validated_epochs(self) -> list[int]:
+        return [*range(self.validate_every, self.epochs, self.validate_every), self.epochs]
 
     @property
     def peak_lr(self) -> float:

@@ -24,6 +24,9 @@ class Expectations:
     statistics: Statistics | None = None
     # The one input size that it is built for.
     size: tuple[int, int] | None = None
+    # How its own preprocessing brings a whole image to that size. None is by stretching it.
+    crop_share: float | None = 1.0
+    bicubic: bool = False
 
 
 def sorted_names(names: Iterable[str]) -> list[str]:

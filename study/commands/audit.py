@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from rich.console import Console
 
-from study.commands.outside_model import OutsideModel, position_priors
+from study.commands.outside_model import OutsideModel
 from study.console import describe_point, make_table, say
 from study.outputs.blank_answers import CAVEAT, Answer, answer_to, blank_answers
 from study.outputs.blank_figures import audit_figure
@@ -17,6 +17,7 @@ from study.spec.arms import build_arms
 from study.spec.study_file import BASELINE, load_study_file
 from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
+from trainables.data.segmentation.priors import position_priors
 from trainables.errors import InputError
 from trainables.predict import load_model
 from trainables.storage.files import write_files

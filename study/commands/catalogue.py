@@ -32,5 +32,6 @@ def show_catalogue(console: Console) -> None:
             searched += "".join(f" (in {task}: {values})" for task, values in ranges.items() if values != usual)
             say(console, f"  {setting}: {json.dumps(field.default)}{searched}")
         say(console)
-    say(console, f"Models: {', '.join(BUILT_IN_MODELS)}, and any timm name. For generation: {', '.join(GANS)}.")
+    say(console, f"Models: {', '.join(BUILT_IN_MODELS)}, any timm name, and transformers' as owner/model.")
+    say(console, f"For generation: {', '.join(GANS)}.")
     say(console, f"Presets: {', '.join(preset_names())}.")

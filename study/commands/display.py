@@ -8,6 +8,7 @@ from study.console import describe_point, make_table, say
 from study.findings.tables import caveats, headings, verdict_rows
 from study.record.summary import Findings, SearchTrial, Summary
 from study.spec.plan import Plan
+from trainables.validation import flatten
 
 STYLES = {"better": "green", "worse": "red", "trade-off": "yellow"}
 MOST_ROWS = 40
@@ -44,11 +45,18 @@ def _show_counts(console: Console, title: str, counts: dict[str, dict[str, int]]
 
 
 def show_plan(console: Console, plan: Plan) -> None:
-    table = make_table("arm", "methods", "trials", "searched")
+    table = make_table("arm", "methods", "parameters that train", "trials", "searched")
     for name, arm in plan.arms.items():
         searched = [f"{'.'.join(path)}: {setting}" for path, setting in arm.space.varying.items()]
+        ranged = tuple(map(".".join, arm.space.varying))
+        own = [f"{key}: {value}" for key, value in flatten(arm.own).items() if not key.startswith(ranged)]
+        sizes = dict.fromkeys(f"{trained:,} of {whole:,}" for trained, whole in plan.parameters[name].values())
         table.add_row(
-            name, " + ".join(arm.methods) or "none", str(plan.budgets[name]), "\n".join(searched) or "nothing"
+            name,
+            "\n".join(filter(None, [" + ".join(arm.methods), *own])) or "none",
+            "\n".join(sizes),
+            str(plan.budgets[name]),
+            "\n".join(searched) or "nothing",
         )
     console.print(table)
     say(console, f"Search: {plan.goal}, on validation.")

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from study.spec.paths import find_plugins
 from trainables import plugins
 from trainables.config import ModelSettings, RunConfig
@@ -14,16 +11,12 @@ from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.dataset import SplitData
 from trainables.data.files.text import read_lines
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
-from trainables.data.segmentation.dataset import Masked
 from trainables.errors import InputError
 from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations, timm_config
 from trainables.models.weights import load_weights
-from trainables.pictures import spread
 from trainables.tasks.classification import Classifier
 from trainables.validation import existing_path
-
-MASKS_FOR_PRIORS = 500
 
 
 @dataclass(frozen=True)
@@ -95,13 +88,3 @@ class OutsideModel:
         size = size or (published.input_size[1:] if published else (224, 224))
         share = min(1, published.crop_pct) if published else 1
         return Preprocessing(channels=len(mean), size=size, fit="crop", crop_share=share, mean=mean, std=std)
-
-
-def position_priors(train: Masked, classes: int, size: tuple[int, int]) -> np.ndarray:
-    """For each class, how often it is at each position of the training masks: (classes, height, width)."""
-    refs, counts = train.masks.take(spread(len(train.masks), MASKS_FOR_PRIORS)).refs, np.zeros((256, *size))
-    rows, columns = np.indices(size)
-    for ref in refs:
-        mask = Image.fromarray(train.decoder(ref)[..., 0]).resize(size[::-1], Image.Resampling.NEAREST)
-        counts[np.asarray(mask), rows, columns] += 1
-    return counts[:classes] / len(refs)

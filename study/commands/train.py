@@ -137,7 +137,7 @@ def _require_same_run(earlier: RunStart, plan: Plan, config: RunConfig, out: Pat
 def _train(run: Run, console: Console) -> Result:
     while not run.trained:
         epoch = run.train_epoch()
-        values = epoch.train | {f"validation {run.config.metric}": run.score_of(epoch)}
+        values = epoch.train | ({f"validation {run.config.metric}": run.score_of(epoch)} if epoch.validation else {})
         say(
             console, f"epoch {epoch.number}/{run.config.train.epochs} ({epoch.seconds:.1f} s): {describe_point(values)}"
         )

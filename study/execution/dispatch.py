@@ -68,7 +68,7 @@ def make_job(stages: Stages, gpu_share: float, trial: Trial) -> Job:
     for key in {trial.key, trial.training_key}:
         folder.run(key).assign(attempt)
     return Job(
-        config=trial.config.located_by(file.data, file.model),
+        config=trial.config.located_by(file.data, file.section("model", trial.arm)),
         hardware=stages.hardware,
         folder=folder.run(trial.key).path,
         training_folder=folder.run(trial.training_key).path,

@@ -85,7 +85,7 @@ def copy_model(folder: StudyFolder, record: Record, summary: Summary, trial: Tri
 def best_config(record: Record, summary: Summary, trial: Trial) -> str:
     """A study file with no ranges, for which `fairtrial train` repeats `trial`."""
     file = record.launch.file
-    config = trial.config.located_by(file.data, file.model)
+    config = trial.config.located_by(file.data, file.section("model", trial.arm))
     content = {
         "format_version": FORMAT,
         "name": file.name,

@@ -50,10 +50,15 @@ def note_launch(journal: Journal, plan: Plan, hardware: Hardware) -> None:
     earlier = journal.launch if journal.trials else None
     command = shlex.join(["fairtrial", *(split_password(argument)[0] for argument in sys.argv[1:])])
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    before = earlier.inputs if earlier else plan.inputs
     launch = Launch(
         file=plan.file,
         hardware=hardware,
-        inputs=Inputs(contents=plan.inputs.contents, code=(earlier.inputs.code if earlier else {}) | plan.inputs.code),
+        inputs=Inputs(
+            contents=plan.inputs.contents,
+            code=before.code | plan.inputs.code,
+            models=before.models | plan.inputs.models,
+        ),
         spaces=(earlier.spaces if earlier else {}) | {name: arm.ranges() for name, arm in plan.arms.items()},
         code=list(plan.code),
         data=plan.overview,

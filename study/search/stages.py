@@ -121,7 +121,7 @@ class Stages:
                 for name, score in result.details.get("validation", {}).get(key, {}).items()
             },
             doubts=result.doubts,
-            curve=[score for epoch in history if (score := epoch.validation[trial.config.metric]) is not None],
+            curve=[score for epoch in history if (score := epoch.validation.get(trial.config.metric)) is not None],
             seconds=training + correcting,
             ended=time.time(),
         )
@@ -185,7 +185,9 @@ class Stages:
             key = training_key = digest(resolved.model_dump())
         else:
             resolved = ResolvedConfig.of(config, self.hardware)
-            thresholds = pruning_thresholds(peers, config.train.epochs, self.plan.task.metrics[config.metric].direction)
+            thresholds = pruning_thresholds(
+                peers, config.train.validated_epochs, self.plan.task.metrics[config.metric].direction
+            )
             key, training_key = (self._recorded_keys.get(each, each) for each in self._keys(config, thresholds))
         trial = Trial(
             stage="search" if round_number is None else "confirm",

@@ -1,5 +1,6 @@
 """A study's arms: the space that each searches, and the run at each point of it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -20,11 +21,16 @@ SHARED_SECTIONS = ("model", "train")
 class Arm:
     def __init__(self, name: str, methods: Mapping[str, Any], file: StudyFile) -> None:
         self.name, self.file = name, file
+        self.own = {section: methods[section] for section in SHARED_SECTIONS if methods.get(section)}
+        methods = {method: settings for method, settings in methods.items() if method not in SHARED_SECTIONS}
         self.methods = list(methods)
-        template: dict[str, Any] = {"model": file.model, "train": file.train}
+        for section, settings in self.own.items():
+            if not isinstance(settings, dict):
+                raise InputError(f"arms.{name}.{section}: expected keys and values, got {settings!r}.")
+        if once := [setting for setting in CHOSEN_ONCE if setting in self.own.get("train", {})]:
+            raise InputError(f"arms.{name}.train.{once[0]}: this is chosen once for a study, so all arms share it.")
+        template: dict[str, Any] = {section: file.section(section, name) for section in SHARED_SECTIONS}
         for method, settings in methods.items():
-            if method in SHARED_SECTIONS:
-                raise InputError(f"arms.{name}.{method}: an arm holds only methods. All arms share `{method}`.")
             if settings in ({}, None):
                 settings = regularizer_named(method, f"arms.{name}").default_space(task_named(file.task).offers)
             template[method] = settings
@@ -49,7 +55,22 @@ class Arm:
         }
 
     def config(self, point: Point, seed: int | None = None) -> RunConfig:
-        return parse_config(self.values(point, self.file.seed if seed is None else seed), f"arms.{self.name}")
+        with self.blamed():
+            return parse_config(self.values(point, self.file.seed if seed is None else seed), f"arms.{self.name}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """A fault in one of the arm's own settings is named where the file has it."""
+        try:
+            yield
+        except InputError as error:
+            keys = [re.escape(f"{section}.{key}") for section, settings in self.own.items() for key in settings]
+            own = "|".join([*keys, *(f"{section}:" for section in self.own)])
+            if not own or not re.search(rf"^({own})", str(error), re.MULTILINE):
+                raise
+            raise InputError(
+                re.sub(rf"^(?={own})", lambda _: f"arms.{self.name}.", str(error), flags=re.MULTILINE)
+            ) from None
 
     @property
     def needs(self) -> set[str]:
@@ -81,7 +102,9 @@ def search_metric(file: StudyFile) -> str:
 def build_arms(file: StudyFile) -> dict[str, Arm]:
     """The baseline comes first."""
     if file.arms.get(BASELINE):
-        raise InputError(f"arms.{BASELINE}: the baseline has no methods. Give this arm another name.")
+        raise InputError(
+            f"arms.{BASELINE}: the baseline has no methods, and the file's own `model` and `train`. Use another name."
+        )
     # A class may be called `low` or `high`, so its share is no range.
     fixed = {key: value for key, value in file.data.items() if key not in ("bias", "options", "classes", "exclude")}
     with _as_input_error():

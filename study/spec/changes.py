@@ -16,6 +16,9 @@ def changed_inputs(before: Inputs, now: Inputs) -> list[str]:
     """Code may come and go with the arms."""
     data = [name for name in before.contents | now.contents if before.contents.get(name) != now.contents.get(name)]
     code = [f"the code in {name} has changed" for name, old in before.code.items() if now.code.get(name, old) != old]
+    code += [
+        f"a model that {arm} reads has changed" for arm, old in before.models.items() if now.models.get(arm, old) != old
+    ]
     return [f"the data has changed ({', '.join(data)})", *code] if data else code
 
 

@@ -8,3 +8,5 @@ class Inputs(BaseModel):
     contents: dict[str, str]
     # Of the user's plug-ins, by file.
     code: dict[str, str]
+    # By arm: the folders and files that its models are read from.
+    models: dict[str, str] = {}

@@ -11,7 +11,12 @@ from trainables.plugins import is_plugin
 from trainables.storage.location import absolute, locate
 
 PATH_SETTINGS = (("data", "path"), ("data", "reference"), ("data", "labelled"), ("model", "weights"))
-PLUGIN_SETTINGS = (("data", "format"), ("model", "name"))
+PLUGIN_SETTINGS = (("data", "format"), ("model", "name"), ("train", "augment", "transform"))
+# These name a published model, or else a folder.
+MODEL_SETTINGS = (("model", "name"), ("distil", "teacher"))
+
+# Each is found in the file itself, and in each arm.
+Settings = tuple[tuple[str, ...], ...]
 
 
 def resolve_paths(content: dict[str, Any], folder: Path) -> None:
@@ -20,7 +25,15 @@ def resolve_paths(content: dict[str, Any], folder: Path) -> None:
             return written
         return str(locate(str(written)) if "://" in str(written) else _from(folder, str(written)))
 
+    def if_a_folder(written: Any) -> Any:
+        if not isinstance(written, str) or is_plugin(written):
+            return written
+        path = _from(folder, written)
+        is_model = any((path / name).is_file() for name in ("config.json", "model.json"))
+        return str(path) if is_model or written.startswith((".", "~")) else written
+
     _rewrite(content, PATH_SETTINGS, resolved)
+    _rewrite(content, MODEL_SETTINGS, if_a_folder)
 
 
 def find_plugins(content: dict[str, Any], folders: list[Path]) -> list[Path]:
@@ -56,7 +69,7 @@ def find_plugins(content: dict[str, Any], folders: list[Path]) -> list[Path]:
     return searched
 
 
-def settings_in(content: dict[str, Any], settings: tuple[tuple[str, str], ...]) -> list[tuple[str, Any]]:
+def settings_in(content: dict[str, Any], settings: Settings) -> list[tuple[str, Any]]:
     """Every value that the `settings` may take, each with its key."""
     found = []
     for setting in settings:
@@ -70,7 +83,7 @@ def _from(folder: Path, written: str) -> Path:
     return absolute(Path(written.replace("\\", "/")), folder)
 
 
-def _rewrite(content: dict[str, Any], settings: tuple[tuple[str, str], ...], change: Callable[[Any], Any]) -> None:
+def _rewrite(content: dict[str, Any], settings: Settings, change: Callable[[Any], Any]) -> None:
     def changed(written: Any) -> Any:
         if isinstance(written, dict) and isinstance(written.get("choice"), list):
             return written | {"choice": [change(option) for option in written["choice"]]}
@@ -78,6 +91,11 @@ def _rewrite(content: dict[str, Any], settings: tuple[tuple[str, str], ...], cha
             return written | {"cases": {value: changed(case) for value, case in written["cases"].items()}}
         return change(written)
 
-    for name, key in settings:
-        if isinstance(section := content.get(name), dict) and key in section:
-            section[key] = changed(section[key])
+    arms = content.get("arms")
+    for top in (content, *(arms.values() if isinstance(arms, dict) else ())):
+        for *names, key in settings:
+            section = top
+            for name in names:
+                section = section.get(name) if isinstance(section, dict) else None
+            if isinstance(section, dict) and key in section:
+                section[key] = changed(section[key])

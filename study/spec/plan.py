@@ -1,7 +1,8 @@
 """A study that has been checked from end to end, before any compute is spent on it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -10,7 +11,7 @@ from study.spec.arms import Arm
 from study.spec.changes import settled_hardware
 from study.spec.design import Design, make_design
 from study.spec.inputs import Inputs
-from study.spec.paths import PATH_SETTINGS, settings_in
+from study.spec.paths import MODEL_SETTINGS, PATH_SETTINGS, settings_in
 from study.spec.study_file import BASELINE, DEFAULT_MARGIN, StudyFile
 from trainables import plugins
 from trainables.config import RunConfig
@@ -22,7 +23,7 @@ from trainables.models.acceleration import choose_hardware, worth_compiling
 from trainables.models.build import expectations
 from trainables.models.weights import needs_download
 from trainables.regularizers import build_regularizer
-from trainables.run.identity import run_key, weights_digest
+from trainables.run.identity import folders_digest, run_key, weights_digest
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import cache_folder, digest
 from trainables.storage.location import Location, locate
@@ -36,6 +37,8 @@ from trainables.training.helper_models import HelperModels
 @dataclass(frozen=True)
 class Plan(Design):
     data: TaskData
+    # By arm, for each of its models: how many parameters train, and how many there are.
+    parameters: dict[str, dict[str, tuple[int, int]]] = field(default_factory=dict)
 
     @property
     def verdict_metric(self) -> str:
@@ -63,8 +66,9 @@ class Plan(Design):
         """Whether it does on a GPU, for every model that the study may choose."""
         train = self.base_config.train
         steps = train.epochs * (train.steps_per_epoch or self.overview.sizes.get("train", 0) // train.batch_size)
-        models = (config.model.name for config in self.arms[BASELINE].extremes)
-        return self.task.compilable and worth_compiling(models, steps)
+        configs = [config for arm in self.arms.values() for config in arm.extremes]
+        whole_steps = all(config.train.accumulate == 1 for config in configs)
+        return self.task.compilable and whole_steps and worth_compiling((each.model.name for each in configs), steps)
 
     def hardware(self, stored: Hardware | None, cpus: float, use_gpu: bool) -> Hardware:
         """For this machine. It changes results, so what has begun with `stored` goes on with that."""
@@ -75,6 +79,9 @@ class Plan(Design):
     def locations(self) -> list[tuple[str, Location]]:
         """The files and folders that trials read, each with the setting that names it."""
         named = [(key, path) for key, path in settings_in(dict(self.file), PATH_SETTINGS) if path]
+        named += [
+            (key, name) for key, name in settings_in(dict(self.file), MODEL_SETTINGS) if str(name).startswith("/")
+        ]
         return [(key, locate(path)) for key, path in named if not str(path).startswith(HUB_PREFIX)]
 
     @cached_property
@@ -91,11 +98,13 @@ class Plan(Design):
         weights = sorted({name for config in self.arms[BASELINE].extremes if (name := config.model.weights_to_load)})
         hashes = {"model weights": digest([*map(weights_digest, weights)])} if weights else {}
         code = {name: digest(content.hex()) for name, content in self.code.items()}
-        return Inputs(contents=self.fingerprint | hashes, code=code)
+        models = {name: found for name, arm in self.arms.items() if (found := _models_digest(arm))}
+        return Inputs(contents=self.fingerprint | hashes, code=code, models=models)
 
     def key_of(self, config: ResolvedConfig, hardware: Hardware, thresholds: Mapping[str, float]) -> str:
         """Names a run's folder. It covers all that decides the result, so a folder never answers for another run."""
         names = (config.task, config.data["format"], config.model.get("name"), *config.regularizers)
+        names += (config.train.get("augment", {}).get("transform"),)
         code = self.inputs.code if any(map(plugins.is_plugin, names)) else {}
         return run_key(
             config, {"data": self.fingerprint, "code": code, "device": hardware.device, "thresholds": dict(thresholds)}
@@ -118,11 +127,22 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
     environment = Environment(
         Hardware("cpu", "float32", torch.get_num_threads()), HelperModels(cache_folder() / "fits")
     )
-    configs = {config.model.model_dump_json(): config for config in plan.arms[BASELINE].extremes}
-    for config in configs.values():
+    users: dict[str, dict[str, RunConfig]] = defaultdict(dict)
+    for name, arm in plan.arms.items():
+        for config in arm.extremes:
+            # What decides the task's model, its offers and its checks.
+            kind = config.train.model_dump(include={"augment": {"transform"}, "accumulate": True})
+            users[f"{config.model!r} {kind} {bool(config.train.label_smoothing)} {bool(config.train.head_lr)}"][
+                name
+            ] = config
+    for configs in users.values():
+        first, config = next(iter(configs.items()))
         if not fetch_weights and needs_download(config.model):
             config = _without_weights(config)
-        task = plan.task(config, plan.data, environment)
+        with plan.arms[first].blamed():
+            task = plan.task(config, plan.data, environment)
+            updaters = task.make_updaters([]).values()
+            task.check(fetch_weights)
         for key, metric, split in [
             *(
                 ("search.metric" if name == plan.search_metric else "search", name, "validation")
@@ -137,9 +157,20 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
         for name in plan.goal.constraints.keys() & task.breakdowns.keys():
             if task.breakdowns[name].by_group and not getattr(plan.data, "groups", None):
                 raise InputError(f"search.constraints.{name}: this data has no groups. See data.group_column.")
-        task.check(fetch_weights)
-        for arm in plan.arms.values():
-            _check_methods(arm, task)
+        trained = {each for updater in updaters for each in updater.parameters}
+        # A model of which nothing trains is an average of one that does.
+        whole = trained | own if (own := {*task.model.parameters()}) & trained else trained
+        counts = [sum(each.numel() for each in parameters) for parameters in (trained, whole)]
+        for name in configs:
+            _check_methods(plan.arms[name], task)
+            plan.parameters.setdefault(name, {})[repr(config.model)] = (counts[0], counts[1])
+
+
+def _models_digest(arm: Arm) -> str | None:
+    """Of the files that the arm's models and teachers start from, besides the file's own `model.weights`."""
+    own = [name for config in arm.extremes if "model" in arm.own and (name := config.model.weights_to_load)]
+    found = sorted({*map(weights_digest, own), *filter(None, map(folders_digest, arm.extremes))})
+    return digest(found) if found else None
 
 
 def _check_methods(arm: Arm, task: Task) -> None:

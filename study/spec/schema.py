@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from search_spaces.presets import preset_names
+from study.spec.arms import SHARED_SECTIONS
 from study.spec.study_file import StudyFile
 from trainables.plugins import PLUGIN_NAME
 from trainables.regularizers import REGULARIZERS
@@ -24,7 +25,8 @@ def study_schema() -> Schema:
         name: _or_empty(_searchable(_of(method.Settings))) | {"description": (method.__doc__ or "").strip()}
         for name, method in REGULARIZERS.items()
     }
-    arm = {"type": "object", "properties": methods, "patternProperties": {PLUGIN["pattern"]: {}}}
+    own = {section: {"type": ["object", "null"]} for section in SHARED_SECTIONS}
+    arm = {"type": "object", "properties": methods | own, "patternProperties": {PLUGIN["pattern"]: {}}}
     schema["properties"] |= {
         "task": {"anyOf": [{"enum": list(TASKS)}, PLUGIN]},
         "preset": {"enum": preset_names()},
@@ -55,6 +57,7 @@ def _for_task(name: str) -> Schema:
         "search": {"properties": {"metric": metric, "objectives": {"items": metric}}},
         "confirm": {"properties": {"metric": metric}},
     }
+    properties["arms"] = {"additionalProperties": {"properties": {key: properties[key] for key in SHARED_SECTIONS}}}
     return {"if": {"properties": {"task": {"const": name}}, "required": ["task"]}, "then": {"properties": properties}}
 
 

@@ -139,6 +139,10 @@ class StudyFile(Section):
     seed: Seed = 0
     format_version: PositiveInt = FORMAT
 
+    def section(self, name: str, arm: str) -> dict[str, Any]:
+        """`model` or `train`, with the arm's own settings laid over it."""
+        return overlay(getattr(self, name), self.arms.get(arm, {}).get(name) or {})
+
     def plugin_names(self) -> list[tuple[str, str]]:
         """Each with the key that it stands at."""
         named = [
@@ -221,5 +225,5 @@ def apply_override(content: dict[str, Any], override: str) -> None:
         section = section[part]
         if not isinstance(section, dict):
             raise InputError(f"--set {override}: '{part}' is a value, not a section.")
-    is_path = names in PATH_SETTINGS and text != "null"
+    is_path = (names[2:] if names[0] == "arms" else names) in PATH_SETTINGS and text != "null"
     section[name] = text if is_path else parse_yaml(text, f"--set {key}")

@@ -22,13 +22,17 @@ from study.record.summary import ArmFindings, Summary
 from study.record.trial import Trial
 from study.tracking.trial_runs import MlflowView
 from study.tracking.values import metric_points
+from trainables.config import is_hub_model
 from trainables.predict import load_model
 from trainables.serving import TableModel
 from trainables.storage.files import digest
 from trainables.storage.location import read_if_present
 
 # What the `trainables` package, which is saved with the model, needs for prediction.
-REQUIREMENTS = ("filelock", "numpy", "pandas", "pillow", "pyarrow", "pydantic", "safetensors", "timm", "torch")
+REQUIREMENTS = (
+    *("charset-normalizer", "filelock", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow", "pydantic"),
+    *("python-calamine", "safetensors", "scipy", "timm", "torch", "tqdm"),
+)
 
 
 def publish_findings(view: MlflowView, summary: Summary) -> None:
@@ -80,12 +84,13 @@ def _log_model(view: MlflowView, run_id: str, summary: Summary, trial: Trial) ->
         copy_model(view.folder, view.record, summary, trial, exported)
         predictor = load_model(exported, code=view.folder.use_stored_code())
         example = pandas.DataFrame({predictor.input_column: [predictor.example_input()]})
+        needed = [*REQUIREMENTS, "transformers"] if is_hub_model(trial.config.model.get("name", "")) else REQUIREMENTS
         mlflow.pyfunc.save_model(
             packaged,
             loader_module=TableModel.__module__,
             data_path=str(exported),
             code_paths=list(trainables.__path__),
             signature=infer_signature(example, TableModel(predictor).predict(example)),
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
         )
         view.client.log_artifacts(run_id, str(packaged), "model")

@@ -130,7 +130,7 @@ class MlflowView:
             copy_files(run.pictures, Path(scratch), files_under(run.pictures))
             self.client.log_artifacts(run_id, scratch)
         self.problems += faults
-        tags = {"outcome": trial.outcome, "epochs": len(trial.curve), "reason": trial.reason}
+        tags = {"outcome": trial.outcome, "epochs": self.epochs_sent[trial.name], "reason": trial.reason}
         tags[ARTIFACTS_TAG] = "missing" if faults else "stored"
         self.client.log_batch(
             run_id, points, tags=[RunTag(key, str(value)[:LONGEST_PARAMETER]) for key, value in tags.items() if value]

@@ -6,13 +6,14 @@ import torch
 from safetensors.torch import save_file
 
 from study.commands.audit import audit
-from study.commands.outside_model import OutsideModel, position_priors
+from study.commands.outside_model import OutsideModel
 from study.console import make_console
 from study.outputs import plotting
 from study.outputs.blank_answers import Answer
 from tests import trees
 from tests.helpers import load_data, noise, save_image, start_run, write_study
 from trainables.config import ModelSettings
+from trainables.data.segmentation.priors import position_priors
 from trainables.errors import InputError
 from trainables.models.build import build_network
 from trainables.testing import GENERATION, finish

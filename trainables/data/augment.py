@@ -24,6 +24,12 @@ class Augment(Section):
     # The chance of a random crop from the slightly enlarged image, and that of random erasing.
     enlarge: Share = 0.0
     erase: Share = 0.0
+    # RandAugment's magnitude.
+    rand_augment: Annotated[int, Field(ge=0, le=30)] | None = None
+    # By how much brightness, contrast and saturation may change.
+    jitter: Share = 0.0
+    # The user's own, from a Pillow image to one of the same size.
+    transform: str | None = None
 
 
 def shift_and_flip(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:

@@ -29,6 +29,7 @@ class PhotoDecoder:
     fit: Literal["crop", "cover", "stretch", "original"] = "crop"
     crop_share: float = 1.0
     bits: int = 16
+    bicubic: bool = False
 
     def __call__(self, ref: ImageRef) -> np.ndarray:
         with ref.open() as stored:
@@ -43,8 +44,9 @@ class PhotoDecoder:
                 image.convert("L").convert("RGB"), Image.new("RGB", image.size, ref.tint)
             ).convert(image.mode)
         height, width = self.size
+        resampling = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
         if self.fit == "stretch":
-            image = image.resize((width, height), Image.Resampling.BILINEAR)
+            image = image.resize((width, height), resampling)
         elif self.fit != "original":
             scale = max(height / image.height, width / image.width) / self.crop_share
             scaled = (round(image.width * scale), round(image.height * scale))
@@ -53,7 +55,7 @@ class PhotoDecoder:
                     f"{ref.name} is so narrow that, scaled to data.size, it has over {MOST_PIXELS:,} pixels."
                 )
             if scaled != image.size:
-                image = image.resize(scaled, Image.Resampling.BILINEAR)
+                image = image.resize(scaled, resampling)
             if self.fit == "crop" and scaled != (width, height):
                 top, left = (image.height - height) // 2, (image.width - width) // 2
                 image = image.crop((left, top, left + width, top + height))

@@ -12,6 +12,7 @@ from trainables.data.augment import Augment, erased, resized_crop, shift_and_fli
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
 from trainables.data.store import ImageStore, Pixels, StreamedImages, nearest_to, open_store
+from trainables.data.transforms import transformed, transforms_of
 
 
 class Feed:
@@ -19,14 +20,15 @@ class Feed:
         self, splits: dict[str, ImageList], preprocessing: Preprocessing, augmentation: Augment, device: str
     ) -> None:
         self.splits, self.preprocessing, self.augmentation, self.device = splits, preprocessing, augmentation, device
+        self.transforms = transforms_of(augmentation)
         self._stores: dict[tuple[str, str], ImageStore] = {}
 
     def store(self, split: str, fit: Literal["cover"] | None = None) -> ImageStore:
         decoder = replace(self.preprocessing.decoder, fit=fit or self.preprocessing.fit)
         if (split, decoder.fit) not in self._stores:
             store = open_store(self.splits[split], decoder)
-            # Random resized crops are cut one at a time, which the host does faster.
-            self._stores[split, decoder.fit] = store if fit else nearest_to(self.device, store)
+            # Random resized crops and transforms go one image at a time, which the host does faster.
+            self._stores[split, decoder.fit] = store if fit or self.transforms else nearest_to(self.device, store)
         return self._stores[split, decoder.fit]
 
     def training_store(self) -> ImageStore:
@@ -42,6 +44,11 @@ class Feed:
                 if settings.resized_crop is not None:
                     size, area = preprocessing.size, settings.resized_crop
                     pixels = torch.stack([resized_crop(image, size, area, random) for image in pixels])
+                if self.transforms:
+                    assert isinstance(pixels, Tensor)
+                    pixels = transformed(pixels.unflatten(0, rows.shape), self.transforms, random).flatten(
+                        0, rows.ndim - 1
+                    )
                 inputs = preprocessing.normalise(shift_and_flip(self._on_device(pixels, rows), settings, random))
             yield erased(inputs, settings.erase, preprocessing.mean, random) if settings.erase else inputs
 

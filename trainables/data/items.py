@@ -135,6 +135,8 @@ class Groups:
     # The finest grouping of each split, which group methods and worst-group accuracy go by.
     finest: dict[str, Grouping]
     by_class: bool
+    # The same without the classes.
+    attributes: dict[str, Grouping]
 
     @classmethod
     def of(
@@ -156,10 +158,10 @@ class Groups:
                 f"data: the {lacking[0]} split has no groups, so they cannot be scored. Set data.group_column to null."
             )
         values = sorted(map(list, set().union(*rows.values())))
-        finest = {split: [*groupings(found, values).values()][-1] for split, found in known.items()}
+        finest = attributes = {split: [*groupings(found, values).values()][-1] for split, found in known.items()}
         if labels and classes:
             finest = {split: grouping.with_classes(labels[split], classes) for split, grouping in finest.items()}
-        return cls(known, values, finest, bool(labels))
+        return cls(known, values, finest, bool(labels), attributes)
 
     @property
     def names(self) -> list[str]:

@@ -1,10 +1,12 @@
 """How an image becomes a model's input. An exported model carries this with it."""
 
+import operator
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from trainables.config import DataSettings
@@ -29,10 +31,12 @@ class Preprocessing(Section):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bits: int = 16
+    # Stored only if set, since helper models are keyed and seeded by what is stored.
+    bicubic: bool = Field(default=False, exclude_if=operator.not_)
 
     @property
     def decoder(self) -> PhotoDecoder:
-        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share, self.bits)
+        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share, self.bits, self.bicubic)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From (rows, height, width, channels) on the 0-255 scale to channels-last (rows, channels, height, width)."""
@@ -48,10 +52,13 @@ class Preprocessing(Section):
             .movedim(-1, 1)
         )
 
+    def unnormalised(self, inputs: Tensor) -> Tensor:
+        mean, std = _on_device(self.mean, self.std, inputs.device)
+        return (inputs.movedim(1, -1) * std + mean) * 255
+
     def pixels(self, inputs: Tensor) -> Tensor:
         """The inverse of `normalise`, in 8 bits."""
-        mean, std = _on_device(self.mean, self.std, inputs.device)
-        return ((inputs.movedim(1, -1) * std + mean) * 255).round().clamp(0, 255).byte()
+        return self.unnormalised(inputs).round().clamp(0, 255).byte()
 
     def blank(self, rows: int, device: str) -> Tensor:
         """Inputs of the mean colour."""
@@ -64,7 +71,7 @@ def _on_device(mean: tuple[float, ...], std: tuple[float, ...], device: torch.de
 
 
 def choose_preprocessing(
-    data: DataSettings, train: ImageList, model: Expectations, fit: Fit = "crop", crop_share: float = 1.0
+    data: DataSettings, train: ImageList, model: Expectations, fit: Fit = "crop", crop_share: float | None = None
 ) -> Preprocessing:
     """Settle what `data` leaves open, from the model's pretrained weights or else from the training images."""
     channels = data.channels or (len(model.statistics[0]) if model.statistics else 1 if train.grey else 3)
@@ -74,7 +81,9 @@ def choose_preprocessing(
             f"data.bits: the 16-bit images use only {used} bits, so they would be read as nearly black. "
             f"Set data.bits to {max(8, used)}, or to 16 if they are meant to be that dark."
         )
-    decoder = PhotoDecoder(channels, size, fit, crop_share, data.bits or 16)
+    crop_share = crop_share or model.crop_share
+    fit, crop_share = "stretch" if fit == "crop" and crop_share is None else fit, crop_share or 1.0
+    decoder = PhotoDecoder(channels, size, fit, crop_share, data.bits or 16, model.bicubic)
     mean, std = data.mean, data.std
     if mean is None or std is None:
         usable = model.statistics if model.statistics and len(model.statistics[0]) == channels else None
@@ -87,7 +96,14 @@ def choose_preprocessing(
                 "Give one value for each, or set data.channels."
             )
     return Preprocessing(
-        channels=channels, size=size, fit=fit, crop_share=crop_share, mean=mean, std=std, bits=decoder.bits
+        channels=channels,
+        size=size,
+        fit=fit,
+        crop_share=crop_share,
+        mean=mean,
+        std=std,
+        bits=decoder.bits,
+        bicubic=model.bicubic,
     )
 
 

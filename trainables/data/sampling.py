@@ -9,7 +9,7 @@ from trainables.training.randomness import stream
 
 def steps_in_epoch(count: int, train: TrainSettings) -> int:
     """Only full batches count: a last one of a few images would distort BatchNorm and give a probe more weight."""
-    return train.steps_per_epoch or max(1, count // train.batch_size)
+    return train.steps_per_epoch or max(1, count // train.rows_per_step)
 
 
 def shuffled_batches(count: int, size: int, steps: int, seed: int, epoch: int, weights: Tensor | None) -> list[Tensor]:

@@ -1,15 +1,21 @@
 """From a `model` section to a network. timm takes seconds to import, so only its own models import it."""
 
+import json
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
-from trainables.config import ModelSettings
+from trainables.config import ModelSettings, is_hub_model
 from trainables.conventions import Expectations
 from trainables.errors import InputError, UnreachableError, suggestion
-from trainables.models.backbone import Backbone
+from trainables.models.adaptation import adapted
+from trainables.models.backbone import Backbone, require_logits
 from trainables.models.cifar_resnet import CifarResNet
+from trainables.models.heads import head_name
+from trainables.models.hub import hub_config, hub_expectations, hub_network
 from trainables.models.riformer import RIFormer
 from trainables.models.small_cnn import SmallCNN
 from trainables.models.van import SIZES, VAN
@@ -25,6 +31,9 @@ BUILT_IN_MODELS: dict[str, partial[Any]] = {
 
 
 def expectations(settings: ModelSettings) -> Expectations:
+    if is_hub_model(settings.name):
+        own = hub_expectations(settings.name)
+        return replace(own, statistics=None) if settings.from_scratch else own
     if settings.name in BUILT_IN_MODELS:
         statistics, size = getattr(BUILT_IN_MODELS[settings.name].func, "pretrained_statistics", None), None
     elif is_plugin(settings.name):
@@ -37,11 +46,16 @@ def expectations(settings: ModelSettings) -> Expectations:
 
 
 def build_network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:
-    return _frozen(_network(settings, channels, size, classes), settings)
+    network, blank, head = _network(settings, channels, size, classes), torch.zeros(2, channels, *size), None
+    if settings.freeze == "backbone" or settings.lora:
+        require_logits(network, blank, classes)
+        if not (head := head_name(network, blank) or _last_layer(network)):
+            raise InputError(f"model.freeze: {settings.name} has no last layer to train. List prefixes to freeze.")
+    return adapted(network, settings, head, blank)
 
 
 def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]) -> Backbone:
-    if settings.name in BUILT_IN_MODELS or is_plugin(settings.name):
+    if not _is_timm(settings.name):
         network = _network(settings, channels, size, 0)
     else:
         source: dict[str, Any] = {}
@@ -50,17 +64,35 @@ def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]
             whole = _network(settings, channels, size, 0).state_dict()
             source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": whole, "first_conv": ()}}
         network = _timm_network(settings, channels, size, num_classes=0, features_only=True, **source)
-    return Backbone(_frozen(network, settings), channels, size)
+    backbone = Backbone(network, channels, size)
+    adapted(network, settings, None, torch.zeros(2, channels, *size))
+    return backbone
 
 
 def architecture(settings: ModelSettings) -> dict[str, Any]:
     """`settings` for building the same network again without fetching its starting weights."""
-    return settings.model_dump(mode="json", exclude={"weights"}) | {"pretrained": False}
+    whole = (
+        {"options": json.loads(hub_config(settings).to_json_string(use_diff=False))}
+        if is_hub_model(settings.name)
+        else {}
+    )
+    # Adapters are merged before the weights are saved.
+    return settings.model_dump(mode="json", exclude={"weights", "lora"}) | {"pretrained": False} | whole
+
+
+def _is_timm(name: str) -> bool:
+    return not (name in BUILT_IN_MODELS or is_plugin(name) or is_hub_model(name))
+
+
+def _last_layer(network: nn.Module) -> str | None:
+    """For a head that has no bias, or is a convolution."""
+    layers = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    return layers[-1] if layers[1:] else None
 
 
 def _network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:
     if settings.name in BUILT_IN_MODELS or is_plugin(settings.name):
-        if settings.uses_timm_weights:
+        if settings.uses_published_weights:
             raise InputError(f"model.pretrained: {settings.name} has no weights in timm. Give model.weights.")
         try:
             model = lookup(settings.name, BUILT_IN_MODELS, "model.name", "model")(
@@ -71,6 +103,8 @@ def _network(settings: ModelSettings, channels: int, size: tuple[int, int], clas
         if not isinstance(model, nn.Module):
             raise InputError(f"model.name: {settings.name} must return a torch.nn.Module, got {type(model).__name__}.")
         heads: Any = "head"
+    elif is_hub_model(settings.name):
+        model, heads = hub_network(settings, size, classes), "head"
     else:
         model = _timm_network(settings, channels, size, num_classes=classes)
         heads = timm_config(settings.name).classifier or ()
@@ -83,24 +117,13 @@ def _options(settings: ModelSettings) -> dict[str, Any]:
     return settings.options | ({"drop_path_rate": settings.drop_path} if settings.drop_path else {})
 
 
-def _frozen(network: nn.Module, settings: ModelSettings) -> nn.Module:
-    for prefix in settings.freeze:
-        chosen = [parameter for name, parameter in network.named_parameters() if name.startswith(prefix)]
-        if not chosen:
-            parts = [name for name, _ in network.named_children()]
-            raise InputError(f"model.freeze: no parameter's name starts with '{prefix}'. {suggestion(prefix, parts)}")
-        for parameter in chosen:
-            parameter.requires_grad_(False)
-    return network
-
-
 def _timm_network(settings: ModelSettings, channels: int, size: tuple[int, int], **request: Any) -> nn.Module:
     import timm
 
     published = timm_config(settings.name)
-    if settings.uses_timm_weights and not published.has_weights:
+    if settings.uses_published_weights and not published.has_weights:
         raise InputError(f"model.pretrained: timm has no weights for {settings.name}.")
-    request = {"pretrained": settings.uses_timm_weights, "in_chans": channels} | request
+    request = {"pretrained": settings.uses_published_weights, "in_chans": channels} | request
     if published.fixed_input_size:
         request["img_size"] = size
     try:
@@ -113,14 +136,15 @@ def _timm_network(settings: ModelSettings, channels: int, size: tuple[int, int],
 
 
 def timm_config(name: str) -> Any:
-    """What timm publishes about a model. None for fairtrial's own and for plug-ins."""
-    if name in BUILT_IN_MODELS or is_plugin(name):
+    """What timm publishes about a model. None for any other."""
+    if not _is_timm(name):
         return None
     import timm
 
     if not timm.is_model(name):
         raise InputError(
-            f"model.name: unknown model '{name}'. {suggestion(name, [*BUILT_IN_MODELS, *timm.list_models()])}"
+            f"model.name: unknown model '{name}'. {suggestion(name, [*BUILT_IN_MODELS, *timm.list_models()])} "
+            "A transformers model is named with its owner, as facebook/dinov2-small."
         )
     try:
         return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()

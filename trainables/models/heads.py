@@ -12,13 +12,14 @@ COSINE_SCALE = 30.0
 class CosineHead(nn.Linear):
     """Logits are scaled cosines. The bias stays 0 in training, and is there for corrections afterwards."""
 
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(self, width: int, classes: int, scale: float = COSINE_SCALE) -> None:
         super().__init__(width, classes)
+        self.scale = scale
         nn.init.normal_(self.weight, std=width**-0.5)
         nn.init.zeros_(self.bias).requires_grad_(False)
 
     def forward(self, features: Tensor) -> Tensor:
-        return COSINE_SCALE * F.normalize(features) @ F.normalize(self.weight).T + self.bias
+        return self.scale * F.normalize(features) @ F.normalize(self.weight).T + self.bias
 
 
 @torch.no_grad()
@@ -36,14 +37,21 @@ def head_name(model: nn.Module, inputs: Tensor) -> str | None:
     return next((name for name, output in outputs[-1:] if name and torch.equal(output, answer)), None)
 
 
-def use_cosine_head(model: nn.Module, name: str) -> None:
+def use_cosine_head(model: nn.Module, name: str, scale: float) -> None:
     old: Any = model.get_submodule(name)
-    model.set_submodule(name, CosineHead(old.in_features, old.out_features))
+    model.set_submodule(name, CosineHead(old.in_features, old.out_features, scale))
+
+
+def with_head_inputs(model: nn.Module, head: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits, and the features that the head made them of."""
+    seen: list[Tensor] = []
+    with head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0])):
+        return model(inputs), seen[-1]
 
 
 @torch.no_grad()
-def head_inputs(model: nn.Module, head: nn.Module, inputs: Tensor) -> Tensor:
-    seen: list[Tensor] = []
-    with head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0])):
-        model(inputs)
-    return seen[-1]
+def start_from_means(head: nn.Linear, means: Tensor) -> None:
+    """Point each class's weights at the mean of its features. A linear head takes them from the classes' centre."""
+    centre = torch.zeros_like(means[0]) if isinstance(head, CosineHead) else means.mean(0)
+    head.weight.copy_(F.normalize(means - centre))
+    head.bias.copy_(-head.weight @ centre)

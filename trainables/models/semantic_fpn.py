@@ -1,5 +1,6 @@
 """Semantic FPN. Kirillov et al., "Panoptic Feature Pyramid Networks", CVPR 2019."""
 
+import math
 from collections.abc import Sequence
 
 import torch.nn.functional as F
@@ -52,14 +53,23 @@ class Head(nn.Module):
 class SemanticFPN(nn.Module):
     def __init__(self, backbone: Backbone, classes: int, neck_width: int, head_width: int) -> None:
         super().__init__()
-        if len(set(backbone.heights)) < 2:
-            raise InputError("model.name: Semantic FPN needs a backbone with maps at several scales, such as resnet50.")
+        if len(backbone.heights) < 2:
+            raise InputError("model.name: Semantic FPN needs a backbone with several maps, such as resnet50.")
+        self.one_scale = len(set(backbone.heights)) == 1 and backbone.coarsest_area > 1
         self.backbone = backbone
         self.neck = Pyramid(backbone.widths, neck_width)
         self.head = Head(len(backbone.widths), neck_width, head_width, classes)
 
     def levels(self, inputs: Tensor) -> list[Tensor]:
-        return self.neck(self.backbone(inputs))
+        maps = self.backbone(inputs)
+        if self.one_scale:
+            # A plain ViT's maps are spread over the scales that a convolutional network has.
+            scales = [2.0**power for power in range(len(maps) - 2, -2, -1)]
+            maps = [
+                bilinear(each, [math.ceil(side * scale) for side in each.shape[2:]])
+                for each, scale in zip(maps, scales, strict=True)
+            ]
+        return self.neck(maps)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits at the finest level's size."""

@@ -23,7 +23,7 @@ from trainables.validation import existing_path
 def needs_download(settings: ModelSettings) -> bool:
     if settings.weights_to_load:
         return settings.weights_to_load.startswith(HUB_PREFIX)
-    return settings.uses_timm_weights
+    return settings.uses_published_weights
 
 
 def weights_file(weights: str) -> Path:

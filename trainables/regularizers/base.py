@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from trainables.data.images import ImageList
 from trainables.data.preprocessing import Preprocessing
+from trainables.models.heads import COSINE_SCALE
 from trainables.pictures import Picture
 from trainables.training.helper_models import HelperModels
 from trainables.validation import Section, validate
@@ -43,11 +44,48 @@ class Context:
     # The class and the group of each training row.
     labels: Tensor | None = None
     groups: Tensor | None = None
+    # Its group without its class, where groups go by class too. -1 is unknown.
+    attributes: Tensor | None = None
+    # In multi-label, whether it has each class.
+    tags: Tensor | None = None
     # The classes of the held-out images that a method may fit on.
     fit_labels: Tensor | None = None
     sources: Sources | None = None
     # Each training row's logits after that many epochs of the same run without any method.
     early_logits: Callable[[int], Tensor] | None = None
+    # The augmented inputs of any training rows.
+    inputs_of: Callable[[Tensor, Generator], Tensor] | None = None
+    # A copy of the model as it is before training.
+    model_copy: Callable[[], nn.Module] | None = None
+    # How many values the head receives, and what a cosine head multiplies by.
+    feature_width: int | None = None
+    cosine_scale: float = COSINE_SCALE
+    # Whether any layer before the head trains.
+    features_train: bool = True
+    # How often each class is at each position of the training masks: (classes, height, width).
+    position_prior: Callable[[], Tensor] | None = None
+    # Loads an export, or a pretrained model by its name. With False it fetches no weights.
+    teacher: Callable[[str, bool], "Teacher"] | None = None
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Another model's answer to the student's normalised inputs."""
+
+    # Logits in the order of the student's classes, if it has the same ones, and otherwise its features.
+    answer: Callable[[Tensor], Tensor]
+    gives_logits: bool
+    width: int
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """The second image in each row of a mixed batch."""
+
+    rows: Tensor
+    targets: Tensor
+    # How much of each input it makes up.
+    share: float
 
 
 @dataclass(frozen=True)
@@ -59,6 +97,13 @@ class Batch:
     rows: Tensor
     # Epochs done so far: 2.5 is halfway through the third.
     epoch: float
+    # Each row's, as in `Context`, where the data has groups.
+    groups: Tensor | None = None
+    attributes: Tensor | None = None
+    mixed: Mixed | None = None
+    # After the forward pass, for a method that needs "features": what the head got for these rows, and its probes.
+    features: Tensor | None = None
+    probe_features: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +121,8 @@ class Regularizer(nn.Module):
     Settings: ClassVar[type[Section]] = Section
     # The ranges and choices to search when an arm gives the method no settings.
     search_space: ClassVar[dict[str, Any]] = {}
+    # Whether it goes by each row's one class or group, which a mixed image does not have.
+    needs_plain_rows: ClassVar[bool] = False
     # An instance of `Settings`. A subclass annotates it so, for type checkers.
     settings: Section
 
@@ -96,9 +143,11 @@ class Regularizer(nn.Module):
 
     def uses_logits(self) -> bool:
         """Whether it has a hook that only a task with logits calls."""
-        return any(
-            getattr(type(self), hook) is not getattr(Regularizer, hook) for hook in ("probe", "adjust", "penalty")
-        )
+        return any(map(self.has_hook, ("mix", "probe", "adjust", "loss", "penalty")))
+
+    @classmethod
+    def has_hook(cls, name: str) -> bool:
+        return getattr(cls, name) is not getattr(Regularizer, name)
 
     def conflict(self, before: Sequence["Regularizer"], after: Sequence["Regularizer"]) -> str | None:
         """Why it cannot be stacked with the methods listed around it, if it cannot."""
@@ -111,6 +160,14 @@ class Regularizer(nn.Module):
         """Called once, before any checkpoint is loaded. May return a sampling weight for each training row."""
         return None
 
+    def sampling(self, epoch: int) -> Tensor | None:
+        """As what `prepare` returns, for weights that differ between epochs. They count from 0."""
+        return None
+
+    def mix(self, batch: Batch) -> Batch:
+        """The batch with other `inputs`, and with `mixed` set if they blend two images. It has no probes yet."""
+        return batch
+
     def probe(self, batch: Batch) -> Tensor | None:
         """Extra input rows, which share the batch's forward pass and have no label."""
         return None
@@ -122,6 +179,10 @@ class Regularizer(nn.Module):
     def adjust(self, logits: Tensor, batch: Batch) -> Tensor:
         """The real rows' logits as the training loss should see them."""
         return logits
+
+    def loss(self, logits: Tensor, batch: Batch) -> Tensor | None:
+        """The unreduced loss of the adjusted logits, in place of the task's own."""
+        return None
 
     def weigh(self, losses: Tensor, batch: Batch) -> Tensor | None:
         """Weights for the unreduced loss, in its shape. The weighted loss is averaged, not divided by their sum.

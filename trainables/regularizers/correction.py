@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple, Protocol
 from torch import Tensor
 
 from trainables.regularizers.base import Context, Regularizer
+from trainables.validation import Section
 
 
 class Head(NamedTuple):
@@ -23,6 +24,8 @@ class Features:
     values: Tensor
     labels: Tensor
     groups: Tensor | None
+    # As in `Context`.
+    attributes: Tensor | None = None
 
 
 class Trained(Protocol):
@@ -33,15 +36,22 @@ class Trained(Protocol):
     def features(self, part: str) -> Features:
         """Of `train`, or of `fit`: held-out images that score no trial."""
 
+    def update_statistics(self, row_batches: Sequence[Tensor]) -> None:
+        """Pass these training rows through the model, so that BatchNorm's statistics follow them."""
+
 
 class Correction(Regularizer):
-    """Only `correct` is called. A method that also acts in training is two methods."""
+    """Only `correct` is called, unless `in_training` says otherwise."""
 
     # Whether it fits a new head, whatever the old one was.
     refits: ClassVar[bool] = False
 
     def needs(self) -> set[str]:
         return {"head_bias"}
+
+    def in_training(self) -> Section | None:
+        """For one that needs the model trained in its own way: settings that do so, and then correct nothing."""
+        return None
 
     def correct(self, head: Head, trained: Trained, context: Context) -> Head:
         raise NotImplementedError

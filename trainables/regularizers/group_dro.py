@@ -22,11 +22,12 @@ class GroupDro(Regularizer):
 
     settings: Settings
     search_space: ClassVar = {"step_size": {"low": 1e-3, "high": 1, "log": True}}
+    needs_plain_rows = True
     groups: Tensor
     log_mixture: Tensor
 
     def needs(self) -> set[str]:
-        return {"train_groups"}
+        return {"train_groups", "row_labels"}
 
     def conflict(self, before: Sequence[Regularizer], after: Sequence[Regularizer]) -> str | None:
         if self.settings.balance and any(isinstance(other, Resample) for other in (*before, *after)):

@@ -6,7 +6,6 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from trainables.models.heads import COSINE_SCALE
 from trainables.regularizers.base import Batch, Context, Regularizer
 from trainables.validation import Section
 
@@ -27,10 +26,11 @@ class Ldam(Regularizer):
 
     def prepare(self, context: Context) -> None:
         assert context.class_counts is not None
+        self.scale = context.cosine_scale
         self.register_buffer(
             "margins", self.settings.margin * (context.class_counts.min() / context.class_counts) ** 0.25
         )
 
     def adjust(self, logits: Tensor, batch: Batch) -> Tensor:
         true = torch.arange(logits.shape[1], device=logits.device) == batch.targets[:, None]
-        return logits - COSINE_SCALE * self.margins * true
+        return logits - self.scale * self.margins * true

@@ -1,13 +1,15 @@
 """Several regularizers applied to one step."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trainables.regularizers.base import Batch, Context, Regularizer
 from trainables.regularizers.correction import Correction
+from trainables.training.randomness import derive_seed
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,27 @@ class Stack(nn.Module):
         self.methods = list(methods)
         self.corrections = [method for method in self.methods if isinstance(method, Correction)]
         self.registered = nn.ModuleList(self.methods)
+        self.mixers = [method for method in self.methods if method.has_hook("mix")]
+        # What `Context` knows of each training row, by the field of `Batch` that gets it.
+        self.by_row: dict[str, Tensor] = {}
 
     def needs(self) -> frozenset[str]:
         return frozenset(need for method in self.methods for need in method.needs())
 
     def prepare(self, context: Context) -> Tensor | None:
-        weights = [weight for method in self.methods if (weight := method.prepare(context)) is not None]
-        return torch.stack([weight.double() for weight in weights]).prod(0) if weights else None
+        known = {"groups": context.groups, "attributes": context.attributes}
+        self.by_row = {name: values.to(context.device) for name, values in known.items() if values is not None}
+        self.seed = context.seed
+        return _product([method.prepare(context) for method in self.methods])
+
+    def sampling_at(self, epoch: int, prepared: Tensor | None) -> Tensor | None:
+        return _product([prepared, *(method.sampling(epoch) for method in self.methods)])
 
     def probe(self, batch: Batch) -> Probed:
+        """Mixing comes first, so no probe is mixed. Of several methods that mix, each batch gets one."""
+        batch = self._described(batch)
+        if self.mixers:
+            batch = self.mixers[derive_seed(self.seed, "mixer", batch.epoch) % len(self.mixers)].mix(batch)
         probes = [method.probe(batch) for method in self.methods]
         extra = [probe for probe in probes if probe is not None]
         inputs = torch.cat([*extra, batch.inputs]) if extra else batch.inputs
@@ -69,20 +83,51 @@ class Stack(nn.Module):
         logits: Tensor,
         criterion: Callable[[Tensor, Tensor], Tensor],
         reduce: Callable[[Tensor], Tensor] = torch.mean,
+        features: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss to minimise, and its parts by name.
 
-        `logits` has a row for each of `probed.inputs`. `criterion(logits, targets)` is the unreduced task loss.
+        `logits` and `features` have a row for each of `probed.inputs`.
+        `criterion(logits, targets)` is the unreduced task loss.
         """
-        batch = probed.batch
-        *probe_logits, real = logits.float().split([*probed.probe_counts, len(batch.inputs)])
-        adjusted = real
-        for method in self.methods:
-            adjusted = method.adjust(adjusted, batch)
-        total = reduce(self.weigh(criterion(adjusted, batch.targets), batch))
+        batch, sizes = probed.batch, [*probed.probe_counts, len(probed.batch.inputs)]
+        *probe_logits, real = logits.float().split(sizes)
+        *probe_features, real_features = [None] * len(sizes) if features is None else features.float().split(sizes)
+        batch = replace(batch, features=real_features)
+        total = reduce(self._losses(real, batch, criterion))
+        if mixed := batch.mixed:
+            second = self._described(replace(batch, rows=mixed.rows, targets=mixed.targets))
+            total = (1 - mixed.share) * total + mixed.share * reduce(self._losses(real, second, criterion))
         parts = {"task_loss": total}
-        for method, method_logits in zip(self.methods, probe_logits, strict=True):
-            if (penalty := method.penalty(real, method_logits, batch)) is not None:
+        for method, its_logits, its_features in zip(self.methods, probe_logits, probe_features, strict=True):
+            if (penalty := method.penalty(real, its_logits, replace(batch, probe_features=its_features))) is not None:
                 parts[penalty.name] = penalty.value
                 total = total + penalty.weight * penalty.value
         return total, parts
+
+    def _losses(self, logits: Tensor, batch: Batch, criterion: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        for method in self.methods:
+            logits = method.adjust(logits, batch)
+        own = [losses for method in self.methods if (losses := method.loss(logits, batch)) is not None]
+        return self.weigh(own[0] if own else criterion(logits, batch.targets), batch)
+
+    def _described(self, batch: Batch) -> Batch:
+        found: dict[str, Any] = {name: values[batch.rows] for name, values in self.by_row.items()}
+        return replace(batch, **found)
+
+
+def stack_conflict(method: Regularizer, before: Sequence[Regularizer], after: Sequence[Regularizer]) -> str | None:
+    """Why `method` cannot stand between the others: by the rules for all methods, or by its own."""
+    others = (*before, *after)
+    if method.needs_plain_rows and any(other.has_hook("mix") for other in others):
+        return "it goes by each image's one class and group, and another method here mixes images"
+    if method.has_hook("loss") and any(
+        other.has_hook("loss") or "likelihood_loss" in other.needs() for other in others
+    ):
+        return "it replaces the loss, which another method here replaces too, or needs as it is"
+    return method.conflict(before, after)
+
+
+def _product(weights: list[Tensor | None]) -> Tensor | None:
+    given = [each.double() for each in weights if each is not None]
+    return torch.stack(given).prod(0) if given else None

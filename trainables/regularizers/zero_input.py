@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence, Set
 from typing import Any, ClassVar, Literal, get_args
 
 import torch
+import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
@@ -19,6 +20,8 @@ from trainables.validation import Section
 BlankInput = Literal["zero", "one", "mean", "random"]
 UniformityLoss = Literal["std", "mean", "entropy"]
 BLANK_INPUTS, UNIFORMITY_LOSSES = get_args(BlankInput), get_args(UniformityLoss)
+# Added to each share, so that a class which is never at a position has a finite logit there.
+PRIOR_FLOOR = 1e-3
 
 
 def uniformity_loss(logits: Tensor, kind: UniformityLoss = "std") -> Tensor:
@@ -58,9 +61,12 @@ class ZeroInput(Regularizer):
         loss: UniformityLoss = "std"
         warmup_epochs: NonNegativeFloat = 0.0
         head_pass: Literal["joint", "separate"] = "joint"
+        # In segmentation: what the answer at each position should be.
+        target: Literal["uniform", "position_prior"] = "uniform"
 
     settings: Settings
     search_space: ClassVar = _space(1e-3, 10)
+    log_prior: Tensor
 
     def __init__(self, *, channel_mean: Sequence[float] = IMAGENET_MEAN, seed: int = 0, **settings: Any) -> None:
         super().__init__(**settings)
@@ -77,18 +83,27 @@ class ZeroInput(Regularizer):
         return space
 
     def needs(self) -> set[str]:
-        return {"logits", "decode_head"} if self.probes_head_alone() else {"logits"}
+        needs = {"logits", "decode_head"} if self.probes_head_alone() else {"logits"}
+        return needs | ({"position_prior"} & {self.settings.target})
 
     def probes_head_alone(self) -> bool:
         return self.settings.head_pass == "separate"
 
     def prepare(self, context: Context) -> None:
         self.channel_mean, self.seed = context.channel_mean, context.seed
+        if self.settings.target == "position_prior":
+            assert context.position_prior is not None
+            log_prior = (context.position_prior() + PRIOR_FLOOR).log().float()
+            self.register_buffer("log_prior", log_prior - log_prior.mean(0), persistent=False)
 
     def probe(self, batch: Batch) -> Tensor:
         return self.blank_like(batch.inputs)
 
     def penalty(self, logits: Tensor, probe_logits: Tensor, batch: Batch) -> Penalty:
+        if self.settings.target == "position_prior":
+            # What differs from the prior should be uniform, at each position by itself.
+            prior = F.interpolate(self.log_prior[None], probe_logits.shape[2:], mode="bilinear")
+            probe_logits = (probe_logits - prior).movedim(1, -1).flatten(0, -2)
         return Penalty("uniformity_loss", uniformity_loss(probe_logits, self.settings.loss), self._alpha(batch.epoch))
 
     def run(

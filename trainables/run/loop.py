@@ -5,6 +5,8 @@ import math
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +16,7 @@ from torch import Tensor
 
 from trainables.config import RunConfig
 from trainables.errors import NonFiniteError
+from trainables.models.adaptation import merge_adapters, training_mode
 from trainables.regularizers import Head, Stack, Trained, build_regularizer
 from trainables.run.identity import run_key
 from trainables.run.resolved import ResolvedConfig
@@ -23,6 +26,7 @@ from trainables.storage.run_folder import Epoch, Result, RunFolder
 from trainables.tasks import Scores, TaskData, task_named
 from trainables.tasks.base import Environment
 from trainables.tasks.offers import HasHead, HasLogits
+from trainables.training.averaging import Average
 from trainables.training.hardware import Hardware
 from trainables.training.helper_models import HelperModels
 from trainables.training.optimization import lr_factor
@@ -47,6 +51,7 @@ class Run:
         self.sampling_weights = self.stack.prepare(self.context)
         self.stack.to(hardware.device)
         self.updaters = self.task.make_updaters(list(self.stack.parameters()))
+        self.average = Average(self.task.model, config.train.ema) if config.train.ema else None
 
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] | None = None
@@ -63,18 +68,20 @@ class Run:
     def train_epoch(self) -> Epoch:
         started = time.monotonic()
         losses = self._take_steps(len(self.history))
-        self.validation = self._score("validation")
-        epoch = Epoch(len(self.history) + 1, time.time(), time.monotonic() - started, losses, self.validation.metrics)
-        self.history.append(epoch)
-        if self.config.train.select == "best" and self.best_epoch() is epoch:
-            self.best_weights = copy.deepcopy(self.task.model.state_dict())
+        number = len(self.history) + 1
+        with self._scored_weights():
+            self.validation = self._score("validation") if number in self.config.train.validated_epochs else None
+            metrics = self.validation.metrics if self.validation else {}
+            self.history.append(epoch := Epoch(number, time.time(), time.monotonic() - started, losses, metrics))
+            if self.config.train.select == "best" and metrics and self.best_epoch() is epoch:
+                self.best_weights = copy.deepcopy(self.task.model.state_dict())
         self._save()
         return epoch
 
     def best_epoch(self) -> Epoch:
         """The first epoch with the best validation score."""
         sign = self.task.metrics[self.config.metric].sign
-        return max(self.history, key=lambda epoch: sign * self.score_of(epoch))
+        return max((epoch for epoch in self.history if epoch.validation), key=lambda epoch: sign * self.score_of(epoch))
 
     def score_of(self, epoch: Epoch) -> float:
         score = epoch.validation[self.config.metric]
@@ -85,13 +92,15 @@ class Run:
     def finish(self, score_test: bool) -> Result:
         """Score and save the selected epoch's model."""
         selected = self.history[-1]
+        if self.average:
+            self.average.swap()
         if self.best_weights is not None:
             selected = self.best_epoch()
             self.task.model.load_state_dict(self.best_weights)
-        started = time.monotonic()
+        merged, started = merge_adapters(self.task.model), time.monotonic()
         self._correct()
         correction_seconds = time.monotonic() - started if self.stack.corrections else 0.0
-        unchanged = selected is self.history[-1] and not self.stack.corrections
+        unchanged = selected is self.history[-1] and not self.stack.corrections and not merged
         scores = {"validation": self._final_scores("validation", self.validation if unchanged else None)}
         if score_test:
             scores["test"] = self._final_scores("test", None)
@@ -123,10 +132,20 @@ class Run:
         self.history, result = trained.read_history(), trained.read_result()
         assert result is not None
         self.training_diagnostics = result.diagnostics
+        # Its weights are final: averaged, and with any adapters merged.
+        self.average = None
+        merge_adapters(self.task.model)
         self.task.model.load_state_dict(trained.read_weights())
         if self.config.train.select == "best":
             self.best_weights = self.task.model.state_dict()
         self.folder.write_history(self.history)
+
+    @contextmanager
+    def _scored_weights(self) -> Iterator[None]:
+        swap = self.average.swap if self.average else lambda: None
+        swap()
+        yield
+        swap()
 
     @torch.no_grad()
     def _correct(self) -> None:
@@ -151,7 +170,7 @@ class Run:
             for epoch in range(epochs):
                 first._take_steps(epoch)
             assert isinstance(first.task, HasLogits)
-            with torch.no_grad():
+            with torch.no_grad(), first._scored_weights():
                 return {"logits": first.task.eval().logits("train")}
 
         inputs = run_key(
@@ -160,16 +179,22 @@ class Run:
         return HelperModels(self.fits).get("early-logits", inputs, fit)["logits"]
 
     def _take_steps(self, epoch: int) -> dict[str, float]:
+        if not epoch:
+            with torch.no_grad():
+                self.task.eval().before_training()
         seed_globals(self.config.seed, "epoch", epoch)
-        self.task.train()
+        training_mode(self.task)
+        training_mode(self.stack)
         steps = self.task.steps_per_epoch()
         logged: dict[str, list[Tensor]] = defaultdict(list)
-        for step, batch in enumerate(self.task.batches(epoch, self.sampling_weights)):
+        for step, batch in enumerate(self.task.batches(epoch, self.stack.sampling_at(epoch, self.sampling_weights))):
             factor = lr_factor(self.config.train, epoch * steps + step, steps)
             for updater in self.updaters.values():
                 updater.scale_lr(factor)
             for name, loss in self.task.step(batch, self.stack, self.updaters).items():
                 logged[name].append(loss.detach())
+            if self.average:
+                self.average.update(epoch * steps + step)
         self.task.end_epoch()
         # Losses are read once an epoch, because reading one makes the host wait for the GPU.
         means = {name: torch.stack(losses).mean().item() for name, losses in logged.items()}
@@ -194,6 +219,7 @@ class Run:
             "regularizers": self.stack.state_dict(),
             "updaters": {name: updater.state_dict() for name, updater in self.updaters.items()},
             "best_weights": self.best_weights,
+            "average": self.average and self.average.averaged,
         }
         self.folder.write_checkpoint(state, self.history)
 
@@ -204,6 +230,8 @@ class Run:
             updater.load_state_dict(state["updaters"][name])
         self.history = [Epoch(**epoch) for epoch in state["history"]]
         self.best_weights = state["best_weights"]
+        if self.average:
+            self.average.load(state["average"])
         self.folder.write_history(self.history)
 
 

@@ -65,7 +65,9 @@ def migrate_run(run: Values, place: object) -> Values:
             section = section.setdefault(part, {})
         section[name] = value
     inputs = {"contents": run["contents"], "code": run["code"]}
-    notices += _unchecked_plugins([config["task"], *config["regularizers"]], run["code"])
+    notices += _frozen_statistics(config["model"]) + _unchecked_plugins(
+        [config["task"], *config["regularizers"]], run["code"]
+    )
     migrated = {"config": _resolved(config, hardware), "hardware": hardware, "inputs": inputs, "notices": notices}
     return migrated | {"data_defaults": format_1_defaults.data_defaults(config["task"], config["data"])}
 
@@ -86,7 +88,9 @@ def migrate_notes(notes: Values, place: object) -> Values:
         for arm, settings in identity["arms"].items()
     }
     methods = (method for arm in file.get("arms", {}).values() for method in arm)
-    notices += _unchecked_plugins([file["task"], *methods], identity["code"])
+    notices += _frozen_statistics(file.get("model", {})) + _unchecked_plugins(
+        [file["task"], *methods], identity["code"]
+    )
     launch = {
         "file": file,
         "hardware": hardware,
@@ -124,6 +128,14 @@ def _hardware(hardware: Values) -> tuple[Values, list[str]]:
     if hardware["kernels"] == "native":
         return hardware | {"kernels": "eager"}, [NATIVE_KERNELS_NOTICE]
     return hardware, []
+
+
+def _frozen_statistics(model: Values) -> list[str]:
+    notice = (
+        "In fairtrial 0.1, frozen layers went on updating their BatchNorm statistics. Now they do not, so further "
+        "training is not comparable with what is stored here. Start a new folder."
+    )
+    return [notice] if model.get("freeze") else []
 
 
 def _unchecked_plugins(names: list[str], copied: Values) -> list[str]:

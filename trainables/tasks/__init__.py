@@ -1,7 +1,7 @@
 """The tasks, and the reading of a run's config for one of them."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
@@ -9,6 +9,7 @@ from trainables.data.intake import new_intake
 from trainables.errors import Faults, InputError
 from trainables.plugins import lookup_class
 from trainables.regularizers import Correction, build_regularizer, regularizer_named
+from trainables.regularizers.stack import stack_conflict
 from trainables.storage.location import ObjectPath, locate
 from trainables.storage.transfer import on_this_machine
 from trainables.tasks.base import Scores, Task
@@ -61,7 +62,7 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
                 raise InputError(
                     f"{methods_key}.{name}: this method needs {lacking}, which {values['task']} does not have."
                 )
-            if conflict := method.conflict(stack[:place], stack[place + 1 :]):
+            if conflict := stack_conflict(method, stack[:place], stack[place + 1 :]):
                 raise InputError(f"{methods_key}.{name}: this stack cannot work: {conflict}.")
     settings = {name: method.settings for name, method in methods.items()}
     metric = task.default_metric(values["data"].get("format"))
@@ -90,9 +91,9 @@ def load_data(config: RunConfig) -> TaskData:
 
 def without_corrections(config: RunConfig) -> RunConfig:
     """The run that trains the same model as `config` does."""
-    kept = {
-        name: settings
-        for name, settings in config.regularizers.items()
-        if not issubclass(regularizer_named(name), Correction)
-    }
+    kept = {}
+    for name, settings in config.regularizers.items():
+        corrects = issubclass(regularizer_named(name), Correction)
+        if in_training := cast(Correction, build_regularizer(name, settings)).in_training() if corrects else settings:
+            kept[name] = in_training
     return config.model_copy(update={"regularizers": kept})

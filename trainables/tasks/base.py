@@ -1,7 +1,7 @@
 """What a task is: data, a model, metrics, and the training step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -10,17 +10,19 @@ from torch import Tensor, nn
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
 from trainables.data.preprocessing import Preprocessing
-from trainables.errors import NonFiniteError
+from trainables.errors import InputError, NonFiniteError
 from trainables.metrics import Breakdown, Direction, Metric
 from trainables.metrics.estimate import Blocks, Estimate
 from trainables.metrics.predictions import Predictions
 from trainables.pictures import Picture
 from trainables.regularizers import Batch, Context, Stack
+from trainables.regularizers.stack import Probed
 from trainables.storage.run_folder import Metrics
 from trainables.tasks.predictor import ModelCard, Predictor
+from trainables.training.accumulation import in_batches
 from trainables.training.hardware import Hardware
 from trainables.training.helper_models import HelperModels
-from trainables.training.optimization import Updater
+from trainables.training.optimization import Updater, peak_rates
 
 
 @dataclass(frozen=True)
@@ -134,13 +136,20 @@ class Task(nn.Module, ABC):
         return set()
 
     def offers_here(self) -> set[str]:
-        """Those of `offers` that this data allows."""
-        return self.offers
+        """Those of `offers` that this data and these settings allow."""
+        return self.offers - ({"likelihood_loss"} if self.config.train.label_smoothing else set())
 
     @staticmethod
     def default_verdict_metric(data: Any) -> str | None:
         """None means the search metric."""
         return None
+
+    def before_training(self) -> None:
+        """Called before the first epoch, in evaluation mode, for starting weights that depend on the data."""
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        """Those that are new beside a pretrained backbone, and that `train.head_lr` is for."""
+        return []
 
     def end_epoch(self) -> None:
         """Called after an epoch's last step, before it is scored."""
@@ -168,7 +177,18 @@ class Task(nn.Module, ABC):
         )
 
     def make_updaters(self, regularizer_parameters: list[nn.Parameter]) -> dict[str, Updater]:
-        return {"model": Updater([*self.model.parameters(), *regularizer_parameters], self.config.train, self.hardware)}
+        train, parameters = self.config.train, [*self.model.parameters(), *regularizer_parameters]
+        if train.head_lr and not self.head_parameters():
+            raise InputError("train.head_lr: this model has no linear last layer to take as its head.")
+        rates = peak_rates(self.model, self.head_parameters(), train)
+        return {"model": Updater(parameters, train, self.hardware, rates=rates)}
+
+    def forward_pass(self, probed: Probed, forward: Callable[[Tensor, bool], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        """`forward(inputs, has_probes)` over a step's rows, in the run's precision and `train.batch_size` at a time."""
+        with self.hardware.autocast():
+            return in_batches(
+                forward, self.model, probed.inputs, sum(probed.probe_counts), self.config.train.accumulate
+            )
 
     def batch(self, inputs: Tensor, targets: Tensor, rows: Tensor, epoch: float) -> Batch:
         device = self.hardware.device

@@ -1,12 +1,12 @@
 """One class for each image."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainables.data.classification.dataset import READERS, ClassificationData, load_classification
 from trainables.data.classification.source import ClassificationDataSettings
@@ -26,13 +26,14 @@ from trainables.metrics.groups import (
 )
 from trainables.metrics.predictions import Predictions
 from trainables.metrics.probabilities import PROBABILITY_METRICS, single_label_estimates
-from trainables.models.heads import head_inputs
+from trainables.models.adaptation import training_mode
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
 from trainables.tasks.base import Environment, Scores
 from trainables.tasks.labelling import LabellingCard, LabellingConfig, LabellingTask
 from trainables.tasks.predictor import ImageLike, Predictor
+from trainables.training.randomness import stream
 
 IMAGES_FOR_MISTAKES = 256
 # Up to this many classes, probabilities are kept in 64 bits. In 32, confident answers tie at 1.
@@ -61,7 +62,17 @@ class Classification(LabellingTask):
     formats = READERS
     offers: ClassVar = {
         *("logits", "class_counts", "row_labels", "likelihood_loss", "train_groups", "fit_part", "reference"),
-        *("head_bias", "linear_head", "cosine_head"),
+        *(
+            "head_bias",
+            "linear_head",
+            "cosine_head",
+            "fit_attributes",
+            "mixing",
+            "features",
+            "teacher",
+            "model_copy",
+            "trained_features",
+        ),
     }
     metrics: ClassVar = {
         **dict.fromkeys(("accuracy", "balanced_accuracy", "worst_class_accuracy"), Metric.rate()),
@@ -108,7 +119,6 @@ class Classification(LabellingTask):
         return self.context_with(
             class_counts=torch.from_numpy(self.class_counts),
             labels=self.targets,
-            groups=self._groups("train"),
             fit_labels=torch.from_numpy(fit.labels) if fit else None,
             sources=sources,
         )
@@ -116,17 +126,24 @@ class Classification(LabellingTask):
     def offers_here(self) -> set[str]:
         present = {
             "reference": self.data.reference,
-            "train_groups": self._groups("train"),
+            "fit_attributes": self.attributes("validation"),
             "fit_part": self.data.splits.get("fit"),
         }
         return super().offers_here() - {name for name, found in present.items() if found is None}
 
     def features(self, part: str) -> Features:
-        values = torch.cat([head_inputs(self.model, self.head(), inputs).cpu() for inputs in self.in_order(part)])
-        return Features(values, torch.from_numpy(self.data.splits[part].labels), self._groups(part))
+        labels = torch.from_numpy(self.data.splits[part].labels)
+        return Features(self.head_inputs(part), labels, self.groups(part), self.attributes(part))
+
+    def update_statistics(self, row_batches: Sequence[Tensor]) -> None:
+        training_mode(self.model)
+        if any(layer.training and isinstance(layer, nn.BatchNorm2d) for layer in self.model.modules()):
+            for inputs in self.feed.augmented(row_batches, stream(self.config.seed, "statistics")):
+                self.model(inputs)
+        self.model.eval()
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return F.cross_entropy(logits, targets, reduction="none")
+        return F.cross_entropy(logits, targets, reduction="none", label_smoothing=self.config.train.label_smoothing)
 
     def evaluate(self, split: str) -> Scores:
         logits, names = self.logits(split), np.array(self.data.classes)
@@ -197,9 +214,3 @@ class Classification(LabellingTask):
         present = self.data.counts(split) > 0
         empty = {name for name, members in shot_groups(self.class_counts).items() if not (members & present).any()}
         return empty.union(() if self.data.groups else GROUP_METRICS, () if present.sum() > 1 else ("auroc",))
-
-    def _groups(self, split: str) -> Tensor | None:
-        """For methods, to which the images of unknown group are one more group."""
-        if not self.data.groups or not (grouping := self.data.groups.finest.get(split)):
-            return None
-        return torch.from_numpy(np.where(grouping.members < 0, len(grouping.names), grouping.members))

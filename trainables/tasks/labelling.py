@@ -1,11 +1,13 @@
 """What the tasks that give a whole image its labels have in common."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings, RunConfig
@@ -14,21 +16,32 @@ from trainables.data.dataset import SplitData
 from trainables.data.feed import Feed
 from trainables.data.multilabel.source import MultilabelDataSettings
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
+from trainables.errors import InputError
 from trainables.metrics.predictions import Predictions
 from trainables.models.acceleration import compiled
 from trainables.models.backbone import require_logits
 from trainables.models.build import architecture, build_network, expectations
-from trainables.models.heads import head_name, use_cosine_head
-from trainables.regularizers import Batch, Stack
+from trainables.models.heads import COSINE_SCALE, head_name, start_from_means, use_cosine_head, with_head_inputs
+from trainables.regularizers import Batch, Context, Stack
+from trainables.regularizers.base import Teacher
 from trainables.tasks.base import Environment, Scores, finite
 from trainables.tasks.predictor import ModelCard
 from trainables.tasks.recipe import recipe_for
 from trainables.tasks.shuffled import AugmentedTrainSettings, ShuffledTask
+from trainables.tasks.teacher import load_teacher
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 
 
+class LabellingModelSettings(ModelSettings):
+    head: Literal["linear", "cosine"] = "linear"
+    # What a cosine head multiplies by.
+    head_scale: PositiveFloat = COSINE_SCALE
+    head_init: Literal["random", "class_means"] = "random"
+
+
 class LabellingConfig(RunConfig):
+    model: LabellingModelSettings = LabellingModelSettings()
     data: ClassificationDataSettings | MultilabelDataSettings
     train: AugmentedTrainSettings = AugmentedTrainSettings()
 
@@ -56,16 +69,19 @@ class LabellingTask(ShuffledTask):
         model = _network(config.model, self.preprocessing, data.classes)
         require_logits(model, self.preprocessing.blank(2, "cpu"), len(data.classes))
         self.head_name = head_name(model, self.preprocessing.blank(2, "cpu"))
-        self.cosine_head = self.head_name if "cosine_head" in environment.needs else None
+        if not self.head_name and (config.model.head, config.model.head_init) != ("linear", "random"):
+            raise InputError(f"model.head: {config.model.name} does not end in a linear layer with a bias.")
+        cosine = config.model.head == "cosine" or "cosine_head" in environment.needs
+        self.cosine_head = self.head_name if cosine else None
         if self.cosine_head:
-            use_cosine_head(model, self.cosine_head)
+            use_cosine_head(model, self.cosine_head, config.model.head_scale)
         self.model = to_device(model, self.hardware.device)
         compiling = self.hardware.kernels == "compiled"
         self.training_pass = compiled(self.model, self.hardware.device) if compiling else self.model.__call__
 
     @staticmethod
     def recipe(data: SplitData[Any]) -> dict[str, Any]:
-        return recipe_for(data.splits["train"].images)
+        return recipe_for(data.splits["train"].images, {"resized_crop": 0.35, "rand_augment": 9})
 
     @abstractmethod
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -85,13 +101,68 @@ class LabellingTask(ShuffledTask):
 
     @staticmethod
     def network_from(card: LabellingCard) -> nn.Module:
-        model = _network(ModelSettings(**card["model"]), Preprocessing(**card["preprocessing"]), card["classes"])
+        settings = LabellingModelSettings(**card["model"])
+        model = _network(settings, Preprocessing(**card["preprocessing"]), card["classes"])
         if card["cosine_head"]:
-            use_cosine_head(model, card["cosine_head"])
+            use_cosine_head(model, card["cosine_head"], settings.head_scale)
         return model
 
     def offers_here(self) -> set[str]:
-        return self.offers - (set() if self.head_name else {"head_bias", "linear_head", "cosine_head"})
+        lacking = set() if self.head_name else {"head_bias", "linear_head", "cosine_head", "features"}
+        if {each for each in self.model.parameters() if each.requires_grad} <= set(self.head_parameters()):
+            lacking.add("trained_features")
+        lacking |= {"linear_head"} if self.cosine_head else set()
+        return super().offers_here() - lacking - (set() if self.attributes("train") is not None else {"train_groups"})
+
+    def context_with(self, **known: Any) -> Context:
+        def inputs_of(rows: Tensor, random: torch.Generator) -> Tensor:
+            return next(self.feed.augmented([rows], random))
+
+        def teacher(name: str, fetch_weights: bool) -> Teacher:
+            student = (self.preprocessing, self.data.classes, self.config.task, self.hardware.device)
+            return load_teacher(name, fetch_weights, *student)
+
+        return super().context_with(
+            groups=self.groups("train"),
+            attributes=self.attributes("train"),
+            inputs_of=inputs_of,
+            model_copy=lambda: copy.deepcopy(self.model),
+            feature_width=self.head().in_features if self.head_name else None,
+            cosine_scale=self.config.model.head_scale,
+            teacher=teacher,
+            features_train="trained_features" in self.offers_here(),
+            **known,
+        )
+
+    def groups(self, split: str) -> Tensor | None:
+        """For methods, to which the images of unknown group are one more group."""
+        if not self.data.groups or not (grouping := self.data.groups.finest.get(split)):
+            return None
+        return torch.from_numpy(np.where(grouping.members < 0, len(grouping.names), grouping.members))
+
+    def attributes(self, split: str) -> Tensor | None:
+        grouping = self.data.groups.attributes.get(split) if self.data.groups else None
+        return torch.from_numpy(grouping.members) if grouping else None
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return list(self.head().parameters()) if self.head_name else []
+
+    @torch.no_grad()
+    def head_inputs(self, split: str) -> Tensor:
+        return torch.cat(
+            [with_head_inputs(self.model, self.head(), inputs)[1].cpu() for inputs in self.in_order(split)]
+        )
+
+    def before_training(self) -> None:
+        if self.config.model.head_init == "class_means":
+            classes = len(self.data.classes)
+            rows, labels = (self.targets == 1).nonzero().T if self.targets.ndim == 2 else (slice(None), self.targets)
+            totals = torch.zeros(classes, self.head().in_features).index_add_(
+                0, labels, self.head_inputs("train")[rows]
+            )
+            start_from_means(
+                self.head(), (totals / labels.bincount(minlength=classes)[:, None]).to(self.hardware.device)
+            )
 
     def head(self) -> nn.Linear:
         assert self.head_name is not None
@@ -101,12 +172,17 @@ class LabellingTask(ShuffledTask):
         self.feed.training_store()
         for split in self.data.splits.keys() - {"train"}:
             self.feed.store(split)
+        if self.feed.transforms:
+            next(self.feed.augmented([torch.arange(2)], torch.Generator()))
 
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
-        probed = stack.probe(batch)
-        with self.hardware.autocast():
-            logits = self.training_pass(probed.inputs)
-        loss, parts = stack.objective(probed, logits, self.criterion, self.reduce)
+        def forward(inputs: Tensor, _: bool) -> tuple[Tensor, ...]:
+            if "features" in self.environment.needs:
+                return with_head_inputs(self.model, self.head(), inputs)
+            return (self.training_pass(inputs),)
+
+        logits, *features = self.forward_pass(probed := stack.probe(batch), forward)
+        loss, parts = stack.objective(probed, logits, self.criterion, self.reduce, *features)
         updaters["model"].step(loss)
         return parts
 

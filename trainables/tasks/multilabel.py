@@ -49,7 +49,19 @@ class Tagger(Predictor):
 
 class Multilabel(LabellingTask):
     Config = MultilabelConfig
-    offers: ClassVar = {"logits", "likelihood_loss", "summed_loss", "head_bias"}
+    offers: ClassVar = {
+        "logits",
+        "likelihood_loss",
+        "summed_loss",
+        "head_bias",
+        "tags",
+        "mixing",
+        "features",
+        "teacher",
+        "model_copy",
+        "trained_features",
+        "train_groups",
+    }
     formats = READERS
     metrics: ClassVar = {
         "map": Metric.rate("mAP"),
@@ -87,10 +99,12 @@ class Multilabel(LabellingTask):
         return Tagger(LabellingTask.network_from(card), card, device)
 
     def context(self) -> Context:
-        return self.context_with()
+        return self.context_with(tags=self.targets == 1)
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logits, targets.clamp(min=0), reduction="none") * (targets >= 0)
+        smoothing = self.config.train.label_smoothing
+        smoothed = targets.clamp(min=0) * (1 - smoothing) + smoothing / 2
+        return F.binary_cross_entropy_with_logits(logits, smoothed, reduction="none") * (targets >= 0)
 
     def reduce(self, losses: Tensor) -> Tensor:
         """Summed over classes, as in the code base behind the published values of alpha."""

@@ -26,7 +26,7 @@ class ShuffledTask(Task):
         return steps_in_epoch(len(self.targets), self.config.train)
 
     def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
-        seed, size, steps = self.config.seed, self.config.train.batch_size, self.steps_per_epoch()
+        seed, size, steps = self.config.seed, self.config.train.rows_per_step, self.steps_per_epoch()
         row_batches = shuffled_batches(len(self.targets), size, steps, seed, epoch, sampling_weights)
         inputs = self.feed.augmented(row_batches, stream(seed, "augment", epoch))
         for step, (rows, images) in enumerate(zip(row_batches, inputs, strict=True)):

@@ -1,13 +1,16 @@
 """Optimizers and learning-rate schedules."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trainables.config import TrainSettings
+from trainables.errors import InputError
 from trainables.training.hardware import Hardware
 
 
@@ -27,32 +30,64 @@ def lr_factor(train: TrainSettings, step: int, steps_per_epoch: int) -> float:
     return 1.0
 
 
+def peak_rates(model: nn.Module, head: Collection[nn.Parameter], train: TrainSettings) -> dict[nn.Parameter, float]:
+    """With layer-wise decay as in BEiT (Bao et al., 2022): what precedes the first numbered block is one layer."""
+    in_head, depths = set(head), {}
+    blocks: list[str] = []
+    for name, parameter in model.named_parameters():
+        if parameter not in in_head:
+            block = re.match(r".*?\.\d+\.", f".{name}")
+            if block and block[0] not in blocks:
+                blocks.append(block[0])
+            # What follows a block, as the final norm does, goes with it.
+            depths[parameter] = blocks.index(block[0]) + 1 if block else len(blocks)
+    rates = {each: train.peak_lr * train.layer_decay ** (len(blocks) + 1 - depth) for each, depth in depths.items()}
+    return rates | dict.fromkeys(head, train.head_lr or train.peak_lr)
+
+
 class Updater:
     """One optimizer with its gradient clipping and loss scaling. A task may own several."""
 
     def __init__(
-        self, parameters: Iterable[nn.Parameter], train: TrainSettings, hardware: Hardware, scheduled: bool = True
+        self,
+        parameters: Iterable[nn.Parameter],
+        train: TrainSettings,
+        hardware: Hardware,
+        scheduled: bool = True,
+        rates: Mapping[nn.Parameter, float] | None = None,
     ) -> None:
+        """`rates` are the peak rates of the parameters that have their own."""
         self.train = train
         self.scheduled = scheduled
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        shared: dict[str, Any] = {"lr": train.peak_lr, "weight_decay": train.weight_decay}
+        if not self.parameters:
+            raise InputError("model.freeze: this leaves no parameter to train.")
+        alike = defaultdict(list)
+        for parameter in self.parameters:
+            # A ViT's tokens and position embeddings, of shape (1, tokens, width), count as biases.
+            decays = train.decay_norms_and_biases or (
+                parameter.ndim > 1 and not (parameter.ndim == 3 and len(parameter) == 1)
+            )
+            alike[(rates or {}).get(parameter, train.peak_lr), train.weight_decay * decays].append(parameter)
+        groups = [{"params": members, "lr": lr, "weight_decay": decay} for (lr, decay), members in alike.items()]
+        self.peak_rates = [lr for lr, _ in alike]
+        shared: dict[str, Any] = {}
         # A fused step skips overflowed float16 gradients on the GPU itself, without making the host wait.
         shared["fused" if hardware.device == "cuda" else "foreach"] = True
         self.optimizer: torch.optim.Optimizer
         if train.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(self.parameters, momentum=train.momentum, **shared)
+            self.optimizer = torch.optim.SGD(groups, momentum=train.momentum, **shared)
             # A fused first step that is skipped for an overflow would leave these uninitialised.
             for parameter in self.parameters if train.momentum else ():
                 self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
             adam = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
-            self.optimizer = adam(self.parameters, betas=(train.momentum, 0.999), **shared)
+            self.optimizer = adam(groups, betas=(train.momentum, 0.999), **shared)
         self.scaler = torch.amp.GradScaler(hardware.device, enabled=hardware.precision == "float16")
 
     def scale_lr(self, factor: float) -> None:
-        if self.scheduled:
-            self.optimizer.param_groups[0]["lr"] = self.train.peak_lr * factor
+        for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+            group["lr"] = peak * factor if self.scheduled else peak
 
     def step(self, loss: Tensor) -> None:
         """Take one step on `loss`. Only this updater's parameters receive gradients."""

@@ -6,6 +6,8 @@ a seed share their batches, and a checkpoint needs no generator state.
 
 import hashlib
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -18,6 +20,19 @@ def derive_seed(*parts: object) -> int:
 
 def stream(*parts: object) -> torch.Generator:
     return torch.Generator().manual_seed(derive_seed(*parts))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The host's global generators, for a block that must not change what dropout draws afterwards."""
+    state = torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(state)
 
 
 def seed_globals(*parts: object) -> None:

@@ -32,9 +32,10 @@ from trainables.validation import existing_path
 SCHEMA_FILE = "fairtrial.schema.json"
 COMMENTS = {
     "data": "Paths are relative to this file. `fairtrial check` shows the splits.",
-    "model": "Use the model that you care about: any timm name, or file.py:factory. A verdict holds for this one only.",
+    "model": "Use the model that you care about: a timm name, one such as facebook/dinov2-small, or file.py:factory.\n"
+    "A verdict holds for this one only. `freeze: backbone` trains only its head, and `freeze: []` all of it.",
     "train": "The rate is searched in every arm, the baseline too, so that no method gains by tuning alone.\n"
-    "No augmentation is set, since a flip or a crop can change a label. Try `augment: {flip: true}`.",
+    "Mind `augment`: a flip or a crop can change a label, as of text or of left and right.",
     "arms": "Each arm is compared with a baseline that has no method. `{}` searches the method's default ranges.\n"
     "`fairtrial list` shows all methods.",
     "search": "Trials for each arm, scored on validation. Raise this later, and the study goes on from where it is.",

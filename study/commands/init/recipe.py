@@ -28,10 +28,19 @@ def imbalance(data: TaskData) -> str | None:
 
 
 def _arms(data: TaskData) -> dict[str, Any]:
-    arms: dict[str, Any] = {"zut": {"zero_input": {}}}
-    if isinstance(data, ClassificationData):
-        if data.counts("train").max() > 2 * data.counts("train").min():
-            arms["adjusted"] = {"logit_adjust": {}}
+    """Zero input, and two or three rivals that fit the data."""
+    rivals = {"decoupled": "spectral_decoupling", "mixed": "mixup"}
+    if not isinstance(data, SplitData):
+        rivals = {"decoupled": "spectral_decoupling", "adjusted": "logit_adjust"}
+    elif data.counted == "pixel":
+        rivals = {"dice": "dice", "weighted": "class_weights"}
+    elif not isinstance(data, ClassificationData):
+        rivals = {"asymmetric": "asymmetric", "balanced": "distribution_balanced"}
+    else:
+        skewed = data.counts("train").max() > 2 * data.counts("train").min()
         if data.groups and "train" in data.groups.finest:
-            arms["dro"] = {"group_dro": {}}
-    return arms
+            second = {"balanced": "bias_balanced"} if data.groups.by_class else {"gap": "gap_penalty"}
+            rivals = {"dro": "group_dro"} | second | ({"adjusted": "logit_adjust"} if skewed else {})
+        elif skewed:
+            rivals = {"adjusted": "logit_adjust", "weighted": "class_weights"}
+    return {name: {method: {}} for name, method in ({"zut": "zero_input"} | rivals).items()}

@@ -44,7 +44,7 @@ class ClassificationDataSettings(LabelSettings):
     hold_out: Literal["proportional", "equal"] | None = None
     validation_per_class: PositiveInt | None = None
     test_per_class: PositiveInt | None = None
-    crop_share: CropShare = 1.0
+    crop_share: CropShare | None = None
     reference: Path | None = None
     reference_per_class: PositiveInt | None = None
     # CelebA's, whose combination is the class.

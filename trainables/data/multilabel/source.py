@@ -9,7 +9,7 @@ from trainables.data.images import ImageRef
 
 
 class MultilabelDataSettings(HoldOutSettings, LabelSettings):
-    crop_share: CropShare = 1.0
+    crop_share: CropShare | None = None
     year: int | None = None
     train_list: Literal["train", "trainval"] = "train"
 

@@ -1,6 +1,7 @@
 """Scaling, cropping and flipping an image and its mask together."""
 
-from typing import Annotated, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,8 @@ from torch import Tensor
 from trainables.conventions import VOID
 from trainables.data.augment import resize
 from trainables.data.preprocessing import Preprocessing
+from trainables.data.transforms import as_pillow, as_pixels
+from trainables.training.randomness import seeded
 from trainables.validation import Section
 
 CROP_ATTEMPTS = 10
@@ -21,6 +24,8 @@ class JointAugment(Section):
     jitter: bool = False
     # A crop is drawn again while one class fills at least this share of its labelled pixels.
     max_class_share: Annotated[float, Field(gt=0, le=1)] | None = None
+    # The user's own, from a Pillow image and its mask to both, of the same size.
+    transform: str | None = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -43,6 +48,7 @@ def training_pair(
     within: tuple[int, int] | None,
     preprocessing: Preprocessing,
     random: torch.Generator,
+    transform: Callable[..., Any] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """A normalised input and its labels, both of the training size. Padding is the mean colour, and void."""
     scale_draw, flip_draw = torch.rand(2, generator=random).tolist()
@@ -54,6 +60,10 @@ def training_pair(
     image, mask = image[window], mask[window]
     if settings.flip and flip_draw < 0.5:
         image, mask = image.flip(1), mask.flip(1)
+    if transform:
+        with seeded(int(torch.randint(2**31, (), generator=random))):
+            changed, changed_mask = transform(as_pillow(image), as_pillow(mask[..., None]))
+        image, mask = as_pixels(changed, image.shape), as_pixels(changed_mask, (*mask.shape, 1))[..., 0]
     if settings.jitter:
         image = _jittered(image, random)
     padding = (0, preprocessing.size[1] - mask.shape[1], 0, preprocessing.size[0] - mask.shape[0])

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from trainables.config import TableSettings
-from trainables.data.files.listing import words_of
+from trainables.data.files.listing import composed, words_of
 from trainables.data.intake import intake
 from trainables.data.names import plain_name, plain_number
 from trainables.data.splitting.names import SPLIT_NAMES, split_in, split_named
@@ -38,7 +38,7 @@ def excluded(
     """Which `cells` are one of the `values`, or have one among their `parts`."""
 
     def key(cell: str) -> str:
-        return cell.lower() if cell.lower() in ("true", "false") else plain_number(cell)
+        return cell.lower() if cell.lower() in ("true", "false") else plain_number(composed(cell))
 
     held = {cell: {key(each) for each in (cell, *parts(cell))} for cell in set(cells)}
     present, wanted = set().union(*held.values()), set(map(key, values))

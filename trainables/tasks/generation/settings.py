@@ -4,10 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from trainables.config import BatchSize, ModelSettings, RunConfig
+from trainables.config import BatchSize, ModelSettings, RunConfig, is_hub_model
 from trainables.data.generation.dataset import GenerationDataSettings
 from trainables.tasks.generation.scorer import Scoring
 from trainables.tasks.shuffled import AugmentedTrainSettings
+
+FOR_CLASSIFIERS = {"accumulate", "head_lr", "layer_decay", "label_smoothing", "ema"}
 
 
 class GanSettings(ModelSettings):
@@ -16,12 +18,12 @@ class GanSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _from_scratch(self) -> Self:
-        if self.pretrained or self.weights or self.drop_path or self.freeze:
-            raise ValueError("a GAN takes only `name`, `width` and `options`.")
+        if self.pretrained or self.weights or self.drop_path or self.freeze or self.lora or is_hub_model(self.name):
+            raise ValueError("a GAN is `small_gan`, `biggan` or a plug-in, and takes only `width` and `options`.")
         return self
 
     def unused_settings(self) -> set[str]:
-        return {"pretrained", "weights", "drop_path", "freeze"}
+        return {"pretrained", "weights", "drop_path", "freeze", "lora"}
 
 
 class GanTrainSettings(AugmentedTrainSettings):
@@ -37,6 +39,15 @@ class GanTrainSettings(AugmentedTrainSettings):
     # Until this many generator steps, the average is a plain copy.
     average_start: NonNegativeInt = 100
     scoring: Scoring = Scoring()
+
+    @model_validator(mode="after")
+    def _nothing_for_classifiers(self) -> Self:
+        if given := self.model_dump(include=FOR_CLASSIFIERS, exclude_defaults=True):
+            raise ValueError(f"a GAN does not take {', '.join(given)}.")
+        return self
+
+    def unused_settings(self) -> set[str]:
+        return super().unused_settings() | FOR_CLASSIFIERS
 
 
 class GenerationConfig(RunConfig):

@@ -98,7 +98,7 @@ class Reid(Task):
 
     @staticmethod
     def recipe(data: ReidData) -> dict[str, Any]:
-        sections = recipe_for(data.train.frames)
+        sections = recipe_for(data.train.frames, {"enlarge": 0.5, "erase": 0.5})
         if max(data.train.frames.median_size) > 256:
             sections["data"]["size"] = [256, 128]
         if not data.scorable_queries("validation", "_clothes_changing"):
@@ -129,8 +129,8 @@ class Reid(Task):
             score + suffix for suffix in PROTOCOLS if not self.data.scorable_queries(split, suffix) for score in SCORES
         }
 
-    def offers_here(self) -> set[str]:
-        return self.offers - ({"likelihood_loss"} if self.config.train.label_smoothing else set())
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [*self.model.neck.parameters(), *self.model.classifier.parameters()]
 
     def context(self) -> Context:
         return self.context_with(class_counts=self.identities.bincount())
@@ -144,7 +144,7 @@ class Reid(Task):
     def steps_per_epoch(self) -> int:
         train = self.config.train
         samples = chunk_count(self.identities, train.samples_per_identity) * train.samples_per_identity
-        return train.steps_per_epoch or max(1, samples // train.batch_size)
+        return train.steps_per_epoch or max(1, samples // train.rows_per_step)
 
     def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
         if sampling_weights is not None:
@@ -154,7 +154,7 @@ class Reid(Task):
         row_batches: list[Tensor] = []
         while len(row_batches) < steps:
             rows = identity_chunks(self.identities, train.samples_per_identity, order).flatten()
-            row_batches += rows.split(train.batch_size)[: max(1, len(rows) // train.batch_size)]
+            row_batches += rows.split(train.rows_per_step)[: max(1, len(rows) // train.rows_per_step)]
         del row_batches[steps:]
         clips = [
             torch.tensor([random_clip(self.pieces[row], *self.clip, order) for row in rows]) for rows in row_batches
@@ -164,10 +164,11 @@ class Reid(Task):
             yield self.batch(samples, self.identities[rows], rows, epoch + step / steps)
 
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
+        def forward(inputs: Tensor, _: bool) -> tuple[Tensor, Tensor]:
+            return self.model.classifier(embeddings := self.model.embed(inputs)), embeddings
+
         train, probed = self.config.train, stack.probe(batch)
-        with self.hardware.autocast():
-            with_probes = self.model.embed(probed.inputs)
-            logits = self.model.classifier(with_probes)
+        logits, with_probes = self.forward_pass(probed, forward)
         identity_loss = partial(F.cross_entropy, reduction="none", label_smoothing=train.label_smoothing)
         loss, parts = stack.objective(probed, logits, identity_loss)
         embeddings = probed.real(with_probes).float()

@@ -1,7 +1,7 @@
 """One class for each pixel."""
 
 from collections.abc import Iterable, Iterator, Set
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,8 +14,10 @@ from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.sampling import shuffled_batches, steps_in_epoch
 from trainables.data.segmentation.dataset import READERS, Masked, load_segmentation
+from trainables.data.segmentation.priors import position_priors
 from trainables.data.segmentation.transforms import training_pair
 from trainables.data.store import ImageStore, Pixels, open_store
+from trainables.data.transforms import own_transform
 from trainables.metrics import BLANK_METRIC, Breakdown, Metric
 from trainables.metrics.estimate import Blocks, Estimate
 from trainables.metrics.predictions import Predictions
@@ -35,13 +37,22 @@ from trainables.training.randomness import stream
 
 # In a first study, images are scaled until they fit this long and short side.
 RECIPE_SIDES = (512, 384)
+PRIOR_SIZE = (32, 32)
 # The rows of `pixel_counts`, as a table of predictions names them.
 COUNTS = ("hit", "present", "claimed")
 
 
 class Segmentation(Task):
     Config = SegmentationConfig
-    offers: ClassVar = {"logits", "class_counts", "likelihood_loss", "head_bias", "decode_head"}
+    offers: ClassVar = {
+        "logits",
+        "class_counts",
+        "likelihood_loss",
+        "head_bias",
+        "decode_head",
+        "pixel_labels",
+        "position_prior",
+    }
     formats = READERS
     metrics: ClassVar = {label.lower(): Metric.rate(label) for label in ("mIoU", "mAcc", "aAcc")} | BLANK_METRIC
     breakdowns: ClassVar = {"class_iou": Breakdown("IoU", shows_harm=True), "class_accuracy": Breakdown("accuracy")}
@@ -59,6 +70,7 @@ class Segmentation(Task):
             config.data, data.splits["train"].images, expectations(config.model), fit="original"
         )
         self.model = to_device(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
+        self.transform = own_transform(name) if (name := config.train.augment.transform) else None
         self.stores = cache(self._open_stores)
 
     @staticmethod
@@ -68,7 +80,7 @@ class Segmentation(Task):
     @staticmethod
     def recipe(data: SplitData[Masked]) -> dict[str, Any]:
         images = data.splits["train"].images
-        sections, size = recipe_for(images), images.median_size
+        sections, size = recipe_for(images, {"scale": [0.5, 2.0], "jitter": True}), images.median_size
         scale = min(1, RECIPE_SIDES[0] / max(size), RECIPE_SIDES[1] / min(size))
         sections["train"]["batch_size"] = 8
         sections["data"]["size"] = [min(256, round(side * scale)) for side in size]
@@ -94,27 +106,37 @@ class Segmentation(Task):
     def check(self, fetch_weights: bool) -> None:
         for split in self.data.splits:
             self.stores(split)
+        if self.transform:
+            next(self.batches(0, None))
         # Whole images come in other sizes than the training crops.
         other_size = (side + SIZE_MULTIPLE for side in self.preprocessing.size)
         trial_outputs(self.model, torch.zeros(1, self.preprocessing.channels, *other_size))
 
     def offers_here(self) -> set[str]:
         # BatchNorm cannot take the probe alone from a map of one position.
-        return self.offers - ({"decode_head"} if self.model.backbone.coarsest_area == 1 else set())
+        return super().offers_here() - ({"decode_head"} if self.model.backbone.coarsest_area == 1 else set())
 
     def context(self) -> Context:
-        return self.context_with(class_counts=torch.from_numpy(self.data.counts("train")))
+        def prior() -> Tensor:
+            return torch.from_numpy(position_priors(self.data.splits["train"], len(self.data.classes), PRIOR_SIZE))
+
+        return self.context_with(class_counts=torch.from_numpy(self.data.counts("train")), position_prior=prior)
+
+    def head_parameters(self) -> list[torch.nn.Parameter]:
+        return [*self.model.neck.parameters(), *self.model.head.parameters()]
 
     def steps_per_epoch(self) -> int:
         return steps_in_epoch(self.train_size, self.config.train)
 
     def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
         train, seed, steps = self.config.train, self.config.seed, self.steps_per_epoch()
-        row_batches = shuffled_batches(self.train_size, train.batch_size, steps, seed, epoch, sampling_weights)
+        row_batches = shuffled_batches(self.train_size, train.rows_per_step, steps, seed, epoch, sampling_weights)
         random = stream(seed, "augment", epoch)
         for step, (images, masks) in enumerate(self._pairs("train", row_batches)):
             pairs = [
-                training_pair(image, mask, train.augment, self.config.data.fit_within, self.preprocessing, random)
+                training_pair(
+                    image, mask, train.augment, self.config.data.fit_within, self.preprocessing, random, self.transform
+                )
                 for image, mask in zip(images, masks, strict=True)
             ]
             inputs, labels = (torch.cat(parts) for parts in zip(*pairs, strict=True))
@@ -122,15 +144,17 @@ class Segmentation(Task):
             yield self.batch(inputs, labels.long(), row_batches[step], epoch + step / steps)
 
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
-        probed = stack.probe(batch)
-        with self.hardware.autocast():
-            levels = self.model.levels(probed.inputs)
-            logits = torch.cat([self.model.head([level[rows] for level in levels]) for rows in probed.head_passes()])
+        def forward(inputs: Tensor, has_probes: bool) -> tuple[Tensor]:
+            levels, passes = self.model.levels(inputs), probed.head_passes() if has_probes else [slice(None)]
+            return (torch.cat([self.model.head([level[rows] for level in levels]) for rows in passes]),)
+
+        probed, smoothing = stack.probe(batch), self.config.train.label_smoothing
+        [logits] = self.forward_pass(probed, forward)
         counted = (batch.targets != VOID) | (self.config.train.loss_divisor == "all_pixels")
         loss, parts = stack.objective(
             probed,
             bilinear(logits.float(), batch.targets.shape[1:]),
-            lambda logits, labels: F.cross_entropy(logits, labels, ignore_index=VOID, reduction="none"),
+            partial(F.cross_entropy, ignore_index=VOID, reduction="none", label_smoothing=smoothing),
             lambda losses: losses.sum() / counted.sum().clamp(min=1),
         )
         updaters["model"].step(loss)

@@ -1,0 +1,101 @@
+"""Which parts of a network train: freezing, and low-rank adapters (LoRA; Hu et al., ICLR 2022)."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainables.config import Lora, ModelSettings
+from trainables.errors import InputError, suggestion
+from trainables.models.extras import import_extra
+
+ATTENTION = r"(.*\.)?(query|value|q_proj|v_proj|qkv|q|kv)"
+
+
+def adapted(network: nn.Module, settings: ModelSettings, head: str | None, blank: Tensor) -> nn.Module:
+    """`head` names the layer that trains beside a frozen backbone, if the network has one."""
+    if settings.freeze == "backbone" or settings.lora:
+        if settings.freeze not in ("backbone", ()):
+            raise InputError("model.lora: it freezes the whole backbone, so model.freeze cannot list parts.")
+        names = [name for name, _ in (*network.named_modules(), *network.named_parameters())]
+        frozen = {name for name in names if not (head and (_is_inside(name, head) or _is_inside(head, name)))}
+    else:
+        frozen = {name for prefix in settings.freeze for name in _starting_with(network, prefix)}
+    for name, layer in network.named_modules():
+        # Beside adapters, dropout goes on, and only statistics are held.
+        if name in frozen and not (settings.lora and next(layer.buffers(recurse=False), None) is None):
+            layer.stays_in_evaluation = True
+    fixed = [parameter for name, parameter in network.named_parameters() if name in frozen]
+    if settings.lora:
+        _add_adapters(network, settings.lora, frozen, blank)
+        if head:
+            network.get_submodule(head).requires_grad_(True)
+    for parameter in fixed:
+        parameter.requires_grad_(False)
+    return network
+
+
+def training_mode(module: nn.Module) -> None:
+    """Frozen layers stay as they are in scoring, so that their statistics do not move."""
+    for layer in module.train().modules():
+        if getattr(layer, "stays_in_evaluation", False):
+            layer.training = False
+
+
+def merge_adapters(model: nn.Module) -> bool:
+    """Add each into its layer's weights, which leaves a plain network. Returns whether there were any."""
+    adapters: dict[str, Any] = {name: layer for name, layer in model.named_modules() if hasattr(layer, "lora_A")}
+    for name, adapter in adapters.items():
+        adapter.merge()
+        model.set_submodule(name, adapter.get_base_layer())
+    return bool(adapters)
+
+
+def _is_inside(name: str, outer: str) -> bool:
+    return not outer or name == outer or name.startswith(f"{outer}.")
+
+
+def _starting_with(network: nn.Module, prefix: str) -> list[str]:
+    parameters = [name for name, _ in network.named_parameters() if name.startswith(prefix)]
+    if not parameters:
+        parts = [name for name, _ in network.named_children()]
+        advice = (
+            "For all but the head, write `freeze: backbone`." if prefix == "backbone" else suggestion(prefix, parts)
+        )
+        raise InputError(f"model.freeze: no parameter's name starts with '{prefix}'. {advice}")
+    return [*parameters, *(name for name, _ in network.named_modules() if name.startswith(prefix))]
+
+
+def _add_adapters(network: nn.Module, lora: Lora, frozen: set[str], blank: Tensor) -> None:
+    peft = import_extra("peft", "model.lora")
+    layers = {name: layer for name, layer in network.named_modules() if name in frozen}
+    plain = [
+        name
+        for name, layer in layers.items()
+        if isinstance(layer, nn.Linear | nn.Conv2d) and getattr(layer, "groups", 1) == 1
+    ]
+    for ending in lora.targets or ():
+        if not any(f".{name}".endswith(f".{ending}") for name in plain):
+            options = dict.fromkeys(name.rpartition(".")[2] for name in plain)
+            raise InputError(f"model.lora.targets: no layer's name ends in '{ending}'. {suggestion(ending, options)}")
+    wanted = rf"(.*\.)?({'|'.join(map(re.escape, lora.targets))})" if lora.targets else ATTENTION
+    targets = [name for name in plain if re.fullmatch(wanted, name)] or plain
+    config = peft.LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha or lora.rank,
+        lora_dropout=lora.dropout,
+        target_modules="|".join(map(re.escape, targets)),
+    )
+    peft.inject_adapter_in_model(config, network)
+    # Some models read a layer's weights without calling it. Its adapter would act only after merging.
+    called: set[str] = set()
+    hooks = [
+        network.get_submodule(name).register_forward_hook(lambda *_, name=name: called.add(name)) for name in targets
+    ]
+    with torch.no_grad():
+        network.eval()(blank)
+    for hook in hooks:
+        hook.remove()
+    if skipped := [name for name in targets if name not in called]:
+        raise InputError(f"model.lora.targets: the model never calls {skipped[0]}. Name other layers, such as [proj].")
