@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor, nn
 
-from trainables.config import HoldOutSettings, RunConfig
+from trainables.config import HoldOutSettings, ModelSettings, RunConfig
 from trainables.conventions import Expectations
 from trainables.data.dataset import Overview, TaskData
 from trainables.data.feed import Feed
@@ -40,6 +40,12 @@ SCALE = 2
 class Config(RunConfig):
     data: HoldOutSettings
     train: AugmentedTrainSettings = AugmentedTrainSettings()
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        if self.model != ModelSettings() or self.train.label_smoothing:
+            raise ValueError("super-resolution has one model and no labels, so it takes no `model` or label smoothing.")
+        return self
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to:
     if exported and (model.weights or model.classes or model.size or model.options):
         raise InputError("An exported model brings its own weights, classes, size and options.")
     predictor = load_model(model.name) if exported else model.load(data, config)
+    if predictor.takes_images and "classes" not in predictor.card:
+        raise InputError(f"{model.name} has no classes, so there are none that it could favour.")
     answers, classes = blank_answers(predictor), predictor.classes
 
     counts = np.array(predictor.card["train_counts"]) if "train_counts" in predictor.card else None

@@ -103,7 +103,7 @@ def build_arms(file: StudyFile) -> dict[str, Arm]:
     """The baseline comes first."""
     if file.arms.get(BASELINE):
         raise InputError(
-            f"arms.{BASELINE}: the baseline has no methods, and the file's own `model` and `train`. Use another name."
+            f"arms.{BASELINE}: the baseline has no methods. It takes the file's own settings, so rename this arm."
         )
     # A class may be called `low` or `high`, so its share is no range.
     fixed = {key: value for key, value in file.data.items() if key not in ("bias", "options", "classes", "exclude")}

@@ -1,5 +1,6 @@
 """A study that has been checked from end to end, before any compute is spent on it."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -114,6 +115,10 @@ class Plan(Design):
 def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
     design = make_design(file)
+    for ignored in {
+        each.model.weights for arm in design.arms.values() for each in arm.extremes if each.model.pretrained is False
+    } - {None}:
+        logging.getLogger(__name__).warning(f"model.pretrained is false, so the weights {ignored} are not loaded.")
     plan = Plan(design.file, load_data(design.base_config))
     if plan.margin and plan.margin >= 0.5 and plan.task.metrics[plan.verdict_metric].is_rate:
         raise InputError(f"confirm.margin: rates run from 0 to 1. Use {plan.margin / 100:g}.")
@@ -179,7 +184,7 @@ def _check_methods(arm: Arm, task: Task) -> None:
         for name, settings in config.regularizers.items():
             method = build_regularizer(name, settings)
             try:
-                if lacking := describe_lacking(method.needs(), task.offers_here()):
+                if lacking := describe_lacking(method.all_needs(), task.offers_here()):
                     raise InputError(f"this method needs {lacking}, which this study does not have.")
                 method.check(replace(context, epochs=config.train.epochs))
             except InputError as error:

@@ -1,6 +1,5 @@
 import argparse
 import math
-import re
 
 import pytest
 import torch
@@ -9,7 +8,6 @@ from safetensors.torch import save_file
 from tests import trees
 from tests.helpers import start_run
 from trainables.config import ModelSettings
-from trainables.errors import InputError
 from trainables.models.build import build_backbone, build_network
 from trainables.models.embedder import keep_resolution_in_last_stage
 
@@ -112,7 +110,7 @@ def test_last_stride_and_freezing():
     assert [name for name, each in backbone.named_parameters() if not each.requires_grad] == ["network.conv1.weight"]
 
 
-def test_a_single_scale_backbone_is_refused_for_segmentation(tmp_path):
+def test_a_plain_vits_maps_are_spread_over_several_scales_for_segmentation(tmp_path):
     base = {"task": "segmentation", "data": {"format": "ade20k", "path": trees.ade20k(tmp_path), "size": 32}}
-    with pytest.raises(InputError, match=re.escape("needs a backbone with maps at several scales")):
-        start_run(tmp_path, base, model={"name": "test_vit"})
+    model = start_run(tmp_path, base, model={"name": "test_vit", "neck_width": 4, "head_width": 4}).task.model
+    assert [level.shape[2] for level in model.levels(torch.zeros(1, 3, 32, 32))] == [4, 2, 1]

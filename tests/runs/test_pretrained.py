@@ -44,6 +44,14 @@ def hub(tmp_path_factory):
             t.ResNetForImageClassification(t.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])),
             t.ConvNextImageProcessor(size={"shortest_edge": 28}),
         ),
+        "mae": (
+            t.ViTMAEForPreTraining(t.ViTMAEConfig(**sizes, decoder_num_hidden_layers=1)),
+            t.ViTImageProcessor(size={"height": 28, "width": 28}),
+        ),
+        "bgr": (
+            t.ResNetModel(t.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])),
+            t.MobileViTImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 28, "width": 28}),
+        ),
     }
     for name, parts in made.items():
         for part in parts:
@@ -51,7 +59,7 @@ def hub(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["dinov2", "vit", "resnet"])
+@pytest.mark.parametrize("name", ["dinov2", "vit", "resnet", "mae", "bgr"])
 def test_a_model_sees_what_its_own_processor_gives_and_its_export_needs_no_folder(hub, tmp_path, name):
     from transformers import AutoImageProcessor, AutoModel
 
@@ -63,20 +71,21 @@ def test_a_model_sees_what_its_own_processor_gives_and_its_export_needs_no_folde
     image = Image.fromarray(noise(0, 4, 5)).resize((96, 64), Image.Resampling.BICUBIC)
     theirs, published = (
         AutoImageProcessor.from_pretrained(folder)(image, return_tensors="pt").pixel_values,
-        AutoModel.from_pretrained(folder),
+        AutoModel.from_pretrained(folder, **{"mask_ratio": 0.0} if name == "mae" else {}),
     )
     shutil.rmtree(folder)
     exported = load_model(tmp_path / "run")
-    torch.testing.assert_close(exported.inputs([image]), theirs, atol=0.04, rtol=0)
+    ours = theirs.flip(1) if name == "bgr" else theirs
+    torch.testing.assert_close(exported.inputs([image]), ours, atol=0.04, rtol=0)
     outputs = published(theirs)
-    features = outputs.pooler_output.flatten(1) if name == "resnet" else outputs.last_hidden_state[:, 0]
-    torch.testing.assert_close(exported.model(theirs), exported.model.head(features))
+    features = outputs.pooler_output.flatten(1) if name in ("resnet", "bgr") else outputs.last_hidden_state[:, 0]
+    torch.testing.assert_close(exported.model(ours), exported.model.head(features))
     test = run.task.data.splits["test"]
     predicted = exported.model(next(run.task.in_order("test", list(range(len(test.labels)))[:16]))).argmax(1)
     assert (result.outcome, predicted.tolist()) == ("complete", run.task.logits("test")[:16].argmax(1).tolist())
 
 
-@pytest.mark.parametrize("name", ["dinov2", "resnet"])
+@pytest.mark.parametrize("name", ["dinov2", "resnet", "mae"])
 @pytest.mark.parametrize("task", ["multilabel", "segmentation", "reid"])
 def test_every_task_but_generation_takes_them(hub, tmp_path, task, name):
     base = merged(
@@ -120,6 +129,19 @@ def test_lora_trains_only_adapters_and_merging_changes_no_output(hub, tmp_path, 
     moved = {name.split(".")[-2] for name in before if not before[name].equal(after[name])}
     assert before.keys() == after.keys()
     assert moved in ({"qkv", "head"}, {"query", "value", "head"}, {"q_proj", "v_proj", "head"})
+
+
+def test_a_prefix_ends_with_its_number_and_a_frozen_head_stays_frozen_as_a_cosine_one(tmp_path):
+    model = merged(SMALL_VIT, {"options": {"depth": 11}, "freeze": ["blocks.1", "head"]})
+    run = start_run(tmp_path, BASE, model=model, data={"size": 8}, regularizers={"ldam": {}})
+    frozen = [name for name, each in run.task.model.named_parameters() if not each.requires_grad]
+    assert {name.split(".")[1] for name in frozen} == {"1", "weight", "bias"}
+
+
+def test_lora_passes_over_a_layer_that_its_model_never_calls(tmp_path):
+    model = {"name": "eva02_tiny_patch14_224", "options": {"depth": 1}, "lora": {}}
+    network = start_run(tmp_path, BASE, model=model, data={"size": 28}).task.model
+    assert [name for name, layer in network.named_modules() if hasattr(layer, "lora_A")] == ["blocks.0.attn.proj"]
 
 
 def test_a_correction_starts_from_the_merged_model(hub, tmp_path):

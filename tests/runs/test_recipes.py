@@ -94,6 +94,13 @@ def test_rates_and_decay_by_layer_agree_with_timm():
     assert ours == {each: (group["lr_scale"], group["weight_decay"]) for group in theirs for each in group["params"]}
 
 
+@pytest.mark.parametrize(("name", "blocks"), [("convnext_atto", 12), ("resnet50", 16), ("poolformer_s12", 12)])
+def test_layer_decay_goes_by_block_in_a_model_with_stages(name, blocks):
+    model = timm.create_model(name)
+    rates = peak_rates(model, list(model.get_classifier().parameters()), TrainSettings(lr=1.0, layer_decay=0.5))
+    assert set(rates.values()) == {0.5**depth for depth in range(blocks + 2)}
+
+
 def test_the_head_has_its_own_rate_on_the_same_schedule(tmp_path):
     run = start_run(tmp_path, train={"lr": 0.01, "head_lr": 0.5})
     rate = run.train_epoch().train["lr"]

@@ -145,11 +145,14 @@ def test_the_export_carries_a_changed_head(tmp_path, methods, classes):
 
 
 OTHER_TASKS = {"multilabel": "voc", "segmentation": "ade20k", "reid": "prcc"}
+# Two classes, a teacher, or pixels that are easy already. The conformance tests give them those.
+NEED_OTHER_DATA = ("group_thresholds", "distil", "hard_pixels")
 SERVED = [
     (task, name)
     for task in ("classification", *OTHER_TASKS)
     for name, method in REGULARIZERS.items()
-    if name != "zero_input" and method().needs() <= TASKS[task].offers
+    if name not in ("zero_input", *NEED_OTHER_DATA) and method().needs() <= TASKS[task].offers
+    if task == "classification" or "train_groups" not in method().needs()
 ]
 
 

@@ -25,6 +25,7 @@ from tests.studies.in_process import Study
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS
 from trainables.run.resolved import ResolvedConfig
+from trainables.storage import format_1_defaults
 from trainables.storage.files import digest, read_json
 from trainables.storage.location import files_under
 from trainables.storage.migration import NATIVE_KERNELS_NOTICE, migrate_study_file, migrate_trial
@@ -105,6 +106,7 @@ def test_an_export_predicts_and_its_best_yaml_trains(old, tmp_path, held_out, na
     assert_close(read_json(tmp_path / "again/metrics.json")["test"], recorded)
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_resumes(old):
     out = old / "interrupted"
     assert "has not finished" in fairtrial("report", out).stdout + (out / "report.html").read_text()
@@ -204,7 +206,7 @@ def written_configs():
     yield {"task": "classification", "data": {"format": "digits", "long_tail": {}, "shortcut": {}}}
     yield {"task": "generation", "data": {"format": "celeba", "bias": {"celeba": "multi"}}}
     yield CLASSIFICATION | {"regularizers": {"class_weights": {"kind": "effective"}}}
-    for name, method in REGULARIZERS.items():
+    for name, method in ((name, REGULARIZERS[name]) for name in format_1_defaults.METHODS):
         base = CLASSIFICATION if method().needs() <= TASKS["classification"].offers else GENERATION
         yield base | {"regularizers": {name: {}}}
 
@@ -220,4 +222,13 @@ def test_a_migrated_trial_has_the_defaults_that_it_ran_with():
         assert ResolvedConfig.of(parse_config(entry["config"]), CPU).flat() == expected
         added_since = {"data.group_column"} if config.task == "multilabel" else set()
         added_since |= {"data.skip_unreadable", "data.split_column", "data.unknown"}
+        added_since |= {
+            "model.head",
+            "model.head_scale",
+            "model.head_init",
+            "zero_input.target",
+            "train.augment.jitter",
+        }
+        added_since |= {"train.accumulate", "train.layer_decay", "train.decay_norms_and_biases", "train.validate_every"}
+        added_since |= set() if config.task == "reid" else {"train.label_smoothing"}
         assert {key for key, value in expected.items() if value is not None} - added_since <= migrated.keys()

@@ -6,6 +6,7 @@ import json
 import jsonschema
 import numpy as np
 import pytest
+import torch
 
 from search_spaces.presets import preset_file, preset_names
 from study import api
@@ -126,7 +127,9 @@ def test_it_reports_imbalance_and_suits_the_arms_and_the_model_to_the_data(tmp_p
 
     content, printed = initialised(tmp_path, write, "search.trials=3")
     assert "Their imbalance in training images is 5.33 to 1, from usual (32) to rare (6)." in printed
-    assert (list(content["arms"]), content["model"]) == (["zut", "adjusted"], {"name": "resnet18.a1_in1k"})
+    assert list(content["arms"]) == ["zut", "adjusted", "weighted"]
+    assert content["model"].get("freeze") == (None if torch.cuda.is_available() else "backbone")
+    assert content["train"]["augment"]["flip"]
     assert content["search"] == {"trials": 3}
     assert (tmp_path / "study.yaml").read_text().startswith("# yaml-language-server: $schema=fairtrial.schema.json")
     assert json.loads((tmp_path / "fairtrial.schema.json").read_text()) == study_schema()

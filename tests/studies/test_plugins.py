@@ -75,6 +75,7 @@ def project(tmp_path):
     return project
 
 
+@pytest.mark.slow
 def test_plugins_work_in_a_real_study_and_from_its_export(project, tmp_path):
     assert TRIES_AGAIN not in fairtrial("run", "study.yaml", "--out", tmp_path / "out", cwd=project).stdout
     summary, (_, runs) = summary_of(tmp_path / "out"), trial_runs(tmp_path / "out")

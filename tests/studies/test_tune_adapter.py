@@ -63,6 +63,7 @@ def witnessed(folder, **settings):
     return Study(folder / "out", file.model_dump())
 
 
+@pytest.mark.slow
 def test_tune_prunes_the_same_trials_as_a_plain_loop_and_the_views_show_it(tmp_path):
     arms = {"adjusted": {"logit_adjust": {"tau": {"low": 0, "high": 8}}}}
     sizes = {"train": {"epochs": 4}, "search": {"trials": 10, "prune": True}, "confirm": {"seeds": 1}}
@@ -85,6 +86,7 @@ def test_actors_are_reused_from_the_search_to_the_confirm_runs(tmp_path):
     assert 1 <= len(list(tmp_path.glob("*.pid"))) <= 2
 
 
+@pytest.mark.slow
 def test_a_trial_whose_actor_dies_runs_again(tmp_path):
     study = on_tune(witnessed(tmp_path, tau=1, dies=True))
     assert (tmp_path / "died").exists()

@@ -163,6 +163,14 @@ def test_inconclusive_with_the_reason_and_never_nan():
         assert "NaN" not in json.dumps(comparison.model_dump())
 
 
+def test_one_more_right_image_of_ten_is_no_gain():
+    baseline = np.ones((5, 10), bool)
+    baseline[:, :2] = False
+    arm = baseline.copy()
+    arm[:, 0] = True
+    assert only(runs_of(arm), runs_of(baseline)).verdict == "inconclusive"
+
+
 def test_a_very_narrow_interval_is_not_shown_as_a_point():
     assert "-0.0001 to +0.0001" in VerdictRow("arm", 0.5, "baseline", 0, -2e-6, 3e-6).cells()
 

@@ -1,5 +1,6 @@
 """Augmentation that works on one Pillow image at a time: torchvision's, and the user's own."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,11 +17,16 @@ from trainables.training.randomness import seeded
 KEY = "train.augment.transform"
 
 
-def own_transform(name: str) -> Callable[..., Any]:
+def own_transform(name: str, arguments: tuple[str, ...] = ("image",)) -> Callable[..., Any]:
     found = plugins.lookup(name, {}, KEY, "transform") if plugins.is_plugin(name) else None
     if not callable(found):
         raise InputError(f"{KEY}: name a function or a transform as file.py:name, not '{name}'.")
-    return found() if isinstance(found, type) else found
+    transform = found() if isinstance(found, type) else found
+    try:
+        inspect.signature(getattr(transform, "forward", transform)).bind(*arguments)
+    except TypeError:
+        raise InputError(f"{KEY}: in this task {name} must take ({', '.join(arguments)}).") from None
+    return transform
 
 
 def transforms_of(settings: Augment) -> list[Callable[[Any], Any]]:
@@ -59,7 +65,13 @@ def as_pillow(pixels: Tensor) -> Image.Image:
 def as_pixels(image: Any, shape: tuple[int, ...]) -> Tensor:
     values = np.atleast_3d(np.array(image)) if isinstance(image, Image.Image | np.ndarray) else None
     if values is None or values.dtype != np.uint8 or values.shape != tuple(shape):
-        found = type(image).__name__ if values is None else f"{values.dtype} of shape {values.shape}"
+        found = (
+            "a tensor"
+            if isinstance(image, Tensor)
+            else type(image).__name__
+            if values is None
+            else f"{values.dtype} of shape {values.shape}"
+        )
         raise InputError(
             f"{KEY}: it must return a Pillow image of the size that it gets, {tuple(shape)}, but gave {found}. "
             "Leave out resizing, ToTensor and Normalize: fairtrial does those."

@@ -1,6 +1,7 @@
 """Which parts of a network train: freezing, and low-rank adapters (LoRA; Hu et al., ICLR 2022)."""
 
 import re
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ from trainables.config import Lora, ModelSettings
 from trainables.errors import InputError, suggestion
 from trainables.models.extras import import_extra
 
-ATTENTION = r"(.*\.)?(query|value|q_proj|v_proj|qkv|q|kv)"
+# The first that the model has: attention's queries and values, its output, or any layer.
+DEFAULT_TARGETS = ["query|value|q_proj|v_proj|qkv|q|kv", r"attn\.proj", ".+"]
 
 
 def adapted(network: nn.Module, settings: ModelSettings, head: str | None, blank: Tensor) -> nn.Module:
@@ -57,45 +59,45 @@ def _is_inside(name: str, outer: str) -> bool:
 
 
 def _starting_with(network: nn.Module, prefix: str) -> list[str]:
-    parameters = [name for name, _ in network.named_parameters() if name.startswith(prefix)]
+    # `blocks.1` is not `blocks.10`. A transformers model's own names stand under `body`.
+    starts = re.compile(rf"(body\.)?{re.escape(prefix)}" + r"(?!\d)" * prefix[-1:].isdecimal()).match
+    parameters = [name for name, _ in network.named_parameters() if starts(name)]
     if not parameters:
-        parts = [name for name, _ in network.named_children()]
+        parts = [name for name, _ in getattr(network, "body", network).named_children()]
         advice = (
             "For all but the head, write `freeze: backbone`." if prefix == "backbone" else suggestion(prefix, parts)
         )
         raise InputError(f"model.freeze: no parameter's name starts with '{prefix}'. {advice}")
-    return [*parameters, *(name for name, _ in network.named_modules() if name.startswith(prefix))]
+    return [*parameters, *(name for name, _ in network.named_modules() if starts(name))]
 
 
 def _add_adapters(network: nn.Module, lora: Lora, frozen: set[str], blank: Tensor) -> None:
     peft = import_extra("peft", "model.lora")
-    layers = {name: layer for name, layer in network.named_modules() if name in frozen}
-    plain = [
-        name
-        for name, layer in layers.items()
-        if isinstance(layer, nn.Linear | nn.Conv2d) and getattr(layer, "groups", 1) == 1
-    ]
+    called = [name for name in _called_layers(network, blank) if name in frozen]
     for ending in lora.targets or ():
-        if not any(f".{name}".endswith(f".{ending}") for name in plain):
-            options = dict.fromkeys(name.rpartition(".")[2] for name in plain)
-            raise InputError(f"model.lora.targets: no layer's name ends in '{ending}'. {suggestion(ending, options)}")
-    wanted = rf"(.*\.)?({'|'.join(map(re.escape, lora.targets))})" if lora.targets else ATTENTION
-    targets = [name for name in plain if re.fullmatch(wanted, name)] or plain
+        if not any(f".{name}".endswith(f".{ending}") for name in called):
+            options = dict.fromkeys(name.rpartition(".")[2] for name in called)
+            raise InputError(
+                f"model.lora.targets: the model calls no layer named '{ending}'. {suggestion(ending, options)}"
+            )
+    endings = ["|".join(map(re.escape, lora.targets))] if lora.targets else DEFAULT_TARGETS
+    found = ([name for name in called if re.fullmatch(rf"(.*\.)?({ending})", name)] for ending in endings)
     config = peft.LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha or lora.rank,
         lora_dropout=lora.dropout,
-        target_modules="|".join(map(re.escape, targets)),
+        target_modules="|".join(map(re.escape, next(filter(None, found)))),
     )
     peft.inject_adapter_in_model(config, network)
-    # Some models read a layer's weights without calling it. Its adapter would act only after merging.
-    called: set[str] = set()
-    hooks = [
-        network.get_submodule(name).register_forward_hook(lambda *_, name=name: called.add(name)) for name in targets
-    ]
-    with torch.no_grad():
+
+
+@torch.no_grad()
+def _called_layers(network: nn.Module, blank: Tensor) -> list[str]:
+    """Some models read a layer's weights without calling it. An adapter there would act only after merging."""
+    called: dict[str, None] = {}
+    with ExitStack() as hooks:
+        for name, layer in network.named_modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and getattr(layer, "groups", 1) == 1:
+                hooks.enter_context(layer.register_forward_hook(lambda *_, name=name: called.setdefault(name)))
         network.eval()(blank)
-    for hook in hooks:
-        hook.remove()
-    if skipped := [name for name in targets if name not in called]:
-        raise InputError(f"model.lora.targets: the model never calls {skipped[0]}. Name other layers, such as [proj].")
+    return list(called)

@@ -39,7 +39,9 @@ def head_name(model: nn.Module, inputs: Tensor) -> str | None:
 
 def use_cosine_head(model: nn.Module, name: str, scale: float) -> None:
     old: Any = model.get_submodule(name)
-    model.set_submodule(name, CosineHead(old.in_features, old.out_features, scale))
+    new = CosineHead(old.in_features, old.out_features, scale)
+    new.weight.requires_grad_(old.weight.requires_grad)
+    model.set_submodule(name, new)
 
 
 def with_head_inputs(model: nn.Module, head: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:

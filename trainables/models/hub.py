@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings
-from trainables.conventions import Expectations
+from trainables.conventions import Expectations, Statistics
 from trainables.errors import InputError, UnreachableError, suggestion
 from trainables.models.backbone import trial_outputs
 from trainables.models.extras import import_extra
@@ -28,16 +28,32 @@ class HubNetwork(nn.Module):
         takes = inspect.signature(body.forward).parameters
         # Position embeddings are scaled to any size of image.
         self.flags = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
-        self.gives_maps = not classes
+        self.gives_maps, self.shuffles = not classes, "noise" in takes and hasattr(body.config, "mask_ratio")
+        ramp = torch.linspace(-1, 1, 3 * size[0] * size[1]).view(1, 3, *size)
+        first, second = (trial_outputs(self, ramp)[-1] for _ in range(2))
+        if not torch.allclose(first, second, atol=1e-4):
+            raise InputError(
+                "model.name: this model answers at random even in scoring, so its scores would not repeat."
+            )
         if classes:
-            self.head = nn.Linear(trial_outputs(self, torch.zeros(1, 3, *size)).shape[1], classes)
+            self.head = nn.Linear(len(first), classes)
 
     def forward(self, inputs: Tensor) -> Tensor | list[Tensor]:
         inputs = inputs.expand(-1, getattr(self.body.config, "num_channels", 3), -1, -1)
+        inputs = inputs.flip(1) if getattr(self.body.config, "takes_bgr", False) else inputs
         return self._maps(inputs) if self.gives_maps else self.head(self._pooled(inputs))
 
+    def _outputs(self, inputs: Tensor, **flags: Any) -> Any:
+        if self.shuffles:
+            # A masked autoencoder orders its patches by this, and would otherwise draw it.
+            patches = (inputs.shape[2] // self.body.config.patch_size) * (
+                inputs.shape[3] // self.body.config.patch_size
+            )
+            flags["noise"] = torch.arange(patches, device=inputs.device).expand(len(inputs), -1)
+        return self.body(pixel_values=inputs, **self.flags, **flags)
+
     def _pooled(self, inputs: Tensor) -> Tensor:
-        outputs = self.body(pixel_values=inputs, **self.flags)
+        outputs = self._outputs(inputs)
         if getattr(outputs, "pooler_output", None) is not None:
             return outputs.pooler_output.flatten(1)
         last = outputs.last_hidden_state
@@ -51,7 +67,7 @@ class HubNetwork(nn.Module):
         # Whole patches, so that the maps cover the whole image.
         if inputs.shape[2:] != (rows * patch, columns * patch):
             inputs = F.interpolate(inputs, (rows * patch, columns * patch), mode="bilinear")
-        outputs = self.body(pixel_values=inputs, output_hidden_states=True, **self.flags)
+        outputs = self._outputs(inputs, output_hidden_states=True)
         states = getattr(outputs, "reshaped_hidden_states", None) or outputs.hidden_states
         if states[-1].ndim == 4:
             # The last at each scale.
@@ -71,7 +87,8 @@ def hub_network(settings: ModelSettings, size: tuple[int, int], classes: int) ->
         else:
             body, loading = transformers.AutoModel.from_config(config, dtype=torch.float32), {"missing_keys": ()}
     except (ValueError, RuntimeError) as error:
-        raise InputError(f"model: {settings.name} cannot be built: {str(error).splitlines()[0]}") from None
+        cause = "model.options change its tensors' shapes" if "mismatched" in str(error) else str(error).splitlines()[0]
+        raise InputError(f"model: {settings.name} cannot be built: {cause}") from None
     if "pixel_values" not in inspect.signature(body.forward).parameters or config.is_encoder_decoder:
         raise InputError(f"model.name: {settings.name} is a {config.model_type} model, and no image encoder.")
     # A dense pooler is left from pretraining, if the checkpoint has it at all.
@@ -87,19 +104,29 @@ def hub_config(settings: ModelSettings) -> Any:
     transformers = _transformers()
     if "model_type" in settings.options:
         return transformers.AutoConfig.for_model(**settings.options)
+    from huggingface_hub.errors import StrictDataclassError
+
     config = copy.deepcopy(_published_config(settings.name))
-    for key, value in (
-        settings.options | ({"drop_path_rate": settings.drop_path} if settings.drop_path else {})
-    ).items():
+    if settings.drop_path and not hasattr(config, "drop_path_rate"):
+        raise InputError(f"model.drop_path: {settings.name} has no stochastic depth.")
+    own = {"drop_path_rate": settings.drop_path} if settings.drop_path else {}
+    # A masked autoencoder would go on hiding most of each image.
+    own |= {"mask_ratio": 0.0} if hasattr(config, "mask_ratio") else {}
+    for key, value in (settings.options | own).items():
         if not hasattr(config, key):
             raise InputError(f"model.options: {settings.name} has no '{key}'. {suggestion(key, config.to_dict())}")
-        setattr(config, key, value)
+        try:
+            setattr(config, key, value)
+        except StrictDataclassError as error:
+            raise InputError(f"model.options.{key}: {str(error).splitlines()[-1].strip()}") from None
+    if _colours(settings.name)[1]:
+        config.takes_bgr = True
     return config
 
 
 @cache
 def hub_expectations(name: str) -> Expectations:
-    processor = _fetched(_transformers().AutoImageProcessor, name)
+    processor = _processor(name)
     size, crop = (dict(getattr(processor, key, None) or {}) for key in ("size", "crop_size"))
     side, share = size.get("shortest_edge") or size["height"], None
     shape = (side, size.get("width") or side)
@@ -108,9 +135,23 @@ def hub_expectations(name: str) -> Expectations:
     elif size.get("shortest_edge"):
         # ConvNeXt's processor, which ResNets use too, stretches from 384 pixels on.
         share = (getattr(processor, "crop_pct", None) or 1.0) if side < 384 else None
-    normalises = getattr(processor, "do_normalize", False)
-    statistics = (tuple(processor.image_mean), tuple(processor.image_std)) if normalises else ((0.0,) * 3, (1.0,) * 3)
-    return Expectations(statistics, shape, share, processor.resample == Image.Resampling.BICUBIC)
+    return Expectations(_colours(name)[0], shape, share, processor.resample == Image.Resampling.BICUBIC)
+
+
+@cache
+def _colours(name: str) -> tuple[Statistics, bool]:
+    """The normalisation, and whether blue comes first. They are measured, since each processor has its own flags."""
+    plain = [Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "red")]
+    black, white, red = _processor(name)(plain, return_tensors="pt")["pixel_values"].double().mean((2, 3))
+    bgr = bool((red - black).abs().argmax())
+    std, mean = 1 / (white - black), -black / (white - black)
+    means, stds = (tuple(each.round(decimals=6).tolist()[:: -1 if bgr else 1]) for each in (mean, std))
+    return (means, stds), bgr
+
+
+@cache
+def _processor(name: str) -> Any:
+    return _fetched(_transformers().AutoImageProcessor, name)
 
 
 @cache

@@ -84,7 +84,7 @@ class Mixed:
 
     rows: Tensor
     targets: Tensor
-    # How much of each input it makes up.
+    # How much of each input it makes up: 1 - λ, as papers write it.
     share: float
 
 
@@ -140,6 +140,11 @@ class Regularizer(nn.Module):
     def needs(self) -> set[str]:
         """What the task must offer, by the names in `trainables.tasks.offers`."""
         return set()
+
+    def all_needs(self) -> set[str]:
+        """With those that its hooks imply."""
+        implied = {"logits": self.uses_logits(), "likelihood_loss": self.has_hook("loss")}
+        return self.needs() | {need for need, applies in implied.items() if applies}
 
     def uses_logits(self) -> bool:
         """Whether it has a hook that only a task with logits calls."""

@@ -34,7 +34,14 @@ class Distil(Regularizer):
 
     def check(self, context: Context) -> None:
         assert context.teacher is not None
-        if not context.teacher(self.settings.teacher, False).gives_logits and not context.features_train:
+        try:
+            teacher = context.teacher(self.settings.teacher, False)
+        except InputError as error:
+            cause = str(error).partition(": ")[2]
+            raise InputError(
+                f"its teacher {self.settings.teacher} is no usable export or pretrained model: {cause}"
+            ) from None
+        if not teacher.gives_logits and not context.features_train:
             raise InputError(
                 "this teacher has other classes, so it teaches features, and the backbone is frozen whole."
             )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainables.errors import InputError
 from trainables.regularizers.base import Batch, Context, Regularizer
 from trainables.regularizers.correction import Correction
 from trainables.training.randomness import derive_seed
@@ -56,7 +57,8 @@ class Stack(nn.Module):
         """Mixing comes first, so no probe is mixed. Of several methods that mix, each batch gets one."""
         batch = self._described(batch)
         if self.mixers:
-            batch = self.mixers[derive_seed(self.seed, "mixer", batch.epoch) % len(self.mixers)].mix(batch)
+            mixer = self.mixers[derive_seed(self.seed, "mixer", batch.epoch) % len(self.mixers)]
+            _require(isinstance(batch := mixer.mix(batch), Batch), mixer, "mix must return a Batch")
         probes = [method.probe(batch) for method in self.methods]
         extra = [probe for probe in probes if probe is not None]
         inputs = torch.cat([*extra, batch.inputs]) if extra else batch.inputs
@@ -101,6 +103,7 @@ class Stack(nn.Module):
         parts = {"task_loss": total}
         for method, its_logits, its_features in zip(self.methods, probe_logits, probe_features, strict=True):
             if (penalty := method.penalty(real, its_logits, replace(batch, probe_features=its_features))) is not None:
+                _require(penalty.value.numel() == 1, method, "penalty must have one value")
                 parts[penalty.name] = penalty.value
                 total = total + penalty.weight * penalty.value
         return total, parts
@@ -108,8 +111,11 @@ class Stack(nn.Module):
     def _losses(self, logits: Tensor, batch: Batch, criterion: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         for method in self.methods:
             logits = method.adjust(logits, batch)
-        own = [losses for method in self.methods if (losses := method.loss(logits, batch)) is not None]
-        return self.weigh(own[0] if own else criterion(logits, batch.targets), batch)
+        for method in self.methods:
+            if (losses := method.loss(logits, batch)) is not None:
+                _require(losses.shape[:1] == logits.shape[:1], method, "loss must have a row for each image")
+                return self.weigh(losses, batch)
+        return self.weigh(criterion(logits, batch.targets), batch)
 
     def _described(self, batch: Batch) -> Batch:
         found: dict[str, Any] = {name: values[batch.rows] for name, values in self.by_row.items()}
@@ -126,6 +132,11 @@ def stack_conflict(method: Regularizer, before: Sequence[Regularizer], after: Se
     ):
         return "it replaces the loss, which another method here replaces too, or needs as it is"
     return method.conflict(before, after)
+
+
+def _require(holds: bool, method: Regularizer, rule: str) -> None:
+    if not holds:
+        raise InputError(f"{type(method).__name__}.{rule}.")
 
 
 def _product(weights: list[Tensor | None]) -> Tensor | None:

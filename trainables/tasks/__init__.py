@@ -57,8 +57,7 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
     stack = list(methods.values())
     for place, (name, method) in enumerate(methods.items()):
         with faults.noted():
-            needs = method.needs() | ({"logits"} if method.uses_logits() else set())
-            if lacking := describe_lacking(needs, task.offers):
+            if lacking := describe_lacking(method.all_needs(), task.offers):
                 raise InputError(
                     f"{methods_key}.{name}: this method needs {lacking}, which {values['task']} does not have."
                 )

@@ -10,7 +10,7 @@ from trainables.config import ModelSettings
 from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.preprocessing import Preprocessing
 from trainables.errors import InputError
-from trainables.models.build import build_network, expectations
+from trainables.models.build import BUILT_IN_MODELS, build_network, expectations
 from trainables.models.heads import head_name, with_head_inputs
 from trainables.regularizers.base import Teacher
 from trainables.storage.files import read_json
@@ -38,10 +38,12 @@ def load_teacher(
         expected = expectations(settings)
         (mean, std), size = expected.statistics or (IMAGENET_MEAN, IMAGENET_STD), expected.size or student.size
         own = Preprocessing(channels=len(mean), size=size, fit="stretch", crop_share=1, mean=mean, std=std)
+        if expected.statistics is None or name in BUILT_IN_MODELS:
+            raise InputError("teacher: it has no published weights.")
         settings = settings.model_copy(update={"pretrained": fetch_weights})
         model = to_device(build_network(settings, own.channels, size, 2), device).eval().requires_grad_(False)
     if not (head := head_name(model, own.blank(2, device))) and order is None:
-        raise InputError(f"teacher: {name} is no image classifier with a linear last layer.")
+        raise InputError("teacher: it is no image classifier with a linear last layer.")
 
     @torch.no_grad()
     def answer(inputs: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Optimizers and learning-rate schedules."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -31,18 +30,23 @@ def lr_factor(train: TrainSettings, step: int, steps_per_epoch: int) -> float:
 
 
 def peak_rates(model: nn.Module, head: Collection[nn.Parameter], train: TrainSettings) -> dict[nn.Parameter, float]:
-    """With layer-wise decay as in BEiT (Bao et al., 2022): what precedes the first numbered block is one layer."""
-    in_head, depths = set(head), {}
-    blocks: list[str] = []
-    for name, parameter in model.named_parameters():
-        if parameter not in in_head:
-            block = re.match(r".*?\.\d+\.", f".{name}")
-            if block and block[0] not in blocks:
-                blocks.append(block[0])
-            # What follows a block, as the final norm does, goes with it.
-            depths[parameter] = blocks.index(block[0]) + 1 if block else len(blocks)
+    """With layer-wise decay as in BEiT (Bao et al., 2022). What lies between blocks goes with the one before."""
+    in_head, depths, depth = set(head), {}, 0
+    blocks = [block for block in _blocks(model, 2) or _blocks(model, 1) if in_head.isdisjoint(block.parameters())]
+    numbers = {parameter: number for number, block in enumerate(blocks, 1) for parameter in block.parameters()}
+    for parameter in model.parameters():
+        depths[parameter] = depth = numbers.get(parameter, depth)
     rates = {each: train.peak_lr * train.layer_decay ** (len(blocks) + 1 - depth) for each, depth in depths.items()}
     return rates | dict.fromkeys(head, train.head_lr or train.peak_lr)
+
+
+def _blocks(module: nn.Module, matrices: int) -> list[nn.Module]:
+    """The innermost members of lists of layers that have at least so many weight matrices."""
+    found = []
+    for child in module.children():
+        large = sum(each.ndim > 1 for name, each in child.named_parameters() if "lora_" not in name) >= matrices
+        found += _blocks(child, matrices) or [child] * (large and isinstance(module, nn.Sequential | nn.ModuleList))
+    return found
 
 
 class Updater:

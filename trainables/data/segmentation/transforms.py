@@ -11,7 +11,8 @@ from torch import Tensor
 from trainables.conventions import VOID
 from trainables.data.augment import resize
 from trainables.data.preprocessing import Preprocessing
-from trainables.data.transforms import as_pillow, as_pixels
+from trainables.data.transforms import KEY, as_pillow, as_pixels
+from trainables.errors import InputError
 from trainables.training.randomness import seeded
 from trainables.validation import Section
 
@@ -63,7 +64,10 @@ def training_pair(
     if transform:
         with seeded(int(torch.randint(2**31, (), generator=random))):
             changed, changed_mask = transform(as_pillow(image), as_pillow(mask[..., None]))
+        known = {VOID, *mask.unique().tolist()}
         image, mask = as_pixels(changed, image.shape), as_pixels(changed_mask, (*mask.shape, 1))[..., 0]
+        if new := set(mask.unique().tolist()) - known:
+            raise InputError(f"{KEY}: it put the value {min(new)} in a mask. Fill with {VOID}, and do not interpolate.")
     if settings.jitter:
         image = _jittered(image, random)
     padding = (0, preprocessing.size[1] - mask.shape[1], 0, preprocessing.size[0] - mask.shape[0])

@@ -70,7 +70,7 @@ class Segmentation(Task):
             config.data, data.splits["train"].images, expectations(config.model), fit="original"
         )
         self.model = to_device(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
-        self.transform = own_transform(name) if (name := config.train.augment.transform) else None
+        self.transform = own_transform(name, ("image", "mask")) if (name := config.train.augment.transform) else None
         self.stores = cache(self._open_stores)
 
     @staticmethod
