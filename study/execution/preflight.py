@@ -116,7 +116,13 @@ def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:
     try:
         for node, question in asked.items():
             name = f"The node {addresses[node]} ({node[:8]})"
-            problem = _answer(question, SECONDS_TO_ANSWER, f"{name} does not answer.")
+            try:
+                problem = _answer(question, SECONDS_TO_ANSWER, f"{name} does not answer.")
+            except InputError:
+                # Ray lists a lost node as alive for some seconds. No trial will run there.
+                if node not in _live_nodes():
+                    continue
+                raise
             if not problem and read_if_present(folder.preflight / node) != token.encode():
                 problem = "writes to a --out of its own, which the driver does not see"
             if problem:

@@ -115,9 +115,8 @@ class Plan(Design):
 def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     """Checks go from the quickest to the slowest."""
     design = make_design(file)
-    for ignored in {
-        each.model.weights for arm in design.arms.values() for each in arm.extremes if each.model.pretrained is False
-    } - {None}:
+    models = [config.model for arm in design.arms.values() for config in arm.extremes]
+    for ignored in {model.weights for model in models if model.weights and model.pretrained is False}:
         logging.getLogger(__name__).warning(f"model.pretrained is false, so the weights {ignored} are not loaded.")
     plan = Plan(design.file, load_data(design.base_config))
     if plan.margin and plan.margin >= 0.5 and plan.task.metrics[plan.verdict_metric].is_rate:
@@ -132,15 +131,11 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
     environment = Environment(
         Hardware("cpu", "float32", torch.get_num_threads()), HelperModels(cache_folder() / "fits")
     )
-    users: dict[str, dict[str, RunConfig]] = defaultdict(dict)
+    by_kind: dict[str, dict[str, RunConfig]] = defaultdict(dict)
     for name, arm in plan.arms.items():
         for config in arm.extremes:
-            # What decides the task's model, its offers and its checks.
-            kind = config.train.model_dump(include={"augment": {"transform"}, "accumulate": True})
-            users[f"{config.model!r} {kind} {bool(config.train.label_smoothing)} {bool(config.train.head_lr)}"][
-                name
-            ] = config
-    for configs in users.values():
+            by_kind[_kind_of(config)][name] = config
+    for configs in by_kind.values():
         first, config = next(iter(configs.items()))
         if not fetch_weights and needs_download(config.model):
             config = _without_weights(config)
@@ -169,6 +164,13 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
         for name in configs:
             _check_methods(plan.arms[name], task)
             plan.parameters.setdefault(name, {})[repr(config.model)] = (counts[0], counts[1])
+
+
+def _kind_of(config: RunConfig) -> str:
+    """Runs of one kind have the same model, offers and checks."""
+    train = config.train
+    transform = train.model_dump(include={"augment": {"transform"}})
+    return repr([config.model, transform, bool(train.label_smoothing), bool(train.head_lr)])
 
 
 def _models_digest(arm: Arm) -> str | None:

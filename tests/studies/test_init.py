@@ -17,8 +17,9 @@ from study.spec.schema import study_schema
 from study.spec.study_file import load_study_file
 from study.spec.yaml_io import parse_yaml, read_yaml
 from tests import trees
-from tests.helpers import DIGITS, ROOT, fairtrial, merged, noise, save_image, start_run, write_digits
+from tests.helpers import DIGITS, ROOT, fairtrial, load_data, merged, noise, save_image, start_run, write_digits
 from trainables.errors import InputError
+from trainables.tasks import TASKS, recipe
 
 VALIDATOR = jsonschema.Draft7Validator(study_schema())
 
@@ -133,6 +134,24 @@ def test_it_reports_imbalance_and_suits_the_arms_and_the_model_to_the_data(tmp_p
     assert content["search"] == {"trials": 3}
     assert (tmp_path / "study.yaml").read_text().startswith("# yaml-language-server: $schema=fairtrial.schema.json")
     assert json.loads((tmp_path / "fairtrial.schema.json").read_text()) == study_schema()
+
+
+@pytest.mark.parametrize(
+    ("task", "data_format", "tree"),
+    [("multilabel", "voc", trees.voc), ("segmentation", "ade20k", trees.ade20k), ("reid", "ltcc", trees.ltcc)],
+)
+def test_the_recipe_for_a_gpu_fine_tunes_with_settings_that_the_task_takes(
+    tmp_path, monkeypatch, task, data_format, tree
+):
+    data = {"format": data_format, "path": tree(tmp_path)}
+    loaded = load_data(task, **data)
+    with monkeypatch.context() as machine:
+        machine.setattr(recipe, "SMALL_SIDE", 0)
+        machine.setattr(torch.cuda, "is_available", lambda: True)
+        sections = TASKS[task].recipe(loaded)
+    assert "freeze" not in sections["model"]
+    study = sections | {"task": task, "data": data | sections["data"], "model": {}}
+    assert start_run(tmp_path / "run", study, train={"steps_per_epoch": 1}).train_epoch().validation
 
 
 def test_it_overwrites_nothing_and_writes_nothing_for_bad_data(tmp_path):

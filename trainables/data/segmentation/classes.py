@@ -39,19 +39,7 @@ def mask_classes(
 ) -> MaskClasses:
     """`training` says which of the masks are the training split's."""
     entries = contents(masks)
-    for row in entries["mask"][entries["index"] == NO_MASK]:
-        intake().fault(
-            masks.refs[row].name, "of the masks have thousands of colours, or values that are no class numbers:"
-        )
-    colourful = np.unique(entries["mask"][entries["index"] == NO_INDEX])
-    if (
-        2 * len(colourful) < len(masks)
-        and not entries["palette"].any()
-        and not isinstance(next(iter(layout.names or [0])), str)
-    ):
-        for row in colourful:
-            intake().fault(masks.refs[row].name, "of the masks are colour images, while the others hold class numbers:")
-    intake().settle()
+    _require_masks(masks, entries, layout)
     _require_sharp(masks, entries, settings)
     by_colour = _go_by_colour(entries, layout, settings)
     codes = MaskDecoder((), by_colour, settings.threshold).thresholded(entries["colour" if by_colour else "index"])
@@ -94,6 +82,16 @@ def mask_classes(
         share = pixels[training, -1].sum(dtype=np.int64) / pixels[training].sum(dtype=np.int64)
         intake().note(f"{share:.1%} of the training pixels are void ({_listed(held)}), and count in no loss or score.")
     return MaskClasses(list(names.values()), MaskDecoder(tuple(names), by_colour, settings.threshold), pixels[:, :-1])
+
+
+def _require_masks(masks: ImageList, entries: np.ndarray, layout: Layout) -> None:
+    for row in entries["mask"][entries["index"] == NO_MASK]:
+        intake().fault(masks.refs[row].name, "of the masks have thousands of colours, or values that are no classes:")
+    colourful = np.unique(entries["mask"][entries["index"] == NO_INDEX])
+    expects_colours = entries["palette"].any() or any(isinstance(value, str) for value in layout.names or ())
+    for row in colourful if 2 * len(colourful) < len(masks) and not expects_colours else ():
+        intake().fault(masks.refs[row].name, "of the masks are colour images, while the others hold class numbers:")
+    intake().settle()
 
 
 def _go_by_colour(entries: np.ndarray, layout: Layout, settings: SegmentationDataSettings) -> bool:

@@ -12,7 +12,7 @@ from trainables.data.intake import DataError, intake
 from trainables.data.names import PEOPLE, unknown_among
 from trainables.data.splitting.strata import ROWS_PER_GROUP
 from trainables.data.tables.label_cells import Likelihood, is_list, labels_in, likeliest_separator
-from trainables.data.tables.rows import mark_of
+from trainables.data.tables.rows import mark_of, matching
 from trainables.data.tables.table import Table
 from trainables.errors import InputError, first_few
 
@@ -113,9 +113,8 @@ def marked_labels(table: Table, columns: list[str], settings: LabelSettings) -> 
         cells = table.columns[column].tolist()
         meanings = {cell: mark_of(cell) for cell in set(cells)}
         meanings |= {cell: -2 for cell in meanings if cell in settings.unknown and meanings[cell] != -1}
-        for row in (
-            (row for row, cell in enumerate(cells) if meanings[cell] is None) if None in meanings.values() else ()
-        ):
+        wrong = {cell for cell, mark in meanings.items() if mark is None}
+        for row in np.flatnonzero(matching(table.columns[column], wrong)).tolist() if wrong else ():
             table.fault(
                 row,
                 f"the column '{table.spelled(column)}' holds '{cells[row]}', not 0 or 1. "
