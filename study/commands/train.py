@@ -71,7 +71,7 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
             hardware=hardware,
             inputs=plan.inputs,
             notices=notices,
-            data_defaults=data_defaults_of_run(out),
+            data_defaults=earlier.data_defaults if earlier else {},
         )
         raise_format(out, "run")
         write_json(started, {"format": FORMAT, **start.model_dump(mode="json")})

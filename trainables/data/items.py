@@ -88,9 +88,9 @@ class Naming:
 
     def _unit(self, ref: ImageRef) -> str:
         if isinstance(self.unit, UnitInPath):
-            # An image of a second set, such as a reference, is named from that set's own folder.
             if not isinstance(ref.source, Path):
                 return _part_of(ref.stored_path, self.unit)
+            # An image of a second set, such as a reference, is named from that set's own folder.
             return _part_of(min(self._paths(ref), key=lambda path: (path.startswith(".."), len(path))), self.unit)
         if ref.unit is None:
             raise InputError(

@@ -127,9 +127,7 @@ def stack_conflict(method: Regularizer, before: Sequence[Regularizer], after: Se
     others = (*before, *after)
     if method.needs_plain_rows and any(other.has_hook("mix") for other in others):
         return "it goes by each image's one class and group, and another method here mixes images"
-    if method.has_hook("loss") and any(
-        other.has_hook("loss") or "likelihood_loss" in other.needs() for other in others
-    ):
+    if method.has_hook("loss") and any("likelihood_loss" in other.all_needs() for other in others):
         return "it replaces the loss, which another method here replaces too, or needs as it is"
     return method.conflict(before, after)
 

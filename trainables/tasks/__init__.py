@@ -92,7 +92,8 @@ def without_corrections(config: RunConfig) -> RunConfig:
     """The run that trains the same model as `config` does."""
     kept = {}
     for name, settings in config.regularizers.items():
-        corrects = issubclass(regularizer_named(name), Correction)
-        if in_training := cast(Correction, build_regularizer(name, settings)).in_training() if corrects else settings:
+        if not issubclass(regularizer_named(name), Correction):
+            kept[name] = settings
+        elif in_training := cast(Correction, build_regularizer(name, settings)).in_training():
             kept[name] = in_training
     return config.model_copy(update={"regularizers": kept})

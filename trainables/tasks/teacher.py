@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainables.config import ModelSettings
-from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD
 from trainables.data.preprocessing import Preprocessing
 from trainables.errors import InputError
 from trainables.models.build import BUILT_IN_MODELS, build_network, expectations
@@ -36,10 +35,10 @@ def load_teacher(
     else:
         settings = ModelSettings(name=name, pretrained=True)
         expected = expectations(settings)
-        (mean, std), size = expected.statistics or (IMAGENET_MEAN, IMAGENET_STD), expected.size or student.size
-        own = Preprocessing(channels=len(mean), size=size, fit="stretch", crop_share=1, mean=mean, std=std)
         if expected.statistics is None or name in BUILT_IN_MODELS:
             raise InputError("teacher: it has no published weights.")
+        (mean, std), size = expected.statistics, expected.size or student.size
+        own = Preprocessing(channels=len(mean), size=size, fit="stretch", crop_share=1, mean=mean, std=std)
         settings = settings.model_copy(update={"pretrained": fetch_weights})
         model = to_device(build_network(settings, own.channels, size, 2), device).eval().requires_grad_(False)
     if not (head := head_name(model, own.blank(2, device))) and order is None:

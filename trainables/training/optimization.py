@@ -32,7 +32,8 @@ def lr_factor(train: TrainSettings, step: int, steps_per_epoch: int) -> float:
 def peak_rates(model: nn.Module, head: Collection[nn.Parameter], train: TrainSettings) -> dict[nn.Parameter, float]:
     """With layer-wise decay as in BEiT (Bao et al., 2022). What lies between blocks goes with the one before."""
     in_head, depths, depth = set(head), {}, 0
-    blocks = [block for block in _blocks(model, 2) or _blocks(model, 1) if in_head.isdisjoint(block.parameters())]
+    found = (_blocks(model, 2) or _blocks(model, 1)) if train.layer_decay < 1 else []
+    blocks = [block for block in found if in_head.isdisjoint(block.parameters())]
     numbers = {parameter: number for number, block in enumerate(blocks, 1) for parameter in block.parameters()}
     for parameter in model.parameters():
         depths[parameter] = depth = numbers.get(parameter, depth)
