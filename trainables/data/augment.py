@@ -32,6 +32,12 @@ class Augment(Section):
     transform: str | None = None
 
 
+def draw_shifts_and_flips(count: int, settings: Augment, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Each image's (top, left) offset in its padded self, and whether it is mirrored."""
+    offsets = torch.randint(2 * settings.shift + 1, (count, 2), generator=random)
+    return offsets, (torch.rand(count, generator=random) < 0.5) & settings.flip
+
+
 def shift_and_flip(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:
     """Enlarged, shifted and flipped."""
     if pixels.ndim == 5:
@@ -47,8 +53,7 @@ def shift_and_flip(pixels: Tensor, settings: Augment, random: torch.Generator) -
         chosen = torch.rand(count, 1, 1, 1, generator=random) < settings.enlarge
         pixels = torch.where(chosen.to(pixels.device, non_blocking=True), cropped, pixels)
     if settings.shift or settings.flip:
-        offsets = torch.randint(2 * settings.shift + 1, (count, 2), generator=random)
-        flipped = (torch.rand(count, generator=random) < 0.5) & settings.flip
+        offsets, flipped = draw_shifts_and_flips(count, settings, random)
         if not settings.shift and pixels.is_cpu:
             # Five times as fast as the gather, which a GPU prefers since it is one call.
             return torch.stack(
