@@ -11,10 +11,11 @@ from filelock import FileLock
 from trainables.storage.files import atomic, cache_folder, digest, file_digest, read_json, stamp_of, write_json
 
 
-def cached(name: str, write: Callable[[Path], object]) -> Path:
+def cached(name: str, write: Callable[[Path], object], wait: bool = True) -> Path:
+    """Without `wait`, raises `filelock.Timeout` if another process is writing the file."""
     if not is_cached(name):
         (path := cache_folder() / name).parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with FileLock(path.with_suffix(".lock"), blocking=wait):
             if not is_cached(name):
                 with atomic(path) as partial:
                     write(partial)
