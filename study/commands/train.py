@@ -82,7 +82,7 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
         write_files(out, code)
         show_data(console, plan, each_class=False)
         say(console, f"Training {arm.name} with {describe_point(vars(hardware))}.")
-        result = folder.read_result() or _train(Run(config, plan.data, hardware, folder, fits), console)
+        result = folder.read_result() or _train(Run(config, plan.data, hardware, folder, fits, by_time=True), console)
     _show_result(console, result, plan.task)
     say(console, f"Wrote {folder.result}. One run on one seed is no verdict: `fairtrial run` gives one.")
     return result

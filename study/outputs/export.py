@@ -16,7 +16,8 @@ from study.record.summary import Summary
 from study.record.trial import Trial
 from study.spec.yaml_io import dump_yaml
 from trainables.errors import InputError, suggestion
-from trainables.storage.files import atomic, read_json, write_files, write_json, write_text
+from trainables.models.weights import encode_weights
+from trainables.storage.files import atomic, read_json, write_bytes, write_files, write_json, write_text
 from trainables.storage.migration import FORMAT, migrate_card
 from trainables.storage.run_folder import RunFolder
 from trainables.storage.transfer import copy_file
@@ -73,7 +74,7 @@ def copy_model(folder: StudyFolder, record: Record, summary: Summary, trial: Tri
     if not source.weights.exists():
         raise InputError(f"{source.weights} is missing, so the model of '{trial.arm}' cannot be exported.")
     write_files(to, {name: (folder.code / name).read_bytes() for name in record.launch.code})
-    copy_file(source.weights, target.weights)
+    write_bytes(target.weights, encode_weights(source.read_weights()))
     origin = {"arm": trial.arm, "label": summary.label(trial.arm), "trial": trial.name}
     write_json(
         target.card,

@@ -66,7 +66,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_it(tmp_path, damage):
     run = start_run(tmp_path / "cut")
     while not run.trained:
         run.train_epoch()
-    for checkpoint, epochs_left in zip(run.folder.checkpoints, (1, 0), strict=True):
+    for checkpoint, epochs_left in zip(reversed(run.folder.checkpoints), (1, 0), strict=True):
         checkpoint.write_bytes(damage(checkpoint.read_bytes()))
         assert len(start_run(tmp_path / "cut").history) == epochs_left
     assert finish(start_run(tmp_path / "cut")) == unbroken

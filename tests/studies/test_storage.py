@@ -66,7 +66,7 @@ def test_contenders_outwait_a_dead_holder_and_never_hold_the_lock_together(tmp_p
 
 def test_a_worker_that_was_given_up_cannot_write(tmp_path):
     RunFolder(tmp_path).assign("second")
-    for write in (lambda run: run.write_result(Result("complete")), lambda run: run.write_checkpoint({}, [])):
+    for write in (lambda run: run.write_result(Result("complete")), lambda run: run.write_checkpoint(b"", [])):
         with pytest.raises(OSError, match="another worker has taken over"):
             write(RunFolder(tmp_path, "first"))
     assert [path.name for path in tmp_path.iterdir()] == ["attempt"]

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from trainables.config import Lora, ModelSettings
 from trainables.errors import InputError, suggestion
 from trainables.models.extras import import_extra
+from trainables.models.reuse import own_unfrozen
 
 # The first that the model has: attention's queries and values, its output, or any layer.
 DEFAULT_TARGETS = ["query|value|q_proj|v_proj|qkv|q|kv", r"attn\.proj", ".+"]
 
 
 def adapted(network: nn.Module, settings: ModelSettings, head: str | None, blank: Tensor) -> nn.Module:
-    """`head` names the layer that trains beside a frozen backbone, if the network has one."""
+    """`head` names the network's last layer, which trains beside a frozen backbone."""
     if settings.freeze == "backbone" or settings.lora:
         if settings.freeze not in ("backbone", ()):
             raise InputError("model.lora: it freezes the whole backbone, so model.freeze cannot list parts.")
@@ -28,6 +29,13 @@ def adapted(network: nn.Module, settings: ModelSettings, head: str | None, blank
         # Beside adapters, dropout goes on, and only statistics are held.
         if name in frozen and not (settings.lora and next(layer.buffers(recurse=False), None) is None):
             layer.stays_in_evaluation = True
+        # A correction writes to the head, even a frozen one.
+        own = layer.named_parameters(recurse=False) if name != head else ()
+        if kept := [key for key, _ in own if f"{name}.{key}".lstrip(".") in frozen]:
+            layer.frozen_parameters = kept
+    if settings.freeze or settings.lora:
+        # Merging an adapter writes to its layer's weights.
+        own_unfrozen(network, set() if settings.lora else frozen_names(network))
     fixed = [parameter for name, parameter in network.named_parameters() if name in frozen]
     if settings.lora:
         _add_adapters(network, settings.lora, frozen, blank)
@@ -45,11 +53,29 @@ def training_mode(module: nn.Module) -> None:
             layer.training = False
 
 
+def frozen_names(module: nn.Module) -> set[str]:
+    """Of the parameters that stay as the model was built, and so need not be saved."""
+    layers = module.named_modules()
+    return {f"{name}.{key}".lstrip(".") for name, layer in layers for key in vars(layer).get("frozen_parameters", ())}
+
+
+def unfrozen_state(module: nn.Module) -> dict[str, Any]:
+    frozen = frozen_names(module)
+    return {name: value for name, value in module.state_dict().items() if name not in frozen}
+
+
+def load_unfrozen(module: nn.Module, state: dict[str, Any]) -> None:
+    frozen, (missing, unexpected) = frozen_names(module), module.load_state_dict(state, strict=False)
+    if wrong := [*unexpected, *(name for name in missing if name not in frozen)]:
+        raise RuntimeError(f"The stored weights do not fit the model: {wrong[0]} is in only one of them.")
+
+
 def merge_adapters(model: nn.Module) -> bool:
     """Add each into its layer's weights, which leaves a plain network. Returns whether there were any."""
     adapters: dict[str, Any] = {name: layer for name, layer in model.named_modules() if hasattr(layer, "lora_A")}
     for name, adapter in adapters.items():
         adapter.merge()
+        adapter.get_base_layer().frozen_parameters = []
         model.set_submodule(name, adapter.get_base_layer())
     return bool(adapters)
 

@@ -1,8 +1,10 @@
 """From a `model` section to a network. timm takes seconds to import, so only its own models import it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,11 +18,13 @@ from trainables.models.backbone import Backbone, require_logits
 from trainables.models.cifar_resnet import CifarResNet
 from trainables.models.heads import head_name
 from trainables.models.hub import hub_config, hub_expectations, hub_network
+from trainables.models.reuse import ModuleT, origin_of, reused
 from trainables.models.riformer import RIFormer
 from trainables.models.small_cnn import SmallCNN
 from trainables.models.van import SIZES, VAN
-from trainables.models.weights import load_weights
+from trainables.models.weights import load_weights, weights_file
 from trainables.plugins import is_plugin, lookup
+from trainables.storage.files import stamp_of
 
 BUILT_IN_MODELS: dict[str, partial[Any]] = {
     "small_cnn": partial(SmallCNN),
@@ -46,15 +50,51 @@ def expectations(settings: ModelSettings) -> Expectations:
 
 
 def build_network(settings: ModelSettings, channels: int, size: tuple[int, int], classes: int) -> nn.Module:
-    network, blank, head = _network(settings, channels, size, classes), torch.zeros(2, channels, *size), None
-    if settings.freeze == "backbone" or settings.lora:
+    if settings.freeze or settings.lora:
+        return build_classifier(settings, channels, size, classes)[0]
+    return _network(settings, channels, size, classes)
+
+
+def build_classifier(
+    settings: ModelSettings, channels: int, size: tuple[int, int], classes: int
+) -> tuple[nn.Module, str | None]:
+    """Known to give logits. Beside it, the name of its head if that is a linear layer with a bias."""
+    blank = torch.zeros(2, channels, *size)
+
+    def build() -> Any:
+        network: Any = _network(settings, channels, size, classes)
         require_logits(network, blank, classes)
-        if not (head := head_name(network, blank) or _last_layer(network)):
-            raise InputError(f"model.freeze: {settings.name} has no last layer to train. List prefixes to freeze.")
-    return adapted(network, settings, head, blank)
+        network.linear_head_name = head_name(network, blank)
+        return network
+
+    network = _built_once(settings, (channels, size, classes), build)
+    head = network.linear_head_name or _last_layer(network)
+    if not head and (settings.freeze == "backbone" or settings.lora):
+        raise InputError(f"model.freeze: {settings.name} has no last layer to train. List prefixes to freeze.")
+    adapted(network, settings, head, blank)
+    if head and origin_of(network) and len((layer := network.get_submodule(head)).weight) == classes:
+        # Each seed starts from a head of its own.
+        layer.reset_parameters()
+    return network, network.linear_head_name
 
 
 def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]) -> Backbone:
+    backbone = _built_once(settings, (channels, size), partial(_backbone, settings, channels, size))
+    adapted(backbone.network, settings, None, torch.zeros(2, channels, *size))
+    return backbone
+
+
+def _built_once(settings: ModelSettings, shape: tuple[Any, ...], build: Callable[[], ModuleT]) -> ModuleT:
+    """If it is pretrained and partly frozen. A plug-in's head cannot be drawn again, so it is built each time."""
+    if settings.from_scratch or not (settings.freeze or settings.lora) or is_plugin(settings.name):
+        return build()
+    files = [weights_file(settings.weights_to_load)] if settings.weights_to_load else []
+    files += sorted(Path(settings.name).iterdir()) if Path(settings.name).is_dir() else []
+    same = settings.model_dump(include=ModelSettings.model_fields.keys() - {"freeze", "lora"})
+    return reused(repr([same, shape, [*map(stamp_of, files)]]), build)
+
+
+def _backbone(settings: ModelSettings, channels: int, size: tuple[int, int]) -> Backbone:
     if not _is_timm(settings.name):
         network = _network(settings, channels, size, 0)
     else:
@@ -64,9 +104,7 @@ def build_backbone(settings: ModelSettings, channels: int, size: tuple[int, int]
             whole = _network(settings, channels, size, 0).state_dict()
             source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": whole, "first_conv": ()}}
         network = _timm_network(settings, channels, size, num_classes=0, features_only=True, **source)
-    backbone = Backbone(network, channels, size)
-    adapted(network, settings, None, torch.zeros(2, channels, *size))
-    return backbone
+    return Backbone(network, channels, size)
 
 
 def architecture(settings: ModelSettings) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A classifier's last layer, which some methods replace or refit."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ def use_cosine_head(model: nn.Module, name: str, scale: float) -> None:
     model.set_submodule(name, new)
 
 
-def with_head_inputs(model: nn.Module, head: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
+def with_head_inputs(model: Callable[[Tensor], Tensor], head: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
     """The logits, and the features that the head made them of."""
     seen: list[Tensor] = []
     with head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0])):

@@ -1,4 +1,4 @@
-"""Starting weights from a file or the Hugging Face hub."""
+"""Files of weights, on a disk or on the Hugging Face hub."""
 
 import argparse
 import pickle
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings
@@ -71,6 +71,11 @@ def load_weights(model: nn.Module, weights: str, heads: Collection[str]) -> None
     if problems:
         raise InputError(f"model.weights: {weights} does not fit the model: {problems[0]} ({len(problems)} in all).")
     model.load_state_dict(stored, strict=False)
+
+
+def encode_weights(weights: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    # Safetensors refuses tensors that share memory, as tied weights do.
+    return save({name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}, metadata)
 
 
 def _read(path: Path) -> dict[str, Tensor]:

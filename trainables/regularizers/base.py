@@ -104,6 +104,8 @@ class Batch:
     # After the forward pass, for a method that needs "features": what the head got for these rows, and its probes.
     features: Tensor | None = None
     probe_features: Tensor | None = None
+    # For the task: what the model's frozen layers make of `inputs`, where that is stored.
+    frozen_outputs: Tensor | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -18,9 +19,13 @@ class Probed:
     """A batch with every method's probes in front of its real rows."""
 
     batch: Batch
-    inputs: Tensor
+    probes: list[Tensor]
     probe_counts: list[int]
     probes_head_alone: bool
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        return torch.cat([*self.probes, self.batch.inputs]) if self.probes else self.batch.inputs
 
     def head_passes(self) -> list[slice]:
         """The rows that pass through a decode head together, in order."""
@@ -61,9 +66,8 @@ class Stack(nn.Module):
             _require(isinstance(batch := mixer.mix(batch), Batch), mixer, "mix must return a Batch")
         probes = [method.probe(batch) for method in self.methods]
         extra = [probe for probe in probes if probe is not None]
-        inputs = torch.cat([*extra, batch.inputs]) if extra else batch.inputs
         counts = [0 if probe is None else len(probe) for probe in probes]
-        return Probed(batch, inputs, counts, any(method.probes_head_alone() for method in self.methods))
+        return Probed(batch, extra, counts, any(method.probes_head_alone() for method in self.methods))
 
     def weigh(self, losses: Tensor, batch: Batch) -> Tensor:
         """The unreduced `losses` times every method's weights."""

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from trainables.config import RunConfig
 from trainables.errors import NonFiniteError
-from trainables.models.adaptation import merge_adapters, training_mode
+from trainables.models.adaptation import load_unfrozen, merge_adapters, training_mode, unfrozen_state
 from trainables.regularizers import Head, Stack, Trained, build_regularizer
+from trainables.run.checkpoints import Checkpointer
 from trainables.run.identity import run_key
 from trainables.run.resolved import ResolvedConfig
 from trainables.run.saving import save_evidence, save_model
@@ -37,9 +38,15 @@ class Run:
     """Trains one configuration, an epoch at a time. It continues from the folder's checkpoint if there is one."""
 
     def __init__(
-        self, config: RunConfig, data: TaskData, hardware: Hardware, folder: RunFolder, fits: Location
+        self,
+        config: RunConfig,
+        data: TaskData,
+        hardware: Hardware,
+        folder: RunFolder,
+        fits: Location,
+        by_time: bool = False,
     ) -> None:
-        """`fits` is the folder of the helper models that this run shares with others."""
+        """`fits` is the folder of what this run shares with others. Checkpoints go `by_time`, or else by epoch."""
         self.config, self.folder, self.fits = config, folder, fits
         hardware.activate()
         seed_globals(config.seed, "regularizers")
@@ -60,6 +67,7 @@ class Run:
         self.training_diagnostics: dict[str, dict[str, Any]] = {}
         if state := folder.read_checkpoint():
             self._restore(state)
+        self.checkpoints = Checkpointer(folder, by_time)
 
     @property
     def trained(self) -> bool:
@@ -74,9 +82,15 @@ class Run:
             metrics = self.validation.metrics if self.validation else {}
             self.history.append(epoch := Epoch(number, time.time(), time.monotonic() - started, losses, metrics))
             if self.config.train.select == "best" and metrics and self.best_epoch() is epoch:
-                self.best_weights = copy.deepcopy(self.task.model.state_dict())
-        self._save()
+                self.best_weights = copy.deepcopy(unfrozen_state(self.task.model))
+        self.checkpoints.after_epoch(self._state, self.history)
         return epoch
+
+    def stop(self) -> None:
+        """Call before a result is written, which must come after the last checkpoint and the whole history."""
+        self.checkpoints.wait()
+        self.folder.require_assignment()
+        self.folder.write_history(self.history)
 
     def best_epoch(self) -> Epoch:
         """The first epoch with the best validation score."""
@@ -91,12 +105,13 @@ class Run:
 
     def finish(self, score_test: bool) -> Result:
         """Score and save the selected epoch's model."""
+        self.stop()
         selected = self.history[-1]
         if self.average:
             self.average.swap()
         if self.best_weights is not None:
             selected = self.best_epoch()
-            self.task.model.load_state_dict(self.best_weights)
+            load_unfrozen(self.task.model, self.best_weights)
         merged, started = merge_adapters(self.task.model), time.monotonic()
         self._correct()
         correction_seconds = time.monotonic() - started if self.stack.corrections else 0.0
@@ -135,10 +150,9 @@ class Run:
         # Its weights are final: averaged, and with any adapters merged.
         self.average = None
         merge_adapters(self.task.model)
-        self.task.model.load_state_dict(trained.read_weights())
+        load_unfrozen(self.task.model, trained.read_weights(with_frozen=False))
         if self.config.train.select == "best":
-            self.best_weights = self.task.model.state_dict()
-        self.folder.write_history(self.history)
+            self.best_weights = unfrozen_state(self.task.model)
 
     @contextmanager
     def _scored_weights(self) -> Iterator[None]:
@@ -213,19 +227,18 @@ class Run:
         _require_finite(scores.metrics, f"on the {split} split")
         return scores
 
-    def _save(self) -> None:
-        state = {
-            "task": self.task.state_dict(),
-            "regularizers": self.stack.state_dict(),
+    def _state(self) -> dict[str, Any]:
+        return {
+            "task": unfrozen_state(self.task),
+            "regularizers": unfrozen_state(self.stack),
             "updaters": {name: updater.state_dict() for name, updater in self.updaters.items()},
             "best_weights": self.best_weights,
             "average": self.average and self.average.averaged,
         }
-        self.folder.write_checkpoint(state, self.history)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.task.load_state_dict(state["task"])
-        self.stack.load_state_dict(state["regularizers"])
+        load_unfrozen(self.task, state["task"])
+        load_unfrozen(self.stack, state["regularizers"])
         for name, updater in self.updaters.items():
             updater.load_state_dict(state["updaters"][name])
         self.history = [Epoch(**epoch) for epoch in state["history"]]

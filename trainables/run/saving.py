@@ -1,19 +1,29 @@
 """The files that a complete run leaves beside its result."""
 
 import torch
-from safetensors.torch import save as encode_tensors
 
+from trainables.models.adaptation import frozen_names
+from trainables.models.reuse import origin_of
+from trainables.models.weights import encode_weights
 from trainables.pictures import save_pictures
 from trainables.regularizers import Context, Stack
-from trainables.storage.files import write_bytes, write_json
+from trainables.storage.files import digest, write_bytes, write_json
 from trainables.storage.migration import FORMAT
 from trainables.storage.run_folder import RunFolder
 from trainables.tasks import Scores, Task
 
 
 def save_model(task: Task, folder: RunFolder) -> None:
-    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in task.model.state_dict().items()}
-    write_bytes(folder.weights, encode_tensors(weights))
+    weights, metadata = task.model.state_dict(), None
+    if (
+        folder.in_study
+        and (origin := origin_of(task.model))
+        and (names := sorted(frozen_names(task.model) & weights.keys()))
+    ):
+        frozen, metadata = {name: weights.pop(name) for name in names}, {"frozen": digest([origin, names])}
+        if not (shared := folder.frozen_weights(metadata["frozen"])).is_file():
+            write_bytes(shared, encode_weights(frozen))
+    write_bytes(folder.weights, encode_weights(weights, metadata))
     write_json(folder.card, {"format": FORMAT, "task": task.config.task, **task.card()})
 
 

@@ -47,12 +47,16 @@ def write_files(folder: Location, contents: Mapping[str, bytes]) -> None:
 
 
 def write_state(path: Location, state: Any) -> None:
-    """By way of memory, since on a full disk `torch.save` raises an error that looks like a fault of the run."""
+    write_bytes(path, encode_state(state))
+
+
+def encode_state(state: Any) -> bytes:
+    """In memory, since on a full disk `torch.save` raises an error that looks like a fault of the run."""
     import torch
 
     content = io.BytesIO()
     torch.save(state, content)
-    write_bytes(path, content.getvalue())
+    return content.getvalue()
 
 
 def write_json(path: Location, content: Any) -> None:

@@ -1,6 +1,7 @@
 """What a run leaves in its folder."""
 
 import io
+import json
 import logging
 import socket
 import zipfile
@@ -8,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from trainables.storage.files import read_json_if_present, read_state, write_json, write_state, write_text
+from trainables.storage.files import read_json_if_present, read_state, write_bytes, write_json, write_text
 from trainables.storage.location import Location, read_if_present
 
 # None marks a metric that the data leaves undefined, such as few-shot accuracy without few-shot classes.
@@ -48,8 +49,9 @@ class RunFolder:
     def __init__(self, path: Location, attempt: str | None = None) -> None:
         """With an `attempt`, writing is refused once the folder has been assigned to a later one."""
         self.path, self.attempt = path, attempt
-        # Epochs write to these in turn, so that a damaged checkpoint leaves the one before it.
+        # These are written in turn, so that a damaged checkpoint leaves the one before it.
         self.checkpoints = (path / "checkpoint-even.pt", path / "checkpoint-odd.pt")
+        self._next_checkpoint = 0
         self.history = path / "history.json"
         self.result = path / "metrics.json"
         self.weights = path / "model.safetensors"
@@ -62,6 +64,11 @@ class RunFolder:
     @property
     def outputs(self) -> list[Location]:
         return [*self.checkpoints, self.history, self.result, self.weights, self.card, self.pictures, self.predictions]
+
+    @property
+    def in_study(self) -> bool:
+        """Whether a study's worker writes it."""
+        return self.attempt is not None
 
     def assign(self, attempt: str) -> None:
         write_text(self._assignment, attempt)
@@ -83,24 +90,38 @@ class RunFolder:
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         """The latest that is whole. Training on from an earlier one, or from none, gives the same result."""
-        states = []
-        for path in self.checkpoints:
+        states = {}
+        for place, path in enumerate(self.checkpoints):
             if (content := read_if_present(path)) is not None:
                 if _intact(content):
-                    states.append(read_state(content))
+                    states[place] = read_state(content)
                 else:
-                    logging.getLogger(__name__).warning("%s is damaged, so its epoch is trained again.", path)
-        return max(states, key=lambda state: len(state["history"]), default=None)
+                    logging.getLogger(__name__).warning("%s is damaged, so its epochs are trained again.", path)
+        if not states:
+            return None
+        latest = max(states, key=lambda place: len(states[place]["history"]))
+        self._next_checkpoint = 1 - latest
+        return states[latest]
 
-    def write_checkpoint(self, state: dict[str, Any], history: list[Epoch]) -> None:
+    def write_checkpoint(self, content: bytes, history: list[Epoch]) -> None:
         self.require_assignment()
-        write_state(self.checkpoints[len(history) % 2], state | {"history": [vars(epoch) for epoch in history]})
+        write_bytes(self.checkpoints[self._next_checkpoint], content)
+        self._next_checkpoint = 1 - self._next_checkpoint
         self.write_history(history)
 
-    def read_weights(self) -> dict[str, Any]:
+    def read_weights(self, with_frozen: bool = True) -> dict[str, Any]:
+        """A study's runs keep their frozen weights in one shared file, which each names in its metadata."""
         from safetensors.torch import load
 
-        return load(self.weights.read_bytes())
+        content = self.weights.read_bytes()
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        if not (with_frozen and (shared := header.get("__metadata__", {}).get("frozen"))):
+            return load(content)
+        return load(self.frozen_weights(shared).read_bytes()) | load(content)
+
+    def frozen_weights(self, name: str) -> Location:
+        """Of a run in a study's `trials/`."""
+        return self.path.parent.parent / "fits" / f"frozen-{name}.safetensors"
 
     def read_result(self) -> Result | None:
         return Result(**stored) if (stored := read_json_if_present(self.result)) else None

@@ -144,6 +144,10 @@ class Task(nn.Module, ABC):
         """None means the search metric."""
         return None
 
+    def skip_shared_work(self) -> float:
+        """For timing steps: put stand-ins in place of what a machine computes once, and return its seconds."""
+        return 0.0
+
     def before_training(self) -> None:
         """Called before the first epoch, in evaluation mode, for starting weights that depend on the data."""
 
@@ -183,16 +187,22 @@ class Task(nn.Module, ABC):
         rates = peak_rates(self.model, self.head_parameters(), train)
         return {"model": Updater(parameters, train, self.hardware, rates=rates)}
 
-    def forward_pass(self, probed: Probed, forward: Callable[[Tensor, bool], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-        """`forward(inputs, has_probes)` over a step's rows, in the run's precision and `train.batch_size` at a time."""
-        with self.hardware.autocast():
-            return in_batches(
-                forward, self.model, probed.inputs, sum(probed.probe_counts), self.config.train.accumulate
-            )
+    def forward_pass(
+        self, probed: Probed, forward: Callable[[Tensor, bool], tuple[Tensor, ...]], rows: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """`forward(inputs, has_probes)` over a step's rows, in the run's precision and `train.batch_size` at a time.
 
-    def batch(self, inputs: Tensor, targets: Tensor, rows: Tensor, epoch: float) -> Batch:
-        device = self.hardware.device
-        return Batch(inputs, targets.to(device, non_blocking=True), rows.to(device, non_blocking=True), epoch)
+        `rows` stand in for `probed.inputs`.
+        """
+        inputs = probed.inputs if rows is None else rows
+        with self.hardware.autocast():
+            return in_batches(forward, self.model, inputs, sum(probed.probe_counts), self.config.train.accumulate)
+
+    def batch(
+        self, inputs: Tensor, targets: Tensor, rows: Tensor, epoch: float, outputs: Tensor | None = None
+    ) -> Batch:
+        targets, rows = (each.to(self.hardware.device, non_blocking=True) for each in (targets, rows))
+        return Batch(inputs, targets, rows, epoch, frozen_outputs=outputs)
 
 
 def finite(outputs: Tensor) -> Tensor:

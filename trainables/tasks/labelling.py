@@ -2,12 +2,12 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Any, Literal, cast
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings, RunConfig
@@ -19,15 +19,16 @@ from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.errors import InputError
 from trainables.metrics.predictions import Predictions
 from trainables.models.acceleration import compiled
-from trainables.models.backbone import require_logits
-from trainables.models.build import architecture, build_network, expectations
-from trainables.models.heads import COSINE_SCALE, head_name, start_from_means, use_cosine_head, with_head_inputs
-from trainables.regularizers import Batch, Context, Stack
+from trainables.models.build import architecture, build_classifier, build_network, expectations
+from trainables.models.heads import COSINE_SCALE, start_from_means, use_cosine_head, with_head_inputs
+from trainables.plugins import is_plugin
+from trainables.regularizers import Batch, Context, Stack, regularizer_named
 from trainables.regularizers.base import Teacher
 from trainables.tasks.base import Environment, Scores, finite
 from trainables.tasks.predictor import ModelCard
 from trainables.tasks.recipe import recipe_for
 from trainables.tasks.shuffled import AugmentedTrainSettings, ShuffledTask
+from trainables.tasks.stored_outputs import MOST_STORED_BYTES, StoredOutputs, analyse, stored_outputs, training_views
 from trainables.tasks.teacher import load_teacher
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
@@ -40,10 +41,34 @@ class LabellingModelSettings(ModelSettings):
     head_init: Literal["random", "class_means"] = "random"
 
 
+class LabellingTrainSettings(AugmentedTrainSettings):
+    # Whether the outputs of frozen leading layers are computed once and stored.
+    store_frozen: bool = True
+    # With more augmentation than flips: so many random views of each image are stored, and training draws from those.
+    stored_views: int | None = Field(default=None, ge=1, le=100)
+
+
 class LabellingConfig(RunConfig):
     model: LabellingModelSettings = LabellingModelSettings()
     data: ClassificationDataSettings | MultilabelDataSettings
-    train: AugmentedTrainSettings = AugmentedTrainSettings()
+    train: LabellingTrainSettings = LabellingTrainSettings()
+
+    @property
+    def mixes(self) -> bool:
+        return any(regularizer_named(name).has_hook("mix") for name in self.regularizers)
+
+    @property
+    def stores_outputs(self) -> bool:
+        return bool(self.model.freeze) and not self.model.lora and self.train.store_frozen
+
+    @model_validator(mode="after")
+    def _views_can_be_stored(self) -> Self:
+        if self.train.stored_views and (self.mixes or not self.stores_outputs):
+            raise ValueError(
+                "train.stored_views: this needs model.freeze, and no adapters or method that mixes images. "
+                "Leave it out, or give such an arm `train: {stored_views: null}`."
+            )
+        return self
 
 
 class LabellingCard(ModelCard):
@@ -66,18 +91,54 @@ class LabellingTask(ShuffledTask):
             config.data, images["train"], expectations(config.model), crop_share=config.data.crop_share
         )
         self.feed = Feed(images, self.preprocessing, config.train.augment, self.hardware.device)
-        model = _network(config.model, self.preprocessing, data.classes)
-        require_logits(model, self.preprocessing.blank(2, "cpu"), len(data.classes))
-        self.head_name = head_name(model, self.preprocessing.blank(2, "cpu"))
+        shape = (self.preprocessing.channels, self.preprocessing.size)
+        model, self.head_name = build_classifier(config.model, *shape, len(data.classes))
         if not self.head_name and (config.model.head, config.model.head_init) != ("linear", "random"):
             raise InputError(f"model.head: {config.model.name} does not end in a linear layer with a bias.")
         cosine = config.model.head == "cosine" or "cosine_head" in environment.needs
         self.cosine_head = self.head_name if cosine else None
         if self.cosine_head:
             use_cosine_head(model, self.cosine_head, config.model.head_scale)
+        self.stored = self._stored_outputs(to_device(model, "cpu"))
         self.model = to_device(model, self.hardware.device)
-        compiling = self.hardware.kernels == "compiled"
-        self.training_pass = compiled(self.model, self.hardware.device) if compiling else self.model.__call__
+        self.training_pass: Callable[[Tensor], Tensor] = self.model.__call__
+        if self.stored and self.stored.views:
+            self.training_pass = self.stored.part.rest
+        elif self.hardware.kernels == "compiled":
+            self.training_pass = compiled(self.model, self.hardware.device)
+        self.scoring_pass = self.stored.part.rest if self.stored else self.model.__call__
+
+    def _stored_outputs(self, model: nn.Module) -> StoredOutputs | None:
+        config, stored = self.config, None
+        if config.stores_outputs:
+            analysis = analyse(model, self.preprocessing, (config.model, self.cosine_head), self.hardware)
+            views = None if config.mixes else training_views(config.train.augment, config.train.stored_views)
+            stored = stored_outputs(model, self.head_name, analysis, self.feed, views, self.hardware)
+        if config.train.stored_views and not (stored and stored.views):
+            raise InputError(
+                f"train.stored_views: the outputs of this model's frozen leading layers are too few to gain from, "
+                f"or would take over {MOST_STORED_BYTES / 1e9:g} GB. Freeze more, or store fewer views or none."
+            )
+        return stored
+
+    def skip_shared_work(self) -> float:
+        if not self.stored:
+            return 0.0
+        self.stored.rehearsing = True
+        return self.stored.seconds_to_fill()
+
+    def training_inputs(
+        self, row_batches: list[Tensor], random: Callable[[], torch.Generator]
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        if not (self.stored and self.stored.views):
+            return super().training_inputs(row_batches, random)
+        if "model_copy" in self.environment.needs or any(map(is_plugin, self.config.regularizers)):
+            images = self.feed.augmented(row_batches, random())
+        else:
+            # The other methods go only by their shape. NaN would show any that did not.
+            unread = self.preprocessing.blank(1, self.hardware.device).fill_(torch.nan)
+            images = (unread.expand(len(rows), -1, -1, -1) for rows in row_batches)
+        return zip(images, self.stored.augmented(row_batches, random()), strict=True)
 
     @staticmethod
     def recipe(data: SplitData[Any]) -> dict[str, Any]:
@@ -101,8 +162,8 @@ class LabellingTask(ShuffledTask):
 
     @staticmethod
     def network_from(card: LabellingCard) -> nn.Module:
-        settings = LabellingModelSettings(**card["model"])
-        model = _network(settings, Preprocessing(**card["preprocessing"]), card["classes"])
+        settings, preprocessing = LabellingModelSettings(**card["model"]), Preprocessing(**card["preprocessing"])
+        model = build_network(settings, preprocessing.channels, preprocessing.size, len(card["classes"]))
         if card["cosine_head"]:
             use_cosine_head(model, card["cosine_head"], settings.head_scale)
         return model
@@ -150,7 +211,7 @@ class LabellingTask(ShuffledTask):
     @torch.no_grad()
     def head_inputs(self, split: str) -> Tensor:
         return torch.cat(
-            [with_head_inputs(self.model, self.head(), inputs)[1].cpu() for inputs in self.in_order(split)]
+            [with_head_inputs(self.scoring_pass, self.head(), inputs)[1].cpu() for inputs in self.in_order(split)]
         )
 
     def before_training(self) -> None:
@@ -178,16 +239,23 @@ class LabellingTask(ShuffledTask):
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
         def forward(inputs: Tensor, _: bool) -> tuple[Tensor, ...]:
             if "features" in self.environment.needs:
-                return with_head_inputs(self.model, self.head(), inputs)
+                return with_head_inputs(self.model if rows is None else self.training_pass, self.head(), inputs)
             return (self.training_pass(inputs),)
 
-        logits, *features = self.forward_pass(probed := stack.probe(batch), forward)
+        probed, rows = stack.probe(batch), batch.frozen_outputs
+        if self.stored and rows is not None and probed.probes:
+            rows = torch.cat([*map(self.stored.of_probes, probed.probes), rows])
+        if self.stored and rows is not None and self.stored.part.is_head:
+            # For one small layer, casting costs more than 16-bit arithmetic saves.
+            logits, *features = forward(rows, True)
+        else:
+            logits, *features = self.forward_pass(probed, forward, rows)
         loss, parts = stack.objective(probed, logits, self.criterion, self.reduce, *features)
         updaters["model"].step(loss)
         return parts
 
     def logits(self, split: str, rows: list[int] | None = None) -> Tensor:
-        return finite(torch.cat([self.model(inputs) for inputs in self.in_order(split, rows)])).cpu()
+        return finite(torch.cat([self.scoring_pass(inputs) for inputs in self.in_order(split, rows)])).cpu()
 
     def predictions(self, split: str, columns: dict[str, np.ndarray], **by_class: np.ndarray) -> Predictions:
         """With the images' names, units and groups around these columns."""
@@ -207,12 +275,10 @@ class LabellingTask(ShuffledTask):
         return scores
 
     def in_order(self, split: str, rows: list[int] | None = None) -> Iterator[Tensor]:
+        """What `scoring_pass` takes."""
         chosen = torch.arange(len(self.feed.splits[split])) if rows is None else torch.tensor(rows)
-        return self.feed.plain(split, chosen.split(self.config.train.batch_size))
+        return (self.stored or self.feed).plain(split, chosen.split(self.config.train.batch_size))
 
     def blank_logits(self) -> Tensor:
-        return self.model(self.preprocessing.blank(1, self.hardware.device))[0]
-
-
-def _network(settings: ModelSettings, preprocessing: Preprocessing, classes: list[str]) -> nn.Module:
-    return build_network(settings, preprocessing.channels, preprocessing.size, len(classes))
+        blank = self.preprocessing.blank(1, self.hardware.device)
+        return self.scoring_pass(self.stored.of_probes(blank) if self.stored else blank)[0]
