@@ -123,6 +123,10 @@ def run(
     """Run a study. The same command resumes it, and a larger search.trials extends it."""
     isolate(local=address is None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if address is None:
+        from study.execution.local_ray import start_local_ray
+
+        start_local_ray()
     from study.record.journal import data_defaults_of_study
     from study.record.servers import chosen_servers
 

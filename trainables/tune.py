@@ -1,12 +1,11 @@
 """The Ray Tune trainable."""
 
+import gc
 import os
 import time
 from typing import Any, TypedDict
 
 from ray import tune
-
-from trainables.run.worker import Worker
 
 # A report is a round trip to the driver, so very short epochs share one.
 SECONDS_BETWEEN_REPORTS = 1.0
@@ -25,6 +24,10 @@ class TrialTrainable(tune.Trainable):
     """Runs `config["job"]`. The job's folder holds its checkpoint and result; Tune stores neither."""
 
     def setup(self, config: dict[str, Any]) -> None:
+        # Importing the libraries makes millions of objects that live on. Searching them for garbage costs seconds.
+        gc.set_threshold(100_000)
+        from trainables.run.worker import Worker
+
         self.worker = Worker()
         self.reset_config(config)
 

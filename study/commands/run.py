@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -16,8 +17,6 @@ from study.console import say
 from study.execution.dispatch import run_trials
 from study.findings.summarise import summarise
 from study.log import noting_failure, output_captured_in
-from study.outputs.report.evidence import Evidence
-from study.outputs.report.page import write_report
 from study.record.folder import StudyFolder, Workspace, exclusive, sqlite_url
 from study.record.journal import Journal, Record
 from study.record.launch import require_same_study
@@ -25,14 +24,17 @@ from study.record.servers import Backends
 from study.record.snapshots import on_local_disk, published_workspace
 from study.record.summary import Summary
 from study.spec.plan import Plan
-from study.tracking.arm_runs import publish_findings
 from study.tracking.background import BackgroundSync
-from study.tracking.optuna_view import OptunaView
-from study.tracking.trial_runs import MlflowView
 from trainables.errors import InputError
 from trainables.storage.files import write_json
 from trainables.storage.location import Location, ObjectPath
 
+if TYPE_CHECKING:
+    from study.tracking.optuna_view import OptunaView
+    from study.tracking.trial_runs import MlflowView
+
+# These take seconds to import, which a background thread spends while the trials run.
+NEEDED_AT_THE_END = ("study.outputs.report.page", "study.tracking.arm_runs")
 TRIES_AGAIN = "The same command tries again."
 
 
@@ -54,6 +56,8 @@ def run_study(plan: Plan, out: Location, address: str | None, servers: dict[str,
                 _conclude(record, summary, console, problems)
                 optuna.finish(problems)
                 if view := mlflow.finish(problems):
+                    from study.tracking.arm_runs import publish_findings
+
                     problems += view.problems[:1]
                     with noting_failure("MLflow lacks the verdicts", problems):
                         publish_findings(view, summary)
@@ -84,11 +88,22 @@ def _opened(
 
 def _views(
     plan: Plan, record: Journal, workspace: Workspace, backends: Backends, console: Console
-) -> tuple[BackgroundSync[OptunaView], BackgroundSync[MlflowView]]:
+) -> tuple[BackgroundSync["OptunaView"], BackgroundSync["MlflowView"]]:
     folder, tell = record.folder, partial(say, console, style="yellow")
     prefix = f"fairtrial/{backends.id_at(folder)}/" if backends.record else ""
-    optuna = partial(OptunaView, record, plan.goal, backends.record or sqlite_url(workspace.optuna), prefix)
-    mlflow = partial(MlflowView, record, folder, workspace, backends, plan.file.name, plan.task.breakdowns)
+
+    def optuna() -> "OptunaView":
+        from study.tracking.optuna_view import OptunaView
+
+        return OptunaView(record, plan.goal, backends.record or sqlite_url(workspace.optuna), prefix)
+
+    def mlflow() -> "MlflowView":
+        from study.tracking.trial_runs import MlflowView
+
+        for module in NEEDED_AT_THE_END:
+            import_module(module)
+        return MlflowView(record, folder, workspace, backends, plan.file.name, plan.task.breakdowns)
+
     return (
         BackgroundSync("Optuna's database is incomplete", optuna, tell),
         BackgroundSync("MLflow is incomplete", mlflow, tell),
@@ -96,6 +111,9 @@ def _views(
 
 
 def _conclude(record: Journal, summary: Summary, console: Console, problems: list[str]) -> None:
+    from study.outputs.report.evidence import Evidence
+    from study.outputs.report.page import write_report
+
     record.note(summary=summary)
     write_json(record.folder.summary, summary.model_dump(mode="json"))
     if not _nothing_won(summary):

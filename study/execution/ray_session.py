@@ -1,30 +1,26 @@
-"""Starting a private Ray on this machine, or joining a cluster."""
+"""Joining a cluster, or a private Ray on this machine."""
 
 import contextlib
 import gc
-import os
-import secrets
-import site
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import ray
 
-from study.spec.resources import this_machine
+from study.execution.local_ray import local_ray
 from trainables.errors import InputError
-from trainables.storage.files import cache_folder
 
 
 @contextlib.contextmanager
 def ray_session(address: str | None) -> Iterator[None]:
-    # Ray puts the working folder on its workers' import path, where a user's file could hide a package.
-    with tempfile.TemporaryDirectory(prefix="fairtrial-") as scratch, contextlib.chdir(scratch):
+    with (
+        contextlib.nullcontext(address) if address else local_ray() as head,
+        tempfile.TemporaryDirectory(prefix="fairtrial-") as scratch,
+        # Ray puts the working folder on its workers' import path, where a user's file could hide a package.
+        contextlib.chdir(scratch),
+    ):
         try:
-            if address is None:
-                _start_local(Path(scratch))
-            else:
-                _join(address)
+            _join(head)
             yield
         finally:
             # If another thread collects one of Ray's references during the shutdown, Ray ends the process.
@@ -33,43 +29,6 @@ def ray_session(address: str | None) -> Iterator[None]:
                 ray.shutdown()
             finally:
                 gc.enable()
-
-
-def _start_local(home: Path) -> None:
-    # Whatever the opt-outs say, Ray's head asks the cloud metadata addresses where it runs, unless its home
-    # folder holds this file.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
-    inherited = {
-        "HOME": str(home),
-        # These would otherwise move with the home folder.
-        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "FAIRTRIAL_CACHE": str(cache_folder()),
-        # The plan has fetched all weights already.
-        "HF_HUB_OFFLINE": "1",
-        # Tune's actors cannot use the workers that Ray would start ahead of time.
-        "RAY_enable_worker_prestart": "0",
-        "RAY_prestart_worker_first_driver": "0",
-    }
-    with _environment(inherited):
-        ray.init(
-            address="local", num_cpus=int(this_machine().cpus), include_dashboard=False, object_store_memory=100 * 2**20
-        )
-
-
-@contextlib.contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def _join(address: str) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas
 import torch
-from scipy.stats import spearmanr
 
 from trainables.errors import InputError
 from trainables.regularizers import ZeroInput
@@ -41,7 +41,7 @@ class Answer:
         """Spearman's correlation with the classes' training counts, unless either is constant."""
         if np.ptp(counts) == 0 or np.ptp(self.probabilities) == 0:
             return None
-        return float(spearmanr(self.probabilities, counts).statistic)
+        return float(pandas.DataFrame([self.probabilities, counts]).T.corr("spearman").iloc[0, 1])
 
 
 @torch.no_grad()

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from study.spec.study_file import Resources
 from trainables.errors import InputError
 
@@ -35,12 +33,18 @@ class Allocation:
         return int(min(math.floor(node.cpus / self.cpus), by_gpu))
 
 
-def this_machine() -> Node:
+def usable_cpus() -> int:
     cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
     if CONTAINER_LIMIT.exists():
         quota, period = CONTAINER_LIMIT.read_text().split()
         cpus = cpus if quota == "max" else min(cpus, max(1, int(quota) // int(period)))
-    return Node(cpus, torch.cuda.device_count())
+    return cpus
+
+
+def this_machine() -> Node:
+    import torch
+
+    return Node(usable_cpus(), torch.cuda.device_count())
 
 
 def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:

@@ -7,6 +7,8 @@ from typing import Generic, Protocol, Self, TypeVar
 
 from study.log import noting_failure
 
+# Until then the driver is starting the workers, which a busy thread would hold up.
+SECONDS_TO_FIRST_SYNC = 2
 SECONDS_BETWEEN_SYNCS = 5
 # When the study is interrupted. The next run adds what is missing.
 SECONDS_TO_WIND_UP = 1
@@ -57,6 +59,7 @@ class BackgroundSync(Generic[ViewT]):
         return self.view
 
     def _keep_up(self) -> None:
+        self.finishing.wait(SECONDS_TO_FIRST_SYNC)
         while not self.finishing.is_set():
             self._sync()
             if self.problems and not self.told and not self.finishing.is_set():

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -74,21 +75,22 @@ class Updater:
                 parameter.ndim > 1 and not (parameter.ndim == 3 and len(parameter) == 1)
             )
             alike[(rates or {}).get(parameter, train.peak_lr), train.weight_decay * decays].append(parameter)
-        groups = [{"params": members, "lr": lr, "weight_decay": decay} for (lr, decay), members in alike.items()]
+        self.groups = [{"params": members, "lr": lr, "weight_decay": decay} for (lr, decay), members in alike.items()]
         self.peak_rates = [lr for lr, _ in alike]
-        shared: dict[str, Any] = {}
-        # A fused step skips overflowed float16 gradients on the GPU itself, without making the host wait.
-        shared["fused" if hardware.device == "cuda" else "foreach"] = True
-        self.optimizer: torch.optim.Optimizer
-        if train.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(groups, momentum=train.momentum, **shared)
-            # A fused first step that is skipped for an overflow would leave these uninitialised.
-            for parameter in self.parameters if train.momentum else ():
-                self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        else:
-            adam = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
-            self.optimizer = adam(groups, betas=(train.momentum, 0.999), **shared)
         self.scaler = torch.amp.GradScaler(hardware.device, enabled=hardware.precision == "float16")
+
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Made on first use, since that imports PyTorch's compiler, and checks and corrections take no step."""
+        # A fused step skips overflowed float16 gradients on the GPU itself, without making the host wait.
+        if self.train.optimizer != "sgd":
+            adam = torch.optim.AdamW if self.train.optimizer == "adamw" else torch.optim.Adam
+            return adam(self.groups, betas=(self.train.momentum, 0.999), fused=True)
+        optimizer = torch.optim.SGD(self.groups, momentum=self.train.momentum, fused=True)
+        # A fused first step that is skipped for an overflow would leave these uninitialised.
+        for parameter in self.parameters if self.train.momentum else ():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer
 
     def scale_lr(self, factor: float) -> None:
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
