@@ -13,6 +13,7 @@ folder = tempfile.TemporaryDirectory(prefix="fairtrial-benchmark-")
 scratch = Path(folder.name)
 
 Cifar = Annotated[Path, typer.Argument(resolve_path=True, help="CIFAR-100-LT as train, validation and test Parquet.")]
+Clothing = Annotated[Path, typer.Argument(resolve_path=True, help="The clothing data set's images.csv.")]
 Fashion = Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's four .gz files.")]
 
 
@@ -25,11 +26,37 @@ def search(cifar: Cifar, trials: int = 12, epochs: int = 2, peers: str = "tutori
 
 
 @app.command()
-def pruning(fashion: Fashion, trials: int = 48, epochs: int = 5, late: bool = False) -> None:
-    """A search with and without pruning, for zero input or for a method that acts late."""
-    from benchmarks.searches import with_and_without_pruning
+def tuning(clothing: Clothing, trials: int = 6, epochs: int = 2, peers: str = "expert,loop") -> None:
+    """The same for fine-tuning a ResNet-18."""
+    from benchmarks.photographs import with_splits
+    from benchmarks.searches import against_peers
 
-    with_and_without_pruning(scratch, Workload("fashion", str(fashion), trials, epochs), late)
+    workload = Workload("clothing", str(with_splits(clothing, scratch)), trials, epochs)
+    against_peers(scratch, workload, [*filter(None, peers.split(","))])
+
+
+@app.command()
+def frozen(clothing: Clothing, batch: int = 128, flip: bool = False) -> None:
+    """A study of a frozen ResNet-18, beside one pass of it over the images."""
+    from benchmarks.photographs import against_the_floor
+
+    against_the_floor(scratch, clothing, {"batch_size": batch, "augment": {"flip": flip}})
+
+
+@app.command()
+def stages(clothing: Clothing) -> None:
+    """A step that trains a ResNet-18's last stage, with and without the stored outputs of the others."""
+    from benchmarks.photographs import frozen_stages
+
+    frozen_stages(scratch, clothing)
+
+
+@app.command()
+def quickstart() -> None:
+    """The quick start, and how much of it is not training."""
+    from benchmarks.scaling import quick_start
+
+    quick_start(scratch)
 
 
 @app.command()

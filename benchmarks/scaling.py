@@ -10,15 +10,39 @@ from typing import Any
 
 import psutil
 
-from benchmarks.peers.workload import Workload
-from benchmarks.searches import ZERO_INPUT, as_study
-from benchmarks.timing import SLOTS, environment, study_command, time_study
+from benchmarks.searches import ZERO_INPUT
+from benchmarks.timing import ROOT, SLOTS, environment, study_command, time_study
 from study.api import load
+from study.spec.yaml_io import read_yaml
+from trainables.storage.run_folder import RunFolder
+
+
+def garments(fashion: str, trials: int, epochs: int) -> dict[str, Any]:
+    cut = {"long_tail": {"ratio": 100, "head": 2000}, "validation_per_class": 200}
+    return {
+        "task": "classification",
+        "data": {"format": "fashion_mnist", "path": fashion, **cut},
+        "train": {"epochs": epochs},
+        "arms": {"arm": ZERO_INPUT},
+        # The baseline is one of the trainings.
+        "search": {"trials": trials - 1},
+        "confirm": {"seeds": 0},
+    }
+
+
+def quick_start(scratch: Path) -> None:
+    """A run counts as training for its median epoch times their number, so that no start-up hides in the first."""
+    for cache in ("empty", "filled"):
+        seconds = time_study(scratch, read_yaml(ROOT / "examples/quickstart.yaml"))
+        histories = [RunFolder(run).read_history() for run in (scratch / "out/trials").iterdir()]
+        training = sum(len(epochs) * median(epoch.seconds for epoch in epochs) for epochs in histories) / SLOTS
+        print(f"with the cache {cache}: {seconds:.1f} s, of which {seconds - training:.1f} s are not training")
+        (scratch / "out").rename(scratch / cache)
 
 
 def overhead(scratch: Path, fashion: str) -> None:
     """While trials run: the time that workers spend outside epochs, plus the CPU time of every other process."""
-    watched = _watch(scratch, as_study(Workload("fashion", fashion, trials=10, epochs=11), ZERO_INPUT))
+    watched = _watch(scratch, garments(fashion, trials=10, epochs=11))
     results = load(scratch / "out")
     # The first trials hold the start-up, so each worker counts from the end of its first.
     trials = sorted(results.record.trials, key=lambda trial: trial.ended or 0)
@@ -59,10 +83,7 @@ def many_trials(scratch: Path, counts: list[int]) -> None:
 
 def more_data(scratch: Path, fashion: str) -> None:
     for each_class in (580, 5800):
-        folder, study = (
-            scratch / str(each_class),
-            as_study(Workload("fashion", fashion, trials=4, epochs=1), ZERO_INPUT),
-        )
+        folder, study = scratch / str(each_class), garments(fashion, trials=4, epochs=1)
         study["data"]["long_tail"] = {"ratio": 1, "head": each_class}
         started = time.monotonic()
         watched = _watch(folder, study)

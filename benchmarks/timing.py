@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.constants import HF_HOME
+
 from benchmarks.peers.workload import Workload
 from study.no_telemetry import NO_REPORTING
 from study.spec.yaml_io import dump_yaml
@@ -27,20 +29,20 @@ def environment(folder: Path) -> dict[str, str]:
 
 
 def time_study(folder: Path, study: dict[str, Any]) -> float:
-    return _timed(study_command(folder, study), folder, environment(folder))[0]
+    return timed(study_command(folder, study), folder, environment(folder))[0]
 
 
 def time_peer(folder: Path, peer: str, workload: Workload) -> tuple[float, float]:
     """Seconds, and its best validation accuracy. It is kept off the network as fairtrial is."""
     folder.mkdir()
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    private = NO_REPORTING | {"HOME": str(folder), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    private = NO_REPORTING | {"HOME": str(folder), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HF_HOME": HF_HOME}
     command = [sys.executable, "-m", "benchmarks.peers", peer, *map(str, vars(workload).values()), str(SLOTS)]
-    seconds, printed = _timed(command, folder, environment(folder) | private)
+    seconds, printed = timed(command, folder, environment(folder) | private)
     return seconds, float(printed.split()[-1])
 
 
-def _timed(command: list[str], folder: Path, variables: dict[str, str]) -> tuple[float, str]:
+def timed(command: list[str], folder: Path, variables: dict[str, str]) -> tuple[float, str]:
     started = time.monotonic()
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     if done.returncode:

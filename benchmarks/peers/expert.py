@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.peers.workload import BATCH, Workload, as_image, zero_input_loss
+from benchmarks.peers.workload import Workload, as_image, zero_input_loss
 
 
 @cache
@@ -27,13 +27,13 @@ def cropped_and_flipped(images: Tensor) -> Tensor:
 
 def accuracies(workload: Workload, model: nn.Module, alpha: float) -> Iterator[float]:
     (images, labels), (held_out, truth) = tensors(workload, "train"), tensors(workload, "validation")
-    steps, capabilities = len(labels) // BATCH, torch.cpu.get_capabilities()
+    steps, capabilities = len(labels) // workload.batch, torch.cpu.get_capabilities()
     optimizer, schedule = workload.optimizer(model.to(memory_format=torch.channels_last), steps)
     # Where the CPU lacks bfloat16, emulating it is many times slower than float32.
     mixed = bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     for _ in range(workload.epochs):
         model.train()
-        for rows in torch.randperm(len(labels)).split(BATCH)[:steps]:
+        for rows in torch.randperm(len(labels)).split(workload.batch)[:steps]:
             batch = cropped_and_flipped(images[rows]) if workload.is_cifar else images[rows]
             with torch.autocast("cpu", enabled=mixed):
                 loss = zero_input_loss(model, batch.movedim(-1, 1), labels[rows], alpha)
@@ -43,5 +43,5 @@ def accuracies(workload: Workload, model: nn.Module, alpha: float) -> Iterator[f
             schedule.step()
         model.eval()
         with torch.no_grad(), torch.autocast("cpu", enabled=mixed):
-            predicted = torch.cat([model(batch.movedim(-1, 1)).argmax(1) for batch in held_out.split(BATCH)])
+            predicted = torch.cat([model(batch.movedim(-1, 1)).argmax(1) for batch in held_out.split(workload.batch)])
         yield (predicted == truth).float().mean().item()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from benchmarks.peers.workload import BATCH, Workload, as_image, zero_input_loss
+from benchmarks.peers.workload import Workload, as_image, zero_input_loss
 
 
 class Images(Dataset[tuple[Tensor, int]]):
@@ -30,8 +30,8 @@ class Images(Dataset[tuple[Tensor, int]]):
 def accuracies(workload: Workload, model: nn.Module, alpha: float, device: str = "cpu") -> Iterator[float]:
     """On validation, after each epoch. A trial has one core, so loading in further processes would only compete."""
     workers = 0 if device == "cpu" else 2
-    train = DataLoader(Images(workload, "train"), BATCH, shuffle=True, drop_last=True, num_workers=workers)
-    validation = DataLoader(Images(workload, "validation"), BATCH, num_workers=workers)
+    train = DataLoader(Images(workload, "train"), workload.batch, shuffle=True, drop_last=True, num_workers=workers)
+    validation = DataLoader(Images(workload, "validation"), workload.batch, num_workers=workers)
     optimizer, schedule = workload.optimizer(model.to(device), len(train))
     for _ in range(workload.epochs):
         model.train()

@@ -1,6 +1,6 @@
 """The data, networks and loss that the peers share."""
 
-import gzip
+import csv
 import io
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 BATCH = 128
+# For the clothing photographs.
+PRETRAINED, SIDE, LEFT_OUT = "resnet18.a1_in1k", 96, ["Not sure", "Other", "Skip"]
 
 
 @dataclass(frozen=True)
@@ -26,25 +28,19 @@ class Workload:
     def is_cifar(self) -> bool:
         return self.name == "cifar"
 
-    def split(self, name: str) -> tuple[list[bytes] | np.ndarray, np.ndarray]:
-        """Encoded images or arrays, as the source has them, and their labels."""
+    @property
+    def batch(self) -> int:
+        return BATCH if self.is_cifar else 32
+
+    def split(self, name: str) -> tuple[list[bytes] | list[Path], np.ndarray]:
+        """Encoded images or files, as the source has them, and their labels."""
         if self.is_cifar:
             table = pq.read_table(Path(self.path, f"{name}.parquet"))
             return [cell["bytes"] for cell in table["image"].to_pylist()], table["label"].to_numpy().copy()
-        pixels, labels = (
-            np.frombuffer(
-                gzip.decompress(Path(self.path, f"train-{kind}-ubyte.gz").read_bytes()), np.uint8, offset=skip
-            )
-            for kind, skip in (("images-idx3", 16), ("labels-idx1", 8))
-        )
-        pools = [np.random.default_rng(0).permutation(np.flatnonzero(labels == label)) for label in range(10)]
-        rows = np.concatenate(
-            [
-                pool[: int(2000 * 0.01 ** (label / 9))] if name == "train" else pool[-200:]
-                for label, pool in enumerate(pools)
-            ]
-        )
-        return pixels.reshape(-1, 28, 28)[rows], labels[rows].astype(np.int64)
+        files, rows = zip(*photographs(Path(self.path)), strict=True)
+        labels = np.unique([row["label"] for row in rows], return_inverse=True)[1]
+        chosen = [number for number, row in enumerate(rows) if row["split"] == name]
+        return [files[number] for number in chosen], labels[chosen]
 
     def optimizer(self, model: nn.Module, steps: int) -> tuple[torch.optim.SGD, torch.optim.lr_scheduler.LRScheduler]:
         optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=5e-4)
@@ -53,12 +49,21 @@ class Workload:
     def network(self) -> nn.Module:
         if self.is_cifar:
             return resnet(8)
-        layers = [*unit(1, 16), nn.MaxPool2d(2), *unit(16, 32), nn.MaxPool2d(2), *unit(32, 64)]
-        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(576, 10))
+        import timm
+
+        return timm.create_model(PRETRAINED, pretrained=True, num_classes=17)
 
 
-def as_image(stored: bytes | np.ndarray) -> Image.Image:
-    return Image.open(io.BytesIO(stored)).convert("RGB") if isinstance(stored, bytes) else Image.fromarray(stored)
+def photographs(table: Path) -> list[tuple[Path, dict[str, str]]]:
+    with table.open() as file:
+        rows = [row for row in csv.DictReader(file) if row["label"] not in LEFT_OUT]
+    return [(table.parent / "images" / f"{row['image']}.jpg", row) for row in rows]
+
+
+def as_image(stored: bytes | Path) -> Image.Image:
+    if isinstance(stored, bytes):
+        return Image.open(io.BytesIO(stored)).convert("RGB")
+    return ImageOps.fit(Image.open(stored).convert("RGB"), (SIDE, SIDE), Image.Resampling.BILINEAR)
 
 
 def unit(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
