@@ -18,8 +18,8 @@ def _start(cpus: int) -> None:
     import ray
 
     try:
-        options = {"include_dashboard": False, "log_to_driver": False, "object_store_memory": 100 * 2**20}
-        print(ray.init("local", num_cpus=cpus, **options).address_info["gcs_address"], flush=True)
+        ray.init("local", num_cpus=cpus, include_dashboard=False, log_to_driver=False, object_store_memory=100 * 2**20)
+        print(ray.get_runtime_context().gcs_address, flush=True)
     except Exception as error:
         print(f"{type(error).__name__}: {' '.join(str(error).split())}", flush=True)
     # Ray's processes end with the thread that started them.

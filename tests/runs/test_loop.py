@@ -1,4 +1,6 @@
+import math
 import resource
+import threading
 
 import pytest
 import torch
@@ -7,6 +9,7 @@ from tests.helpers import CPU, DIGITS, load_data, merged, start_run, write_digit
 from trainables.config import TrainSettings
 from trainables.errors import NonFiniteError
 from trainables.predict import load_model
+from trainables.run.checkpoints import Checkpointer
 from trainables.run.resolved import ResolvedConfig
 from trainables.run.worker import Job, StudyBlockedError, Worker
 from trainables.storage.run_folder import RunFolder
@@ -173,3 +176,21 @@ def test_weights_that_a_node_cannot_reach_stop_the_study_and_fail_no_trial(tmp_p
     with pytest.raises(OSError, match="does not exist"):
         carry_out(Worker(), tmp_path, model={"weights": str(tmp_path / "unmounted/model.safetensors")})
     assert RunFolder(tmp_path).read_result() is None
+
+
+def test_checkpoints_by_time_are_written_in_the_background_and_end_before_the_result(tmp_path, monkeypatch):
+    unbroken = finish(start_run(tmp_path / "unbroken", train={"epochs": 4}))
+    run = start_run(tmp_path / "timed", train={"epochs": 4})
+    run.checkpoints = Checkpointer(run.folder, by_time=True)
+    run.checkpoints.due, release, write = math.inf, threading.Event(), run.folder.write_checkpoint
+    monkeypatch.setattr(run.folder, "write_checkpoint", lambda *given: release.wait(60) and write(*given))
+    run.train_epoch()
+    assert run.checkpoints.writing is None
+    run.checkpoints.due = 0
+    run.train_epoch()
+    run.train_epoch()
+    assert run.folder.read_checkpoint() is None
+    release.set()
+    run.checkpoints.wait()
+    resumed = start_run(tmp_path / "timed", train={"epochs": 4})
+    assert (len(resumed.history), finish(resumed), len(resumed.folder.read_history())) == (2, unbroken, 4)

@@ -80,8 +80,7 @@ def test_a_model_sees_what_its_own_processor_gives_and_its_export_needs_no_folde
     outputs = published(theirs)
     features = outputs.pooler_output.flatten(1) if name in ("resnet", "bgr") else outputs.last_hidden_state[:, 0]
     torch.testing.assert_close(exported.model(ours), exported.model.head(features))
-    test = run.task.data.splits["test"]
-    predicted = exported.model(next(run.task.in_order("test", list(range(len(test.labels)))[:16]))).argmax(1)
+    predicted = exported.model(next(run.task.feed.plain("test", [torch.arange(16)]))).argmax(1)
     assert (result.outcome, predicted.tolist()) == ("complete", run.task.logits("test")[:16].argmax(1).tolist())
 
 
@@ -162,7 +161,7 @@ def test_lifts_head_starts_as_the_nearest_class_mean(tmp_path):
     train = run.task.eval().features("train")
     means = torch.stack([train.values[train.labels == label].mean(0) for label in range(3)])
     finish(run)
-    logits = load_model(tmp_path).model(next(run.task.in_order("train")))
+    logits = load_model(tmp_path).model(next(run.task.feed.plain("train", [torch.arange(16)])))
     torch.testing.assert_close(logits, 25 * F.cosine_similarity(train.values[:16, None], means, dim=2))
 
 

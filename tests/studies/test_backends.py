@@ -40,7 +40,9 @@ def everything_in(*folders):
 
 
 def histories(out):
-    keys = {name.partition("/")[0] for name in files_under(out / "trials")}
+    """Of the runs that have a checkpoint or a result."""
+    files = (name.partition("/") for name in files_under(out / "trials"))
+    keys = {key for key, _, name in files if name.startswith(("checkpoint", "metrics"))}
     return {key: StudyFolder(out).run(key).read_history() for key in keys}
 
 

@@ -86,8 +86,8 @@ class Run:
         self.checkpoints.after_epoch(self._state, self.history)
         return epoch
 
-    def stop(self) -> None:
-        """Call before a result is written, which must come after the last checkpoint and the whole history."""
+    def flush(self) -> None:
+        """Call just before a result is written, which must come after the last checkpoint and the whole history."""
         self.checkpoints.wait()
         self.folder.require_assignment()
         self.folder.write_history(self.history)
@@ -105,7 +105,6 @@ class Run:
 
     def finish(self, score_test: bool) -> Result:
         """Score and save the selected epoch's model."""
-        self.stop()
         selected = self.history[-1]
         if self.average:
             self.average.swap()
@@ -139,6 +138,7 @@ class Run:
             doubts=doubts,
             correction_seconds=correction_seconds,
         )
+        self.flush()
         self.folder.write_result(result)
         return result
 

@@ -118,4 +118,5 @@ def _bucket(name: str) -> Any:
     """Keys, the region and any endpoint come from AWS's usual variables, files and roles."""
     from pyarrow import fs
 
-    return fs.FileSystem.from_uri(f"{S3}{name}")[0]
+    # With this, a small object is written in one request and not in three.
+    return fs.FileSystem.from_uri(f"{S3}{name}?allow_delayed_open=true")[0]

@@ -31,7 +31,8 @@ from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
 from trainables.tasks.base import Environment, Scores
-from trainables.tasks.labelling import LabellingCard, LabellingConfig, LabellingTask
+from trainables.tasks.labelling import LabellingCard, LabellingTask
+from trainables.tasks.labelling_settings import LabellingConfig
 from trainables.tasks.predictor import ImageLike, Predictor
 from trainables.training.randomness import stream
 

@@ -3,72 +3,32 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, Self, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
 
-from trainables.config import ModelSettings, RunConfig
-from trainables.data.classification.source import ClassificationDataSettings
 from trainables.data.dataset import SplitData
 from trainables.data.feed import Feed
-from trainables.data.multilabel.source import MultilabelDataSettings
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.errors import InputError
 from trainables.metrics.predictions import Predictions
 from trainables.models.acceleration import compiled
 from trainables.models.build import architecture, build_classifier, build_network, expectations
-from trainables.models.heads import COSINE_SCALE, start_from_means, use_cosine_head, with_head_inputs
+from trainables.models.heads import start_from_means, use_cosine_head, with_head_inputs
 from trainables.plugins import is_plugin
-from trainables.regularizers import Batch, Context, Stack, regularizer_named
+from trainables.regularizers import Batch, Context, Stack
 from trainables.regularizers.base import Teacher
 from trainables.tasks.base import Environment, Scores, finite
+from trainables.tasks.labelling_settings import LabellingConfig, LabellingModelSettings
 from trainables.tasks.predictor import ModelCard
 from trainables.tasks.recipe import recipe_for
-from trainables.tasks.shuffled import AugmentedTrainSettings, ShuffledTask
+from trainables.tasks.shuffled import ShuffledTask
 from trainables.tasks.stored_outputs import MOST_STORED_BYTES, StoredOutputs, analyse, stored_outputs, training_views
 from trainables.tasks.teacher import load_teacher
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
-
-
-class LabellingModelSettings(ModelSettings):
-    head: Literal["linear", "cosine"] = "linear"
-    # What a cosine head multiplies by.
-    head_scale: PositiveFloat = COSINE_SCALE
-    head_init: Literal["random", "class_means"] = "random"
-
-
-class LabellingTrainSettings(AugmentedTrainSettings):
-    # Whether the outputs of frozen leading layers are computed once and stored.
-    store_frozen: bool = True
-    # With more augmentation than flips: so many random views of each image are stored, and training draws from those.
-    stored_views: int | None = Field(default=None, ge=1, le=100)
-
-
-class LabellingConfig(RunConfig):
-    model: LabellingModelSettings = LabellingModelSettings()
-    data: ClassificationDataSettings | MultilabelDataSettings
-    train: LabellingTrainSettings = LabellingTrainSettings()
-
-    @property
-    def mixes(self) -> bool:
-        return any(regularizer_named(name).has_hook("mix") for name in self.regularizers)
-
-    @property
-    def stores_outputs(self) -> bool:
-        return bool(self.model.freeze) and not self.model.lora and self.train.store_frozen
-
-    @model_validator(mode="after")
-    def _views_can_be_stored(self) -> Self:
-        if self.train.stored_views and (self.mixes or not self.stores_outputs):
-            raise ValueError(
-                "train.stored_views: this needs model.freeze, and no adapters or method that mixes images. "
-                "Leave it out, or give such an arm `train: {stored_views: null}`."
-            )
-        return self
 
 
 class LabellingCard(ModelCard):

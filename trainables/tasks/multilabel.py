@@ -22,7 +22,8 @@ from trainables.metrics.probabilities import PROBABILITY_METRICS, multi_label_es
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context
 from trainables.tasks.base import Environment, Scores
-from trainables.tasks.labelling import LabellingCard, LabellingConfig, LabellingTask
+from trainables.tasks.labelling import LabellingCard, LabellingTask
+from trainables.tasks.labelling_settings import LabellingConfig
 from trainables.tasks.predictor import ImageLike, Predictor
 
 
