@@ -42,8 +42,7 @@ class TaskData(ABC):
     def describe(self) -> Overview:
         """The overview, with all that its reading has to say."""
         overview, log = self.overview(), self.intake
-        # A plug-in may read files in its own way.
-        unused = unused_file_notes(log.paths, log.files.keys()) if log.files else []
+        unused = unused_file_notes(log.paths, log.files.keys()) if log.unused is None else log.unused
         notes = [*log.notes, *overview.notes, *unused]
         return replace(overview, notes=notes, caveats=log.caveats, left_out=dict(log.left_out))
 

@@ -1,6 +1,5 @@
 """What comes up while a data set is read: faults, rows that are left out, notes, and the files that it came from."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,8 +7,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from trainables.data.files import versions
+from trainables.data.files.versions import Version, hash_in, state_of, versions_of
 from trainables.errors import MOST_NAMED, InputError, UnreachableError
-from trainables.storage.files import Stamp, stamp_of
 
 
 class DataError(InputError):
@@ -36,7 +38,16 @@ class Intake:
         # The number of rows, by why they are in no split.
         self.left_out: Counter[str] = Counter()
         # Each file's stamp and hash when it was read.
-        self.files: dict[str, tuple[Stamp, bytes]] = {}
+        self.files: dict[str, Version] = {}
+        # The same from earlier readings, and the surveys in the cache that those and this one have used.
+        self.known: Mapping[str, Version] = {}
+        self.surveys: list[str] = []
+        # The state of each other file or folder that the result depends on. None if it is not to be remembered.
+        self.watched: dict[str, bytes] | None = None
+        # The files of the cache that images lie in.
+        self.in_cache: dict[str, np.ndarray] = {}
+        # The notes on files that were not used, once they have been looked for.
+        self.unused: list[str] | None = None
         self._faults: dict[str, list[str]] = defaultdict(list)
         # The settings, by dotted name, that the data plainly calls for. `fairtrial init` takes them.
         self.answers: dict[str, Any] = {}
@@ -75,31 +86,44 @@ class Intake:
         raise DataError("\n".join([*lines, str(last)] if last else lines), answers) from None
 
     def read(self, path: Path) -> bytes:
-        with path.open("rb") as file:
-            stamp, content = stamp_of(file.fileno()), file.read()
-        self.files[str(path)] = (stamp, hashlib.sha256(content).digest())
+        self.files[str(path)], content = versions.read(path)
         return content
 
     def hash(self, path: Path) -> bytes:
         """As `read`, for a file that may not fit in memory."""
-        self.files[str(path)] = version = _version(path)
-        return version[1]
+        [found] = self.hashes([str(path)])
+        if isinstance(found, OSError):
+            raise found
+        return found
 
-    def require_unchanged(self) -> None:
-        """Only a file with a new stamp is read again. One that was merely touched passes."""
-        for path, (stamp, content) in self.files.items():
-            try:
-                version = (stamp, content) if stamp_of(path) == stamp else _version(Path(path))
-            except FileNotFoundError:
-                raise DataChangedError.of(path) from None
-            if version[1] != content:
-                raise DataChangedError.of(path)
-            self.files[path] = version
+    def hashes(self, paths: Sequence[str]) -> list[bytes | OSError]:
+        found = list(versions_of(paths, self.known))
+        for path, version in zip(paths, found, strict=True):
+            if isinstance(version, bytes):
+                self.files[path] = version
+            elif isinstance(version, FileNotFoundError) and self.watched is not None:
+                self.watched.setdefault(path, versions.ABSENT)
+            else:
+                self.watched = None
+        return [hash_in(each) if isinstance(each, bytes) else each for each in found]
 
+    def watch(self, path: Path | str) -> None:
+        """Call this before going by what a folder holds, or by a file that does not pass through here."""
+        if self.watched is not None and str(path) not in self.watched:
+            self.watched[str(path)] = state_of(str(path))
 
-def _version(path: Path) -> tuple[Stamp, bytes]:
-    with path.open("rb") as file:
-        return stamp_of(file.fileno()), hashlib.file_digest(file, "sha256").digest()
+    def require_unchanged(self) -> bool:
+        """Only a file with a new stamp is read again. One that was merely touched passes. Returns whether any was."""
+        touched = {}
+        for (path, before), now in zip(self.files.items(), versions_of(list(self.files), self.files), strict=True):
+            if now != before:
+                if isinstance(now, OSError) and not isinstance(now, FileNotFoundError):
+                    raise now
+                if isinstance(now, OSError) or hash_in(now) != hash_in(before):
+                    raise DataChangedError.of(path)
+                touched[path] = now
+        self.files |= touched
+        return bool(touched)
 
 
 _current: ContextVar[Intake | None] = ContextVar("intake", default=None)

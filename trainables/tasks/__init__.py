@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
-from trainables.data.intake import new_intake
+from trainables.data.remembering import read_once
 from trainables.errors import Faults, InputError
 from trainables.plugins import lookup_class
 from trainables.regularizers import Correction, build_regularizer, regularizer_named
@@ -73,19 +73,18 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
     return config
 
 
-def load_data(config: RunConfig) -> TaskData:
-    """What lies in S3 is read from this machine's copy. A table's images lie beside it, or below."""
+def load_data(config: RunConfig, for_user: bool = True) -> TaskData:
+    """What lies in S3 is read from this machine's copy. A table's images lie beside it, or below.
+
+    A worker shows no notes, so it does not read `for_user`, and takes what the driver has read.
+    """
     copies = {
         key: on_this_machine(place, f"data.{key}", with_neighbours=place.key.suffix != ".parquet")
         for key in config.data.path_keys()
         if isinstance(place := locate(getattr(config.data, key)), ObjectPath)
     }
     settings = config.data.model_copy(update=copies)
-    with new_intake([getattr(settings, key) for key in sorted(settings.path_keys())]) as intake:
-        data = task_named(config.task).load_data(settings)
-    # Most are frozen dataclasses.
-    object.__setattr__(data, "intake", intake)
-    return data
+    return read_once(config.task, settings, task_named(config.task).load_data, for_user)
 
 
 def without_corrections(config: RunConfig) -> RunConfig:

@@ -25,26 +25,36 @@ def made_splits(
     if lacking := [name for name, count in zip(classes, pools.counts, strict=True) if not count]:
         raise InputError(f"data: the class {first_few(map(repr, lacking))} has no training image.")
 
-    pool = _pool(train, pools.from_the_end(), len(classes), settings)
-    for split, per_class in {"test": settings.test_per_class, "validation": settings.validation_per_class}.items():
-        share = HELD_OUT_SHARES[split]
-        if split not in own.missing:
-            if per_class:
-                intake().note(f"The data has its own {split} split, so data.{split}_per_class does not apply.")
-        elif settings.equal_hold_outs or per_class:
+    for split in ("test", "validation"):
+        if split not in own.missing and getattr(settings, f"{split}_per_class"):
+            intake().note(f"The data has its own {split} split, so data.{split}_per_class does not apply.")
+    if own.missing or settings.reference_per_class:
+        pool = _pool(train, pools.from_the_end(), len(classes), settings)
+        splits |= {name: train.take(rows) for name, rows in _held_out(pool, own.missing, available, settings).items()}
+        pools.keep_only(np.isin(np.arange(len(train.labels)), pool.rows))
+    if settings.long_tail:
+        left = pools.counts
+        pools.keep(_cut_counts(settings.long_tail, classes, available, left))
+        intake().leave_out(left.sum() - pools.counts.sum(), "training images that the long tail cuts")
+    return splits | {"train": train.take(pools.rows())}
+
+
+def _held_out(
+    pool: Pool, missing: list[str], available: np.ndarray, settings: ClassificationDataSettings
+) -> dict[str, np.ndarray]:
+    rows = {}
+    for split in missing:
+        share, per_class = HELD_OUT_SHARES[split], getattr(settings, f"{split}_per_class")
+        if settings.equal_hold_outs or per_class:
             counts = np.minimum(per_class or max(1, round(share * available.mean())), _spare(pool))
-            splits[split] = train.take(pool.take_counts(split, counts))
+            rows[split] = pool.take_counts(split, counts)
         else:
-            splits[split] = train.take(pool.take_counts(split, pool.in_proportion(share), share))
+            rows[split] = pool.take_counts(split, pool.in_proportion(share), share)
     if each := settings.reference_per_class:
         if (most := int(_spare(pool).min())) < each:
             raise InputError(f"data.reference_per_class: the rarest class can spare only {most} images.")
-        splits["reference"] = train.take(pool.take_counts("reference", np.full(len(classes), each)))
-    pools.keep_only(np.isin(np.arange(len(train.labels)), pool.rows))
-    if settings.long_tail:
-        pools.keep(_cut_counts(settings.long_tail, classes, available, pools.counts))
-        intake().leave_out(len(pool.rows) - pools.counts.sum(), "training images that the long tail cuts")
-    return splits | {"train": train.take(pools.rows())}
+        rows["reference"] = pool.take_counts("reference", np.full(len(available), each))
+    return rows
 
 
 def set_apart(validation: Labelled, share: float, settings: ClassificationDataSettings) -> tuple[Labelled, Labelled]:

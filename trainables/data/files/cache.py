@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from trainables.storage.files import atomic, cache_folder, digest, file_digest, read_json, stamp_of, write_json
+from trainables.data.intake import intake
+from trainables.storage.files import atomic, cache_folder, file_digest, read_json, stamp_of, write_json
 
 
 def cached(name: str, write: Callable[[Path], object], wait: bool = True) -> Path:
@@ -50,10 +51,18 @@ def cached_array(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
     return np.load(cached(f"{name}.npy", write), mmap_mode="r").view(np.ndarray)
 
 
+def mapped(name: str) -> np.ndarray:
+    """The bytes of a file in the cache. Images that lie in it are remembered by their place."""
+    content = np.memmap(cache_folder() / name, mode="r").view(np.ndarray)
+    return intake().in_cache.setdefault(name, content)
+
+
 def memory_mapped(array: np.ndarray) -> np.ndarray:
+    if not array.size:
+        return array
     array = np.ascontiguousarray(array)
-    name = digest([hashlib.sha256(array.data).hexdigest(), array.shape, array.dtype.str])
-    return cached_array(f"arrays/{name}", lambda: array)
+    cached(name := f"arrays/{hashlib.sha256(array.data).hexdigest()[:16]}.bytes", array.tofile)
+    return mapped(name).view(array.dtype).reshape(array.shape)
 
 
 def _seal(path: Path, content: str) -> None:

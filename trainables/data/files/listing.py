@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from trainables.data.files.versions import is_output
 from trainables.data.images import ImageRef
+from trainables.data.intake import intake
 from trainables.errors import InputError, UnreachableError
 
 IMAGE_SUFFIXES = {
@@ -38,13 +40,31 @@ def visible(folder: Path) -> list[Path]:
     return [folder / entry.name for entry in entries]
 
 
-def files_below(folder: Path, descend: bool = True) -> Iterator[Path]:
+def files_below(folder: Path) -> Iterator[Path]:
     """With the links that lead nowhere, and the folders that may not be opened."""
     for entry in _entries(folder):
-        if not entry.is_dir() or not os.access(entry, os.R_OK | os.X_OK):
-            yield folder / entry.name
-        elif descend:
+        if _opens(entry):
             yield from files_below(folder / entry.name)
+        else:
+            yield folder / entry.name
+
+
+def entries_below(folder: Path, descend: bool = True) -> Iterator[os.DirEntry[str]]:
+    """The same files, for a caller that needs no `Path` of each."""
+    for entry in _entries(folder):
+        if not _opens(entry):
+            yield entry
+        elif descend:
+            yield from entries_below(folder / entry.name)
+
+
+def watch_below(path: Path) -> None:
+    """All the folders in which a reader that is given this path may look by itself."""
+    if not path.is_dir():
+        intake().watch(path.parent)
+    else:
+        for _ in entries_below(path):
+            pass
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -58,6 +78,7 @@ def is_image(path: Path) -> bool:
         return True
     if re.fullmatch(r"\.[A-Za-z]\w{0,7}", path.suffix):
         return False
+    intake().watch(path)
     try:
         with ImageRef.file(path).open():
             return True
@@ -74,6 +95,10 @@ def by_stem(paths: Iterable[Path], root: Path) -> dict[str, Path]:
     return found
 
 
+def _opens(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir() and os.access(entry, os.R_OK | os.X_OK)
+
+
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     def belongs(entry: os.DirEntry[str]) -> bool:
         # Excel keeps `~$NAME.xlsx` beside an open workbook.
@@ -82,8 +107,8 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         if not entry.is_dir():
             return True
         loops = entry.is_symlink() and Path(entry).resolve() in {each.resolve() for each in (folder, *folder.parents)}
-        markers = (f"{entry.path}/.fairtrial-{kind}.json" for kind in ("study", "run", "export"))
-        return not loops and not any(map(os.path.exists, markers))
+        return not loops and not is_output(entry.path)
 
+    intake().watch(folder)
     with os.scandir(folder) as entries:
         return sorted(filter(belongs, entries), key=lambda entry: composed(entry.name))

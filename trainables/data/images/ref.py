@@ -59,6 +59,9 @@ class Facts(NamedTuple):
     bits: int
 
 
+FACTS = np.dtype(list(zip(Facts._fields, ("V32", "V16", "i4", "i4", "?", "i1"), strict=True)))
+
+
 @dataclass(slots=True, eq=False)
 class ImageRef:
     """A file, a file's bytes, an array of 8-bit pixels or an open image. Messages call it `name`."""

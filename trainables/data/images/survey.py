@@ -1,84 +1,80 @@
 """Reading every image once: to hash it, to find its copies, and to know that it decodes."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-import torch
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
-from trainables.data.files.cache import cached_array
-from trainables.data.files.progress import with_progress
-from trainables.data.images.ref import Facts, ImageRef
+from trainables.data.files.cache import cached_array, is_cached
+from trainables.data.files.threads import in_threads
+from trainables.data.images.ref import FACTS, Facts, ImageRef
 from trainables.data.intake import DataChangedError, intake
 from trainables.errors import InputError
+from trainables.storage.files import cache_folder
 
 # Raise this when the facts change their meaning.
-SURVEY_VERSION = 1
-STORED = np.dtype([("look", "V16"), ("height", "i4"), ("width", "i4"), ("grey", "?"), ("bits", "i1")])
-IMAGES_PER_TASK = 32
-# On smaller files, threads spend more time waiting for each other than decoding.
-BYTES_WORTH_THREADS = 4096
+SURVEY_VERSION = 2
 
-Result = TypeVar("Result")
 Shown = tuple[bytes, int, int, bool, int]
 UNREADABLE: Shown = (bytes(16), 0, 0, False, -1)
 
 
 def survey(refs: Sequence[ImageRef]) -> dict[int, str]:
     """Give each image its `facts`. Returns what is wrong with those that get none, by their positions."""
-    log, problems = intake(), {}
-    encoded: dict[int, bytes] = {}
-    total_bytes = 0
-    for row, ref in enumerate(with_progress(refs, len(refs), "Reading")):
-        if ref.facts:
-            continue
-        if isinstance(ref.source, np.ndarray | Image.Image):
-            pixels = np.asarray(ref.source)
-            shown = _shown(pixels) if isinstance(ref.source, np.ndarray) else _decoded(ref)
-            ref.facts = Facts(hashlib.sha256(pixels.tobytes()).digest(), *shown)
-        elif isinstance(ref.source, Path):
-            try:
-                total_bytes += len(log.read(ref.source))
-                encoded[row] = log.files[str(ref.source)][1]
-            except OSError as error:
-                problems[row] = ref.why_unreachable(error)
+    problems, encoded = {}, {}
+    waiting = [row for row, ref in enumerate(refs) if not ref.facts]
+    files = [row for row in waiting if isinstance(refs[row].source, Path)]
+    for row, found in zip(files, intake().hashes([str(refs[row].source) for row in files]), strict=True):
+        if isinstance(found, OSError):
+            problems[row] = refs[row].why_unreachable(found)
         else:
-            total_bytes += len(ref.source)
-            encoded[row] = hashlib.sha256(ref.source).digest()
-    if not encoded:
-        return problems
-    for row, content in encoded.items():
-        # From here on, opening it checks its bytes.
-        refs[row].facts = Facts(content, *UNREADABLE)
-
-    def decode_all() -> np.ndarray:
-        threads = torch.get_num_threads() if total_bytes > BYTES_WORTH_THREADS * len(encoded) else 1
-        found = in_threads(_decoded_or_unreadable, [refs[row] for row in encoded], threads, "Checking")
-        return np.array(list(found), STORED)
-
-    key = hashlib.sha256(b"".join(encoded.values())).hexdigest()[:32]
-    stored = cached_array(f"surveys/{SURVEY_VERSION}-{key}", decode_all).tolist()
-    for (row, content), shown in zip(encoded.items(), stored, strict=True):
-        try:
-            # An image that failed is tried again, for its message.
-            refs[row].facts = Facts(content, *(_decoded(refs[row]) if shown == UNREADABLE else shown))
-        except InputError as error:
-            refs[row].facts, problems[row] = None, str(error)
+            encoded[row] = found
+    for row in waiting:
+        if isinstance(source := refs[row].source, memoryview):
+            encoded[row] = hashlib.sha256(source).digest()
+        elif not isinstance(source, Path):
+            refs[row].facts = _facts_of_pixels(refs[row])
+    stored = _surveyed([refs[row] for row in encoded], list(encoded.values())).tolist() if encoded else []
+    for row, facts in zip(encoded, map(Facts._make, stored), strict=True):
+        refs[row].facts = facts
+        if not facts.height:
+            try:
+                # An image that failed is tried again, for its message.
+                refs[row].facts = Facts(facts.content, *_decoded(refs[row]))
+                intake().watched = None
+            except InputError as error:
+                refs[row].facts, problems[row] = None, str(error)
     return dict(sorted(problems.items()))
 
 
-def in_threads(
-    work: Callable[[ImageRef], Result], refs: Sequence[ImageRef], threads: int, doing: str
-) -> Iterator[Result]:
-    chunks = (refs[start : start + IMAGES_PER_TASK] for start in range(0, len(refs), IMAGES_PER_TASK))
-    with ThreadPoolExecutor(threads) as pool:
-        results = chain.from_iterable(pool.map(lambda chunk: list(map(work, chunk)), chunks))
-        yield from with_progress(results, len(refs), doing)
+def _surveyed(refs: list[ImageRef], contents: list[bytes]) -> np.ndarray:
+    """Only images that no earlier survey of this data set has seen are decoded."""
+    log, name = intake(), f"surveys/{SURVEY_VERSION}-{hashlib.sha256(b''.join(contents)).hexdigest()[:32]}"
+
+    def decode_new() -> np.ndarray:
+        earlier = (each for each in log.surveys if each.startswith(f"surveys/{SURVEY_VERSION}-"))
+        arrays = (np.load(cache_folder() / f"{each}.npy") for each in earlier if is_cached(f"{each}.npy"))
+        known = {facts[0]: facts for array in arrays for facts in array.tolist()}
+        new = {content: ref for content, ref in zip(contents, refs, strict=True) if content not in known}
+        # With facts, opening an image checks its bytes.
+        checked = [ImageRef(ref.source, ref.name, facts=Facts(content, *UNREADABLE)) for content, ref in new.items()]
+        for content, shown in zip(new, in_threads(_decoded_or_unreadable, checked, "Checking"), strict=True):
+            known[content] = (content, *shown)
+        return np.array([known[content] for content in contents], FACTS)
+
+    found = cached_array(name, decode_new)
+    if name not in log.surveys:
+        log.surveys.append(name)
+    return found
+
+
+def _facts_of_pixels(ref: ImageRef) -> Facts:
+    pixels = np.ascontiguousarray(ref.source)
+    content = hashlib.sha256(pixels.data)
+    shown = _shown(pixels, hashed=content) if isinstance(ref.source, np.ndarray) else _decoded(ref)
+    return Facts(content.digest(), *shown)
 
 
 def _decoded_or_unreadable(ref: ImageRef) -> Shown:
@@ -104,14 +100,15 @@ def _decoded(ref: ImageRef) -> Shown:
         return _shown(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
-def _shown(pixels: np.ndarray, bits: int = -1) -> Shown:
-    height, width = pixels.shape[:2]
+def _shown(pixels: np.ndarray, bits: int = -1, hashed: "hashlib._Hash | None" = None) -> Shown:
+    """`hashed` is the hash of these pixels, if it is at hand."""
+    (height, width), size = pixels.shape[:2], pixels.size
     if pixels.ndim == 3 and pixels.shape[2] == 4 and (pixels[..., 3] == 255).all():
         pixels = pixels[..., :3]
     # The middle row settles most colour images.
     grey = pixels.ndim == 2 or all((part[..., :3] == part[..., :1]).all() for part in (pixels[height // 2], pixels))
     if grey and pixels.ndim == 3 and pixels.shape[2] < 4:
         pixels = pixels[..., 0]
-    look = hashlib.sha256(np.ascontiguousarray(pixels).data)
+    look = hashed.copy() if hashed and pixels.size == size else hashlib.sha256(np.ascontiguousarray(pixels).data)
     look.update(width.to_bytes(4))
     return look.digest()[:16], height, width, grey, bits

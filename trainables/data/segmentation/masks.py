@@ -4,13 +4,12 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
 from trainables.conventions import VOID
 from trainables.data.files.cache import cached_array
+from trainables.data.files.threads import in_threads
 from trainables.data.images import ImageList, ImageRef
-from trainables.data.images.survey import in_threads
 from trainables.data.segmentation.source import Value, colour_value
 
 GREY = 0x010101
@@ -25,7 +24,7 @@ def contents(masks: ImageList) -> np.ndarray:
     """Cached, since it means decoding every mask."""
 
     def count() -> np.ndarray:
-        found = in_threads(_entries, masks.refs, torch.get_num_threads(), "Counting")
+        found = in_threads(_entries, masks.refs, "Counting")
         return np.array([(mask, *entry) for mask, entries in enumerate(found) for entry in entries], ENTRY)
 
     return cached_array(f"mask-contents/{masks.digest}", count)

@@ -37,9 +37,14 @@ class Finder:
     def find(self, cell: str, table: Path, split: str) -> list[Path]:
         """All the files that fit."""
         written = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
-        usual, roots = self._folders(table)
+        (usual, roots), log = self._folders(table), intake()
+        if cell.startswith("~"):
+            # What it names depends on who asks.
+            log.watched = None
         for folder in usual:
-            if self.fits(path := folder / written):
+            path = folder / written
+            log.watch(str(path).rpartition(os.sep)[0] or path.parent)
+            if self.fits(path):
                 return [path]
         parts = PurePosixPath(written).parts
         for root in roots if parts else ():
@@ -50,7 +55,7 @@ class Finder:
 
     def _folders_of(self, table: Path) -> tuple[list[Path], list[Path]]:
         """Those that paths may start from, and those to search."""
-        folder = table.parent
+        intake().watch(folder := table.parent)
         if self.image_folder:
             return ([existing_folder(folder / self.image_folder, "data.image_folder")],) * 2
         usual = [folder / name for name in (".", table.stem, f"{table.stem}_images", "images")]
@@ -102,6 +107,8 @@ def located_images(table: Table, column: str, finder: Finder) -> list[ImageRef]:
             continue
         refs.append(ImageRef(found[0], str(found[0]), item=item))
         # Some archives hold each image twice.
+        for path in found if found[1:] else ():
+            intake().watch(path)
         if other := next((path for path in found[1:] if not filecmp.cmp(found[0], path, shallow=False)), None):
             table.fault(
                 row, f"{cell} fits both {found[0]} and {other}. Set data.image_folder, or write more of its path."

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainables.config import LabelSettings
-from trainables.data.files.cache import cached
+from trainables.data.files.cache import cached, mapped
 from trainables.data.images.ref import ImageRef, refuse_lfs_pointer
 from trainables.data.intake import intake
 from trainables.data.splitting.names import split_named
@@ -123,8 +123,8 @@ def _memory_mapped(path: Path) -> pa.Table:
         log.require_unchanged()
 
     log = intake()
-    copy = cached(f"arrow/{log.hash(path).hex()[:16]}.arrow", copy_to)
-    return pa.ipc.open_file(pa.memory_map(str(copy))).read_all()
+    cached(name := f"arrow/{log.hash(path).hex()[:16]}.arrow", copy_to)
+    return pa.ipc.open_file(pa.py_buffer(mapped(name))).read_all()
 
 
 def _image_column(table: pa.Table, chosen: str | None, path: Path) -> str:
