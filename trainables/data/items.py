@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,6 +38,11 @@ class Naming:
 
     def columns(self, images: ImageList) -> dict[str, np.ndarray]:
         """For a table of predictions: `item`, and `unit` if the study has units or some of the images are identical."""
+        return dict(self._columns(images))
+
+    # Every epoch's scores ask for them.
+    @lru_cache(8)  # noqa: B019
+    def _columns(self, images: ImageList) -> dict[str, np.ndarray]:
         items = np.array([self._item(ref) for ref in images.refs])
         if self.unit:
             return {"item": items, "unit": np.array(self.units(images))}

@@ -19,11 +19,11 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
     root = existing_folder(settings.path, "data.path")
     entries = visible(root)
     # A class may be called `train`, but only a split holds further folders.
-    nested = any(entry.is_dir() for folder in split_folders(entries).values() for entry in visible(folder))
+    nested = any(visible(folder, only_folders=True) for folder in split_folders(entries).values())
     has_splits = nested or all(split_named(entry.name) for entry in entries if entry.is_dir())
     if not (splits := split_folders(entries) if has_splits else {}):
         _refuse_hidden_splits(root)
-    samples, depth = [], len(root.parts) + bool(splits)
+    samples, depth = [], str(root / "name").count("/") + bool(splits)
     for split, folder in (splits or {"train": root}).items():
         outer = [entry for entry in visible(folder) if entry.is_dir()]
         if split == "test" and not outer:
@@ -37,10 +37,10 @@ def read_folder(settings: ClassificationDataSettings) -> Source:
             masks = masks_among(paths := image_files(each), each)
             if not paths and split == "train":
                 intake().fault(f"data.path: the class folder {each} holds no image.")
-            samples += [Sample(split, ImageRef.file(path), "") for path in paths if path not in masks]
+            samples += [Sample(split, ImageRef.file(path), "") for path in paths if not (masks and path in masks)]
             if masks:
                 intake().note("Masks that lie with their images are not used.")
-    inside = [Path(sample.image.name).parts[depth:-1] for sample in samples]
+    inside = [tuple(sample.image.name.split("/")[depth:-1]) for sample in samples]
     level = settings.class_folder or _plain_level(inside, root)
     for sample in (sample for sample, folders in zip(samples, inside, strict=True) if len(folders) < level):
         raise InputError(f"data.class_folder: {sample.image.name} has no folder at level {level}.")
@@ -94,7 +94,7 @@ def _refuse_hidden_splits(root: Path) -> None:
         words = re.split(r"[\W_]+", folder.name.lower())
         rest = tuple(word for word in words if not split_named(word))
         roles |= {(rest, split_named(word)): folder for word in words if split_named(word) and rest}
-        if len(split_folders(visible(folder))) > 1:
+        if len(split_folders(visible(folder, only_folders=True))) > 1:
             raise InputError(
                 f"data.path: {folder} holds splits. Arrange the images as SPLIT/CLASS, or name that folder."
             )

@@ -31,13 +31,13 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))]
 
 
-def visible(folder: Path) -> list[Path]:
+def visible(folder: Path, only_folders: bool = False) -> list[Path]:
     """A folder's entries in a fixed order, without what systems, notebooks and fairtrial's own outputs add."""
     entries = _entries(folder)
     for entry in entries:
         if entry.is_symlink() and not (path := Path(entry)).exists() and path.suffix.lower() not in IMAGE_SUFFIXES:
             raise UnreachableError(f"{path} is a link to {path.readlink()}, which does not exist. Mend or remove it.")
-    return [folder / entry.name for entry in entries]
+    return [folder / entry.name for entry in entries if not only_folders or entry.is_dir()]
 
 
 def files_below(folder: Path) -> Iterator[Path]:

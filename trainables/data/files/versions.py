@@ -57,14 +57,12 @@ def state_of(path: str) -> bytes:
         with os.scandir(path) as entries:
             listed = [entry.name if entry.is_file() else _described(entry) for entry in entries]
         return hashlib.sha256(os.fsencode("\0".join(filter(None, listed)))).digest()
-    except FileNotFoundError:
-        return ABSENT
-    except NotADirectoryError:
+    except (OSError, ValueError) as error:
         if not os.path.exists(path):  # noqa: PTH110
             return ABSENT
-        return os.urandom(STAMP.size) if (stamp := _settled_stamp(path)) == UNSETTLED else stamp
-    except (OSError, ValueError) as error:
-        return repr(error).encode()
+        stamp = _settled_stamp(path) if isinstance(error, NotADirectoryError) else UNSETTLED
+        # What cannot be vouched for gets a state that never comes again.
+        return os.urandom(STAMP.size) if stamp == UNSETTLED else stamp
 
 
 def is_output(folder: str) -> bool:

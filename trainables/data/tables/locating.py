@@ -31,7 +31,7 @@ class Finder:
     """Cells that are no path from the table are looked up among all the images below it, or beside its folder."""
 
     def __init__(self, settings: TableSettings, folders_too: bool = False) -> None:
-        self.image_folder, self.fits = settings.image_folder, Path.exists if folders_too else Path.is_file
+        self.image_folder, self.fits = settings.image_folder, os.path.exists if folders_too else os.path.isfile
         self._index, self._folders = cache(_index), cache(self._folders_of)
 
     def find(self, cell: str, table: Path, split: str) -> list[Path]:
@@ -42,10 +42,11 @@ class Finder:
             # What it names depends on who asks.
             log.watched = None
         for folder in usual:
-            path = folder / written
-            log.watch(str(path).rpartition(os.sep)[0] or path.parent)
+            # As text, since a `Path` for each miss would be most of the time that a large table takes.
+            path = (written if written.startswith("/") else f"{folder}/{written}").rstrip("/")
+            log.watch(path.rpartition("/")[0] or "/")
             if self.fits(path):
-                return [path]
+                return [folder / written]
         parts = PurePosixPath(written).parts
         for root in roots if parts else ():
             candidates = self._index(root).get(parts[-1].casefold(), [])
@@ -123,7 +124,7 @@ def split_by_folders(table: Table, refs: list[ImageRef]) -> Table:
     """Where one table lists images that lie in folders of splits, such as `train` and `val`."""
     root, paths = table.files[0].parent, [ref.source for ref in refs if isinstance(ref.source, Path)]
     split_of = cache(lambda folder: next(filter(None, map(split_named, Path(os.path.relpath(folder, root)).parts)), ""))
-    splits = np.array([split_of(path.parent) for path in paths], object)
+    splits = np.array([split_of(os.path.dirname(path) or ".") for path in paths], object)  # noqa: PTH120
     if not {"train"} < set(splits) - {""}:
         return table
     for row in (row for row in np.flatnonzero(splits == "").tolist() if paths[row].exists()):
