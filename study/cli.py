@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import sys
+import time
 import traceback
 from contextlib import redirect_stdout
 from functools import partial
@@ -96,19 +97,29 @@ def check(
     file: File,
     overrides: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the data's counts and notes, as JSON.")] = False,
+    timed: Annotated[
+        bool, typer.Option("--time", help="Time a few steps, and estimate the study's time here.")
+    ] = False,
 ) -> None:
     """Validate a study file and its data, and print the plan. Starts nothing."""
+    if as_json and timed:
+        raise InputError("--time: the estimate is not part of --json. Give one of them.")
     from study.commands.display import data_as_json, show_data, show_plan
     from study.console import make_console
 
+    import_seconds = time.process_time()
     # A plug-in may print.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        plan = _checked_plan(file, overrides, {}, fetch_weights=False)
+        plan = _checked_plan(file, overrides, {}, fetch_weights=timed)
     if as_json:
         typer.echo(data_as_json(plan))
     else:
         show_data(console := make_console(), plan, each_class=True)
         show_plan(console, plan)
+    if timed:
+        from study.commands.estimate import estimate, show_estimate
+
+        show_estimate(console, plan, estimate(plan, import_seconds))
 
 
 @app.command()
