@@ -97,9 +97,7 @@ def check(
     file: File,
     overrides: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only the data's counts and notes, as JSON.")] = False,
-    timed: Annotated[
-        bool, typer.Option("--time", help="Time a few steps, and estimate the study's time here.")
-    ] = False,
+    timed: Annotated[bool, typer.Option("--time", help="Estimate the study's time here, from a few steps.")] = False,
 ) -> None:
     """Validate a study file and its data, and print the plan. Starts nothing."""
     if as_json and timed:

@@ -1,7 +1,7 @@
 """Timing a run by a short stretch of each of its parts.
 
-The real loop runs, in a scratch folder. Its epochs, its scoring and its helper models' fits are cut short, and the clock
-is put forward by what the rest of each would have taken.
+The real loop runs, in a scratch folder. Its epochs, its scoring and its helper models' fits are cut short, and the
+clock is put forward by what the rest of each would have taken.
 """
 
 import sys
@@ -61,6 +61,7 @@ class Rehearsal:
         self._ahead = 0.0
         self._fits: dict[str, float] = {}
         self._fits_used: set[str] = set()
+        self._models: set[str] = set()
         self._set_aside: dict[str, float] = defaultdict(float)
         # For each epoch: the steps that were taken, and their real seconds.
         self._stretches: list[tuple[int, float]] = []
@@ -95,7 +96,7 @@ class Rehearsal:
         trained = self._train(without_corrections(config))[0]
 
         def correct(run: Run) -> float:
-            return self._timed(lambda: (run.load_trained(trained), run.finish(score_test=True)))
+            return self._timed(lambda: run.load_trained(trained)) + self._timed(lambda: run.finish(score_test=True))
 
         if repr(config) not in self._timed_runs:
             self._timed_runs[repr(config)] = self._cost(config, correct)
@@ -115,14 +116,19 @@ class Rehearsal:
 
         if repr(config) not in self._timed_runs:
             short = train.model_copy(update={"epochs": max(2, train.epochs), "validate_every": 1, "select": "last"})
-            self._timed_runs[repr(config)] = self._cost(config.model_copy(update={"train": short}), two_epochs)
+            shortened = config.model_copy(update={"train": short})
+            if repr(config.model) not in self._models:
+                # A worker's first run of a model also loads, analyses and stores what the later ones find.
+                self._models.add(repr(config.model))
+                self._cost(shortened, two_epochs)
+            self._timed_runs[repr(config)] = self._cost(shortened, two_epochs)
         return self._timed_runs[repr(config)]
 
     def _cost(self, config: RunConfig, carry_out: Callable[[Run], float]) -> tuple[RunFolder, Cost]:
         attempt = uuid.uuid4().hex
         (folder := RunFolder(self.scratch / "trials" / attempt, attempt)).assign(attempt)
         self._fits_used, started = set(), self._now()
-        run = Run(config, self.plan.data, self.hardware, folder, self.scratch / "fits")
+        run = Run(config, self.plan.data, self.hardware, folder, self.scratch / "fits", by_time=True)
         opening, by_seed = self._now() - started, {key: self._fits[key] for key in self._fits_used}
         self._set_aside.clear()
         seconds = opening + carry_out(run) + self._set_aside["before training"] + self._set_aside["validation"]
@@ -150,7 +156,7 @@ class Rehearsal:
     def _built(self, build: Callable[..., None], task: Task, *arguments: Any) -> None:
         build(task, *arguments)
         with self._apart({}, "timing"):
-            seconds = shared_work_of(task)
+            seconds = task.skip_shared_work()
         model = repr(task.config.model.model_dump(include={"name", "weights", "options", "freeze"}))
         self.shared_work[model] = max(seconds, self.shared_work.get(model, 0.0))
 
@@ -222,11 +228,6 @@ class Rehearsal:
             self._ahead += (epochs - 1) * self._timed(lambda: fit(model, losses, 1, *others, **named))
 
         return shortened
-
-
-def shared_work_of(task: Task) -> float:
-    """The seconds of what this machine has still to compute once for all runs. The task must not start on it."""
-    return 0.0
 
 
 def _rows_to_score(task: Task, split: str) -> int:

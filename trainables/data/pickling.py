@@ -1,5 +1,6 @@
 """Data sets as files of the cache. Only plain values, arrays and the classes of this package go in and come out."""
 
+import inspect
 import io
 import pickle
 import re
@@ -41,7 +42,7 @@ def pickled(content: object, in_cache: dict[str, np.ndarray]) -> bytes:
                 return _same, (PackedImages(value, in_cache),)
             if isinstance(value, torch.Tensor):
                 return _tensor, (value.numpy(),)
-            if callable(value) and not _is_plain(value):
+            if (isinstance(value, type) or inspect.isroutine(value)) and not _is_plain(value):
                 raise pickle.PicklingError(f"{value} could not be loaded again.")
             return NotImplemented
 

@@ -6,7 +6,9 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -146,15 +148,33 @@ def _class_names(table: pa.Table) -> dict[str, list[str]]:
 
 def _images(table: pa.Table, column: str, path: Path) -> list[ImageRef]:
     refs = []
-    for row, cell in enumerate(table[column]):
-        name, stored_path = f"{path}, row {row}", None
-        if isinstance(cell, pa.StructScalar) and cell.is_valid:
-            stored_path = cell["path"].as_py() if "path" in cell else None
-            cell = next((cell[part] for part in ("bytes", "path") if part in cell and cell[part].is_valid), cell)
-        if isinstance(cell, pa.StringScalar) and cell.is_valid:
-            refs.append(ImageRef.file(path.parent / cell.as_py()))
-        elif isinstance(cell, pa.BinaryScalar) and cell.is_valid:
-            refs.append(ImageRef(memoryview(cell.as_buffer()), name, stored_path=stored_path))
+    cells = table[column]
+    parts = {"bytes": cells}
+    if pa.types.is_struct(cells.type):
+        parts = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
+    contents, paths = (_values(parts[part]) if part in parts else [None] * len(cells) for part in ("bytes", "path"))
+    for row, (content, stored_path) in enumerate(zip(contents, paths, strict=True)):
+        name, cell = f"{path}, row {row}", stored_path if content is None else content
+        if isinstance(cell, str):
+            refs.append(ImageRef.file(path.parent / cell))
+        elif isinstance(cell, memoryview):
+            refs.append(ImageRef(cell, name, stored_path=stored_path))
         else:
             raise InputError(f"{name} holds neither an image's bytes nor its path.")
     return refs
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """Bytes stay in the memory-mapped file. Arrow's own scalars would each be a copy."""
+    if not (pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)):
+        return [memoryview(value) if isinstance(value, bytes) else value for value in column.to_pylist()]
+    values: list[memoryview | None] = []
+    for chunk in filter(len, column.chunks):
+        _, offsets, content = chunk.buffers()
+        edges = np.frombuffer(offsets, np.int32 if pa.types.is_binary(chunk.type) else np.int64)[chunk.offset :]
+        spans, whole = pairwise(edges[: len(chunk) + 1].tolist()), memoryview(content or b"")
+        values += [
+            whole[start:end] if valid else None
+            for (start, end), valid in zip(spans, chunk.is_valid().to_pylist(), strict=True)
+        ]
+    return values
