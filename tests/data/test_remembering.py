@@ -224,6 +224,11 @@ def test_a_worker_takes_the_drivers_reading_and_a_user_gets_their_own_notes(tmp_
     assert isinstance(loaded.splits["test"].images, PackedImages)
 
 
+def test_the_order_of_a_settings_keys_counts():
+    for shares in ({"0": 0.8, "1": 0.2}, {"1": 0.2, "0": 0.8}):
+        assert load_data("generation", format="digits", bias={"shares": shares}).attributes.classes == [*shares]
+
+
 def test_a_new_process_gets_the_digits_without_scikit_learn(cache):
     load_data("classification", format="digits")
     script = """

@@ -10,7 +10,6 @@ import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +54,9 @@ def read_once(task: str, settings: DataSettings, read: Callable[[Any], TaskData]
             data = read(settings)
         return _finished(data, log)
 
-    stem = digest([task, places, settings.model_dump(mode="json", exclude=FOR_THE_MODEL)])
+    # The order of keys can matter, and JSON alone would not tell the key 1 from "1".
+    values = [settings.model_dump_json(exclude=FOR_THE_MODEL), repr(settings.model_dump(exclude=FOR_THE_MODEL))]
+    stem = digest([task, places, values])
     own = cache_folder() / "readings" / f"{stem}-{digest(sorted(settings.model_fields_set - FOR_THE_MODEL))}"
     for file in [own] if for_user else own.parent.glob(f"{stem}-*"):
         if recalled := _recalled(file):
@@ -71,8 +72,14 @@ def read_once(task: str, settings: DataSettings, read: Callable[[Any], TaskData]
     log.in_cache = {}
     if log.watched is not None:
         with suppress(pickle.PicklingError):
-            store(own, Reading(_code(), log, fingerprint, list(in_cache), pickled(data, in_cache)))
+            store(own, Reading(CODE, log, fingerprint, list(in_cache), pickled(data, in_cache)))
     return _finished(data, log, fingerprint)
+
+
+def hash_once(file: Path) -> bytes:
+    """The SHA-256 of a file that is no part of a data set."""
+    with _knowing_files(digest(str(file.absolute())), []) as log:
+        return log.hash(file)
 
 
 def _finished(data: TaskData, log: Intake, fingerprint: dict[str, str] | None = None) -> TaskData:
@@ -100,7 +107,7 @@ def _knowing_files(places: str, paths: list[Path]) -> Iterator[Intake]:
 
 def _recalled(file: Path) -> TaskData | None:
     reading = load(file)
-    if not isinstance(reading, Reading) or reading.code != _code():
+    if not isinstance(reading, Reading) or reading.code != CODE:
         return None
     log, watched = reading.intake, reading.intake.watched or {}
     try:
@@ -116,9 +123,12 @@ def _recalled(file: Path) -> TaskData | None:
     return _finished(unpickled(reading.data), log, reading.fingerprint)
 
 
-@cache
 def _code() -> str:
     """Of this package's source, and of the versions of the libraries that are installed beside NumPy."""
     sources = (file.read_bytes() for file in sorted(Path(trainables.__file__).parent.rglob("*.py")))
     libraries = sorted(each.name for each in Path(np.__file__).parents[1].glob("*.dist-info"))
     return digest([hashlib.sha256(b"".join(sources)).hexdigest(), libraries])
+
+
+# Now, since the files may be edited or upgraded while a process lives.
+CODE = _code()

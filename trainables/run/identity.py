@@ -5,9 +5,10 @@ from functools import cache
 from pathlib import Path
 
 from trainables.config import RunConfig
+from trainables.data.remembering import hash_once
 from trainables.models.weights import weights_file
 from trainables.run.resolved import ResolvedConfig
-from trainables.storage.files import Stamp, digest, file_digest, stamp_of
+from trainables.storage.files import Stamp, digest, stamp_of
 
 MODEL_FILES = ("*.safetensors", "*.bin", "*config.json", "model.json")
 
@@ -38,4 +39,4 @@ def weights_digest(weights: str) -> str:
 
 @cache
 def _digest_of_version(path: Path, stamp: Stamp) -> str:
-    return file_digest(path)
+    return hash_once(path).hex()[:16]
