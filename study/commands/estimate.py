@@ -85,7 +85,7 @@ def estimate(plan: Plan, import_seconds: float) -> Estimate:
 
 
 def show_estimate(console: Console, plan: Plan, found: Estimate) -> None:
-    parts = {"the search": found.search, "the confirm round": found.confirm, "starting and ending": found.fixed}
+    parts = {"the search": found.search, "the confirm round": found.confirm, "what is done once": found.fixed}
     say(
         console,
         f"Estimate: about {duration(found.seconds)} on this machine, {found.slots} at a time on {found.device}: "
