@@ -31,16 +31,22 @@ class Finder:
     """Cells that are no path from the table are looked up among all the images below it, or beside its folder."""
 
     def __init__(self, settings: TableSettings, folders_too: bool = False) -> None:
-        self.image_folder, self.fits = settings.image_folder, Path.exists if folders_too else Path.is_file
+        self.image_folder, self.fits = settings.image_folder, os.path.exists if folders_too else os.path.isfile
         self._index, self._folders = cache(_index), cache(self._folders_of)
 
     def find(self, cell: str, table: Path, split: str) -> list[Path]:
         """All the files that fit."""
         written = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
-        usual, roots = self._folders(table)
+        (usual, roots), log = self._folders(table), intake()
+        if cell.startswith("~"):
+            # What it names depends on who asks.
+            log.watched = None
         for folder in usual:
-            if self.fits(path := folder / written):
-                return [path]
+            # As text, since a `Path` for each miss would be most of the time that a large table takes.
+            path = (written if written.startswith("/") else f"{folder}/{written}").rstrip("/")
+            log.watch(path.rpartition("/")[0] or "/")
+            if self.fits(path):
+                return [folder / written]
         parts = PurePosixPath(written).parts
         for root in roots if parts else ():
             candidates = self._index(root).get(parts[-1].casefold(), [])
@@ -50,7 +56,7 @@ class Finder:
 
     def _folders_of(self, table: Path) -> tuple[list[Path], list[Path]]:
         """Those that paths may start from, and those to search."""
-        folder = table.parent
+        intake().watch(folder := table.parent)
         if self.image_folder:
             return ([existing_folder(folder / self.image_folder, "data.image_folder")],) * 2
         usual = [folder / name for name in (".", table.stem, f"{table.stem}_images", "images")]
@@ -102,6 +108,8 @@ def located_images(table: Table, column: str, finder: Finder) -> list[ImageRef]:
             continue
         refs.append(ImageRef(found[0], str(found[0]), item=item))
         # Some archives hold each image twice.
+        for path in found if found[1:] else ():
+            intake().watch(path)
         if other := next((path for path in found[1:] if not filecmp.cmp(found[0], path, shallow=False)), None):
             table.fault(
                 row, f"{cell} fits both {found[0]} and {other}. Set data.image_folder, or write more of its path."
@@ -116,7 +124,7 @@ def split_by_folders(table: Table, refs: list[ImageRef]) -> Table:
     """Where one table lists images that lie in folders of splits, such as `train` and `val`."""
     root, paths = table.files[0].parent, [ref.source for ref in refs if isinstance(ref.source, Path)]
     split_of = cache(lambda folder: next(filter(None, map(split_named, Path(os.path.relpath(folder, root)).parts)), ""))
-    splits = np.array([split_of(path.parent) for path in paths], object)
+    splits = np.array([split_of(os.path.dirname(path) or ".") for path in paths], object)  # noqa: PTH120
     if not {"train"} < set(splits) - {""}:
         return table
     for row in (row for row in np.flatnonzero(splits == "").tolist() if paths[row].exists()):
