@@ -73,6 +73,8 @@ class DataSettings(Section):
     channels: Literal[1, 3] | None = None
     # How many bits of a 16-bit image are used.
     bits: Annotated[int, Field(ge=8, le=16)] | None = None
+    # Whether large JPEGs are decoded at a half, a quarter or an eighth of their size, where that still covers `size`.
+    reduced_decoding: bool = True
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None
     # What images come several of, such as a patient or a video: columns' names, or a part of their paths.
@@ -209,6 +211,8 @@ class TrainSettings(Section):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     threads: PositiveInt | None = None
     kernels: Literal["auto", "eager", "compiled"] = "auto"
+    # On a GPU: full float32 in place of TF32, and cuDNN's deterministic algorithms in place of its fastest.
+    strict: bool = False
 
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:

@@ -3,11 +3,13 @@
 import pytest
 import torch
 
-from tests.helpers import CPU, DIGITS, merged, plan_of, start_run
+from tests.helpers import CPU, DIGITS, merged, noise, plan_of, start_run
+from trainables.config import TrainSettings
 from trainables.errors import InputError
-from trainables.models.acceleration import compiling_works
+from trainables.models.acceleration import choose_hardware, compiling_works
+from trainables.predict import load_model
 from trainables.tasks import parse_config
-from trainables.testing import GENERATION
+from trainables.testing import GENERATION, finish
 from trainables.training.hardware import Hardware
 
 
@@ -23,6 +25,33 @@ def test_a_step_never_reads_a_value_from_its_device(tmp_path):
     batch = next(run.task.train().batches(0, None))
     assert run.task.feed.training_store().pixels.is_meta
     assert run.task.step(batch, run.stack, run.updaters)["task_loss"].is_meta
+
+
+def gpu_flags():
+    cudnn = torch.backends.cudnn
+    return torch.backends.cuda.matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark, cudnn.deterministic
+
+
+@pytest.mark.parametrize(("use_gpu", "strict"), [(True, False), (True, True), (False, False)])
+def test_only_a_gpu_that_is_not_strict_gets_tf32_and_autotuning(use_gpu, strict):
+    Hardware("cuda", "float32", 1, relaxed=strict or not use_gpu).activate()
+    choose_hardware(TrainSettings(precision="float32", strict=strict), False, 1, use_gpu).activate()
+    matmul, convolutions, autotuning, deterministic = gpu_flags()
+    CPU.activate()
+    assert {matmul == "tf32", convolutions == "tf32", autotuning, not deterministic} == {use_gpu and not strict}
+
+
+@pytest.mark.parametrize(("card", "precision"), [({}, "ieee"), ({"tf32": True}, "tf32")])
+def test_an_export_predicts_in_the_precision_it_was_scored_in_and_leaves_the_users_own(tmp_path, card, precision):
+    finish(start_run(tmp_path))
+    predictor, seen = load_model(tmp_path), []
+    predictor.card |= card
+    predictor.model.register_forward_pre_hook(lambda *_: seen.append(gpu_flags()[:2]))
+    # As in a new process.
+    torch.backends.cudnn.allow_tf32 = True
+    before = gpu_flags()
+    predictor.predict([noise(0)])
+    assert (seen, gpu_flags()) == ([(precision, precision)], before)
 
 
 @pytest.mark.slow

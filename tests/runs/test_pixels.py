@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.helpers import noise, png, save_image, start_run
-from trainables.data.augment import Augment, crop_and_flip, shift_and_flip
+from trainables.data.augment import Augment, crop_and_flip, draw, shift_and_flip
 from trainables.data.decoding import PhotoDecoder
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.sampling import shuffled_batches
@@ -50,7 +50,7 @@ def test_a_corrupt_image_is_named(tmp_path, content):
 def test_a_changed_image_is_not_served_from_the_cache(tmp_path):
     for seed in (1, 2):
         store = open_store(ImageList.of_files([save_image(tmp_path / "a.bmp", noise(seed))]), PhotoDecoder(3, (12, 12)))
-        assert np.array_equal(next(store.batches([torch.tensor([0])]))[0], noise(seed))
+        assert np.array_equal(store.read(torch.tensor([0]))[0], noise(seed))
 
 
 @pytest.mark.parametrize("augment", [{"shift": 2}, {"resized_crop": 0.3, "flip": True}])
@@ -78,7 +78,8 @@ def test_the_batched_crop_equals_slicing_each_image(draws):
 
 def test_flips_alone_mirror_some_images_and_leave_the_rest():
     images = torch.from_numpy(np.stack([noise(seed) for seed in range(16)]))
-    pairs = list(zip(shift_and_flip(images, Augment(flip=True), torch.Generator().manual_seed(0)), images, strict=True))
+    flips = Augment(flip=True)
+    pairs = list(zip(shift_and_flip(images, flips, draw(16, flips, torch.Generator())), images, strict=True))
     mirrored, same = sum(new.equal(old.flip(1)) for new, old in pairs), sum(new.equal(old) for new, old in pairs)
     assert mirrored + same == 16
     assert min(mirrored, same) > 0

@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score
 
 from tests import trees
 from tests.helpers import load_data, start_run
-from trainables.data.augment import Augment, erased, shift_and_flip
+from trainables.data.augment import Augment, draw, erased, shift_and_flip
 from trainables.data.reid.sampling import covering_clips, identity_chunks, pieces, random_clip
 from trainables.data.reid.source import PROTOCOLS
 from trainables.errors import InputError
@@ -129,11 +129,11 @@ def test_clips_cover_a_tracklet(length):
 def test_a_clips_frames_are_augmented_alike_and_erasing_keeps_to_its_range():
     random = torch.Generator().manual_seed(0)
     clips = torch.randint(256, (6, 1, 16, 8, 3), generator=random, dtype=torch.uint8).expand(-1, 4, -1, -1, -1)
-    result = erased(
-        shift_and_flip(clips, Augment(shift=1, flip=True, enlarge=0.5), random).movedim(-1, 1), 1, (0.5,) * 3, random
-    )
+    settings = Augment(shift=1, flip=True, enlarge=0.5, erase=1)
+    draws = draw(6, settings, random)
+    result = erased(shift_and_flip(clips, settings, draws).movedim(-1, 1), 1, (0.5,) * 3, draws)
     assert (result == result[:, :, :1]).all()
-    shares = erased(torch.zeros(400, 1, 128, 64), 0.5, (1.0,), random).mean((1, 2, 3))
+    shares = erased(torch.zeros(400, 1, 128, 64), 0.5, (1.0,), draw(400, settings, random)).mean((1, 2, 3))
     assert 0.4 < (shares > 0).float().mean() < 0.6
     assert 0.018 < shares[shares > 0].min() < shares.max() < 0.41
 

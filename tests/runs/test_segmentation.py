@@ -1,24 +1,29 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.metrics import jaccard_score, recall_score
+from torchvision.transforms.v2.functional import adjust_hue, adjust_saturation
 
 from tests import trees
 from tests.helpers import load_data, noise, plan_of, save_image, start_run
 from trainables.conventions import VOID
-from trainables.data.images import ImageRef
+from trainables.data.images import ImageList, ImageRef
 from trainables.data.preprocessing import Preprocessing
+from trainables.data.segmentation.dataset import Masked
+from trainables.data.segmentation.feed import MaskedFeed
 from trainables.data.segmentation.masks import MaskDecoder
-from trainables.data.segmentation.transforms import JointAugment, training_pair
+from trainables.data.segmentation.transforms import JointAugment, jittered
 from trainables.errors import InputError
 from trainables.metrics.estimate import Blocks
 from trainables.metrics.segmentation import pixel_counts, segmentation_estimates
 from trainables.models.semantic_fpn import bilinear
 from trainables.predict import load_model
 from trainables.regularizers import Batch, Stack, ZeroInput, uniformity_loss
+from trainables.tasks.segmentation.task import pixel_losses
 from trainables.testing import finish
 
 
@@ -50,16 +55,36 @@ def test_scores_agree_with_scikit_learn(pairs):
     assert metrics["macc"].value == pytest.approx(recall_score(truth, answer, labels=truth.unique(), average="macro"))
 
 
-@given(st.integers(0, 999))
+@pytest.mark.parametrize("seed", range(24))
 def test_image_and_mask_move_together(seed):
-    mask = torch.from_numpy(trees.blocks(seed, 32, 48, [1, 2, 3]))[..., None]
+    mask = trees.blocks(seed, 32, 48, [1, 2, 3])
+    images, masks = (ImageList([ImageRef(pixels, "blocks")]) for pixels in (60 * mask, mask))
+    splits = {"train": Masked(images, masks, MaskDecoder((0, 1, 2, 3)), np.zeros(0))}
     preprocessing = Preprocessing(channels=1, size=(40, 40), fit="original", crop_share=1, mean=(0,), std=(60 / 255,))
     settings = JointAugment(scale=(0.7, 2), flip=True, max_class_share=0.75)
-    inputs, labels = training_pair(60 * mask, mask, settings, None, preprocessing, torch.Generator().manual_seed(seed))
+    feed = MaskedFeed(splits, preprocessing, settings, None, "cpu")
+    [(inputs, labels)] = feed.augmented([torch.tensor([0])], torch.Generator().manual_seed(seed))
     assert labels.shape == inputs.shape[1:] == (1, 40, 40)
     assert (inputs[0][labels == VOID] == 0).all()
     # Only pixels at the edges of the blocks are blends.
     assert (inputs[0].round() == labels)[labels != VOID].float().mean() > 0.85
+
+
+@given(st.lists(st.just(0.0) | st.floats(-1, 1), min_size=4, max_size=4), st.sampled_from([1, 3]))
+def test_jitter_agrees_with_torchvision(amounts, channels):
+    # Half of the pixels have few levels, so that channels tie.
+    image = torch.from_numpy(np.concatenate([noise(0), noise(1) // 128 * 255])[..., :channels])
+    brightness, contrast, saturation, hue = amounts
+    colours = ((image + 32.0 * brightness).clamp(0, 255) * (1 + contrast / 2)).clamp(0, 255).movedim(-1, 0) / 255
+    expected = adjust_hue(adjust_saturation(colours, 1 + saturation / 2), hue / 10).movedim(0, -1) * 255
+    assert torch.allclose(jittered(image, amounts).float(), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_losses_by_pixel_are_pytorchs(smoothing):
+    logits, labels = torch.randn(2, 5, 3, 4), torch.randint(5, (2, 3, 4)).index_fill(2, torch.tensor(1), VOID)
+    expected = F.cross_entropy(logits, labels, ignore_index=VOID, reduction="none", label_smoothing=smoothing)
+    assert torch.allclose(pixel_losses(logits, labels, smoothing), expected, atol=1e-6)
 
 
 def write_pairs(root, pattern="{kind}/{split}", save_mask=lambda mask: Image.fromarray(mask), values=(0, 1, 2, 9)):

@@ -1,8 +1,11 @@
 """Augmentation as tensor operations on whole batches of shape (rows, height, width, channels)."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt
@@ -12,6 +15,8 @@ from trainables.config import Share
 from trainables.validation import Section
 
 ENLARGEMENT = 1.125
+# So many boxes are drawn for a crop or an erasure, and the first that fits is taken.
+ATTEMPTS = 10
 
 
 class Augment(Section):
@@ -31,6 +36,41 @@ class Augment(Section):
     # The user's own, from a Pillow image to one of the same size.
     transform: str | None = None
 
+    @property
+    def has_transforms(self) -> bool:
+        """Whether any of it works on Pillow images."""
+        return self.rand_augment is not None or bool(self.jitter or self.transform)
+
+
+@dataclass
+class Draws:
+    """A batch's random numbers, with a row for each image or clip. What is switched off has none."""
+
+    crops: Sequence[np.ndarray] = ()
+    # For the transforms.
+    seeds: Sequence[int] = ()
+    enlarging: tuple[Tensor, ...] = ()
+    shifts_and_flips: tuple[Tensor, ...] = ()
+    erasing: tuple[Tensor, ...] = ()
+
+
+def draw(count: int, settings: Augment, random: torch.Generator) -> Draws:
+    def uniform(*shapes: tuple[int, ...]) -> tuple[Tensor, ...]:
+        return tuple(torch.rand(shape, generator=random) for shape in shapes)
+
+    draws = Draws()
+    if settings.resized_crop is not None:
+        draws.crops = list(torch.rand(count, ATTEMPTS, 4, generator=random).numpy())
+    if settings.has_transforms:
+        draws.seeds = torch.randint(2**31, (count,), generator=random).tolist()
+    if settings.enlarge:
+        draws.enlarging = uniform((count, 2), (count, 1, 1, 1))
+    if settings.shift or settings.flip:
+        draws.shifts_and_flips = draw_shifts_and_flips(count, settings, random)
+    if settings.erase:
+        draws.erasing = uniform((2, count, ATTEMPTS), (count,), (count, 2))
+    return draws
+
 
 def draw_shifts_and_flips(count: int, settings: Augment, random: torch.Generator) -> tuple[Tensor, Tensor]:
     """Each image's (top, left) offset in its padded self, and whether it is mirrored."""
@@ -38,22 +78,23 @@ def draw_shifts_and_flips(count: int, settings: Augment, random: torch.Generator
     return offsets, (torch.rand(count, generator=random) < 0.5) & settings.flip
 
 
-def shift_and_flip(pixels: Tensor, settings: Augment, random: torch.Generator) -> Tensor:
+def shift_and_flip(pixels: Tensor, settings: Augment, draws: Draws) -> Tensor:
     """Enlarged, shifted and flipped."""
-    if pixels.ndim == 5:
+    if pixels.ndim == 5 and (draws.enlarging or draws.shifts_and_flips):
         # A clip's frames must move together, so they pass as the channels of one image.
-        stacked = shift_and_flip(pixels.movedim(1, -2).flatten(-2), settings, random)
+        stacked = shift_and_flip(pixels.movedim(1, -2).flatten(-2), settings, draws)
         return stacked.unflatten(-1, (pixels.shape[1], -1)).movedim(-2, 1)
-    count, height, width, _ = pixels.shape
+    count, (height, width) = len(pixels), pixels.shape[-3:-1]
     if settings.enlarge:
+        offset_draws, chance_draws = draws.enlarging
         larger = resize(pixels.float(), (round(height * ENLARGEMENT), round(width * ENLARGEMENT)))
         spare = torch.tensor(larger.shape[1:3]) - torch.tensor([height, width])
-        offsets = (torch.rand(count, 2, generator=random) * (spare + 1)).long()
+        offsets = (offset_draws * (spare + 1)).long()
         cropped = crop_and_flip(larger, offsets, torch.zeros(count, dtype=torch.bool), (height, width))
-        chosen = torch.rand(count, 1, 1, 1, generator=random) < settings.enlarge
+        chosen = chance_draws < settings.enlarge
         pixels = torch.where(chosen.to(pixels.device, non_blocking=True), cropped, pixels)
     if settings.shift or settings.flip:
-        offsets, flipped = draw_shifts_and_flips(count, settings, random)
+        offsets, flipped = draws.shifts_and_flips
         if not settings.shift and pixels.is_cpu:
             # Five times as fast as the gather, which a GPU prefers since it is one call.
             return torch.stack(
@@ -63,17 +104,15 @@ def shift_and_flip(pixels: Tensor, settings: Augment, random: torch.Generator) -
     return pixels
 
 
-def erased(inputs: Tensor, probability: float, fill: tuple[float, ...], random: torch.Generator) -> Tensor:
+def erased(inputs: Tensor, probability: float, fill: tuple[float, ...], draws: Draws) -> Tensor:
     """Random erasing (Zhong et al., 2020) of normalised inputs: 2% to 40% of the area, at an aspect of 0.3 to 3.3."""
     count, size = len(inputs), torch.tensor(inputs.shape[-2:])
-    area_draws, aspect_draws = torch.rand(2, count, 10, generator=random)
+    (area_draws, aspect_draws), chance_draws, start_draws = draws.erasing
     areas, aspects = (0.02 + 0.38 * area_draws) * size.prod(), 0.3 + (1 / 0.3 - 0.3) * aspect_draws
     candidates = torch.stack([areas * aspects, areas / aspects], -1).sqrt().round()
     fits, first = (candidates < size).all(-1).max(1)
-    sides = (
-        candidates[torch.arange(count), first] * (fits & (torch.rand(count, generator=random) < probability))[:, None]
-    )
-    starts = (torch.rand(count, 2, generator=random) * (size - sides + 1)).floor()
+    sides = candidates[torch.arange(count), first] * (fits & (chance_draws < probability))[:, None]
+    starts = (start_draws * (size - sides + 1)).floor()
     down, across = (
         ((places >= starts[:, axis, None]) & (places < (starts + sides)[:, axis, None])).to(
             inputs.device, non_blocking=True
@@ -97,10 +136,10 @@ def crop_and_flip(pixels: Tensor, offsets: Tensor, flipped: Tensor, size: tuple[
     return pixels.reshape(-1, channels).index_select(0, places.flatten()).view(count, *size, channels)
 
 
-def resized_crop(image: Tensor, size: tuple[int, int], smallest_area: float, random: torch.Generator) -> Tensor:
+def resized_crop(image: Tensor, size: tuple[int, int], smallest_area: float, draws: np.ndarray) -> Tensor:
     """A random part of the image, with an aspect between 3:4 and 4:3 of the target's, scaled to `size`."""
     height, width = image.shape[:2]
-    for area_draw, aspect_draw, top_draw, left_draw in torch.rand(10, 4, generator=random).tolist():
+    for area_draw, aspect_draw, top_draw, left_draw in draws.tolist():
         area = height * width * (smallest_area + (1 - smallest_area) * area_draw)
         aspect = size[1] / size[0] * (4 / 3) ** (2 * aspect_draw - 1)
         crop_height, crop_width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
@@ -110,8 +149,8 @@ def resized_crop(image: Tensor, size: tuple[int, int], smallest_area: float, ran
     return resize(image, size)
 
 
-def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """Bilinear, for one image or a batch."""
+def resize(pixels: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
+    """For one image or a batch."""
     batch = pixels.reshape(-1, *pixels.shape[-3:]).movedim(-1, 1)
-    resized = F.interpolate(batch, size, mode="bilinear", antialias=True).movedim(1, -1)
+    resized = F.interpolate(batch, size, mode=mode, antialias=True).movedim(1, -1)
     return resized.reshape(*pixels.shape[:-3], *resized.shape[1:])

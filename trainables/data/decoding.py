@@ -4,10 +4,15 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
-from PIL import Image, ImageChops, ImageOps
+import torch
+from PIL import ExifTags, Image, ImageChops, ImageOps
 
+from trainables.data.augment import resize
 from trainables.data.images import MOST_PIXELS, ImageRef
 from trainables.errors import InputError
+
+# In pixels. Smaller JPEGs decode quickly as they are.
+LARGE_JPEG = 256 * 256
 
 
 class Decoder(Protocol):
@@ -30,11 +35,18 @@ class PhotoDecoder:
     crop_share: float = 1.0
     bits: int = 16
     bicubic: bool = False
+    # Whether a large JPEG is decoded at the smallest size that covers its scaled one, and scaled by PyTorch.
+    reduced: bool = False
 
     def __call__(self, ref: ImageRef) -> np.ndarray:
         with ref.open() as stored:
             if stored.mode in ("F", "I") and stored.format != "PPM":
                 raise InputError(f"{ref.name} has 32-bit pixels, whose scale is unknown. Save it with 8 or 16 bits.")
+            # A phone's photographs are often MPO files, which are JPEGs with further images attached.
+            large = stored.format in ("JPEG", "MPO") and stored.width * stored.height > LARGE_JPEG
+            # An image that the caller has opened must not be changed.
+            reduced = self.reduced and large and stored is not ref.source
+            scaled = self._draft(stored, ref) if reduced else None
             # Rotation happens in place, so a Pillow image that belongs to the caller is copied first.
             image = stored.copy() if stored is ref.source else stored
             ImageOps.exif_transpose(image, in_place=True)
@@ -43,29 +55,41 @@ class PhotoDecoder:
             image = ImageChops.multiply(
                 image.convert("L").convert("RGB"), Image.new("RGB", image.size, ref.tint)
             ).convert(image.mode)
-        height, width = self.size
-        resampling = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
-        if self.fit == "stretch":
-            image = image.resize((width, height), resampling)
-        elif self.fit != "original":
-            scale = max(height / image.height, width / image.width) / self.crop_share
-            scaled = (round(image.width * scale), round(image.height * scale))
-            if scaled[0] * scaled[1] > MOST_PIXELS:
-                raise InputError(
-                    f"{ref.name} is so narrow that, scaled to data.size, it has over {MOST_PIXELS:,} pixels."
-                )
-            if scaled != image.size:
-                image = image.resize(scaled, resampling)
-            if self.fit == "crop" and scaled != (width, height):
-                top, left = (image.height - height) // 2, (image.width - width) // 2
-                image = image.crop((left, top, left + width, top + height))
-        return np.atleast_3d(np.array(image))
+        if scaled:
+            mode = "bicubic" if self.bicubic else "bilinear"
+            pixels = resize(torch.from_numpy(np.atleast_3d(np.array(image))), scaled[::-1], mode).numpy()
+        else:
+            resampling = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
+            scaled = self._scaled_size(image.size, ref)
+            pixels = np.atleast_3d(np.array(image if scaled == image.size else image.resize(scaled, resampling)))
+        if self.fit == "crop":
+            height, width = self.size
+            top, left = (pixels.shape[0] - height) // 2, (pixels.shape[1] - width) // 2
+            pixels = pixels[top : top + height, left : left + width]
+        return np.ascontiguousarray(pixels)
 
     def bytes_for(self, sizes: np.ndarray) -> float:
         if self.fit in ("crop", "stretch"):
             return len(sizes) * self.size[0] * self.size[1] * self.channels
         scales = (self.size / sizes).max(1) / self.crop_share if self.fit == "cover" else 1.0
         return float((sizes.prod(1) * scales**2).sum()) * self.channels
+
+    def _draft(self, jpeg: Image.Image, ref: ImageRef) -> tuple[int, int]:
+        """Ask for the least that covers its scaled size, and return that size."""
+        sideways = jpeg.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        scaled = self._scaled_size(jpeg.size[::-1] if sideways else jpeg.size, ref)
+        jpeg.draft(None, scaled[::-1] if sideways else scaled)
+        return scaled
+
+    def _scaled_size(self, shown: tuple[int, int], ref: ImageRef) -> tuple[int, int]:
+        """Both are a width and a height, as in Pillow."""
+        if self.fit in ("stretch", "original"):
+            return self.size[::-1] if self.fit == "stretch" else shown
+        scale = max(self.size[0] / shown[1], self.size[1] / shown[0]) / self.crop_share
+        width, height = round(shown[0] * scale), round(shown[1] * scale)
+        if width * height > MOST_PIXELS:
+            raise InputError(f"{ref.name} is so narrow that, scaled to data.size, it has over {MOST_PIXELS:,} pixels.")
+        return width, height
 
     def _in_8_bits(self, image: Image.Image, ref: ImageRef) -> Image.Image:
         """Pillow's own conversion clips 16-bit values at 255, which turns most of an image white."""

@@ -1,17 +1,17 @@
 """Batches of model inputs of one size. Rows of shape (clips, frames) give clips instead of images."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from trainables.data.augment import Augment, erased, resized_crop, shift_and_flip
+from trainables.data.augment import Augment, Draws, draw, erased, resized_crop, shift_and_flip
 from trainables.data.images import ImageList
+from trainables.data.prefetch import prefetched, workers_for
 from trainables.data.preprocessing import Preprocessing
-from trainables.data.store import ImageStore, Pixels, StreamedImages, nearest_to, open_store
+from trainables.data.store import ImageStore, ResidentImages, StreamedImages, nearest_to, open_store
 from trainables.data.transforms import transformed, transforms_of
 
 
@@ -37,40 +37,35 @@ class Feed:
 
     def augmented(self, row_batches: Iterable[Tensor], random: torch.Generator) -> Iterator[Tensor]:
         """Random numbers are drawn on the host, so a seed gives the same batches on any device."""
-        settings, preprocessing = self.augmentation, self.preprocessing
-        store = self.training_store()
-        for rows, pixels in self._read(store, row_batches):
-            with _one_thread() if isinstance(store, StreamedImages) else nullcontext():
-                if settings.resized_crop is not None:
-                    size, area = preprocessing.size, settings.resized_crop
-                    pixels = torch.stack([resized_crop(image, size, area, random) for image in pixels])
-                if self.transforms:
-                    assert isinstance(pixels, Tensor)
-                    pixels = transformed(pixels.unflatten(0, rows.shape), self.transforms, random).flatten(
-                        0, rows.ndim - 1
-                    )
-                inputs = preprocessing.normalise(shift_and_flip(self._on_device(pixels, rows), settings, random))
-            yield erased(inputs, settings.erase, preprocessing.mean, random) if settings.erase else inputs
+        return self._batches(self.training_store(), list(row_batches), self.augmentation, random)
 
     def plain(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        for rows, pixels in self._read(self.store(split), row_batches):
-            yield self.preprocessing.normalise(self._on_device(pixels, rows))
+        return self._batches(self.store(split), list(row_batches), Augment(), torch.Generator())
 
-    def _read(self, store: ImageStore, row_batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Pixels]]:
-        listed = list(row_batches)
-        return zip(listed, store.batches(rows.flatten() for rows in listed), strict=True)
+    def _batches(
+        self, store: ImageStore, row_batches: list[Tensor], settings: Augment, random: torch.Generator
+    ) -> Iterator[Tensor]:
+        preprocessing, area = self.preprocessing, settings.resized_crop
 
-    def _on_device(self, pixels: Pixels, rows: Tensor) -> Tensor:
-        assert isinstance(pixels, Tensor)
-        return pixels.unflatten(0, rows.shape).to(self.device, non_blocking=True)
+        def prepare(plan: tuple[Tensor, Draws]) -> list[Tensor]:
+            rows, draws = plan
+            pixels = store.read(rows.flatten())
+            if area is not None:
+                pairs = zip(pixels, draws.crops, strict=True)
+                pixels = torch.stack([resized_crop(image, preprocessing.size, area, crop) for image, crop in pairs])
+            assert isinstance(pixels, Tensor)
+            pixels = pixels.unflatten(0, rows.shape)
+            return [transformed(pixels, self.transforms, draws.seeds) if draws.seeds else pixels]
 
+        def finish(plan: tuple[Tensor, Draws], tensors: list[Tensor]) -> Tensor:
+            (_, draws), [pixels] = plan, tensors
+            inputs = preprocessing.normalise(shift_and_flip(pixels, settings, draws))
+            return erased(inputs, settings.erase, preprocessing.mean, draws) if settings.erase else inputs
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """PyTorch's threads spin between small operations, on the cores that are decoding the next batch."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+        # Stored pixels that the device can read, and that need no work image by image, gain nothing from workers.
+        streamed = isinstance(store, StreamedImages)
+        by_image = area is not None or settings.has_transforms or streamed
+        at_hand = not by_image and (self.device == "cpu" or isinstance(store, ResidentImages))
+        workers = 0 if at_hand or len(row_batches) < 2 else workers_for(self.device, streamed)
+        plans = ((rows, draw(len(rows), settings, random)) for rows in row_batches)
+        return prefetched(plans, prepare, finish, self.device, workers, seeds_globals=settings.has_transforms)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trainables.config import DataSettings
 from trainables.conventions import Expectations, Statistics
-from trainables.data.decoding import PhotoDecoder
+from trainables.data.decoding import LARGE_JPEG, PhotoDecoder
 from trainables.data.images import ImageList
 from trainables.errors import InputError
 from trainables.pictures import spread
@@ -31,12 +31,13 @@ class Preprocessing(Section):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bits: int = 16
-    # Stored only if set, since helper models are keyed and seeded by what is stored.
+    # These are stored only if set, since helper models are keyed and seeded by what is stored.
     bicubic: bool = Field(default=False, exclude_if=operator.not_)
+    reduced: bool = Field(default=False, exclude_if=operator.not_)
 
     @property
     def decoder(self) -> PhotoDecoder:
-        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share, self.bits, self.bicubic)
+        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share, self.bits, self.bicubic, self.reduced)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From (rows, height, width, channels) on the 0-255 scale to channels-last (rows, channels, height, width)."""
@@ -83,7 +84,8 @@ def choose_preprocessing(
         )
     crop_share = crop_share or model.crop_share
     fit, crop_share = "stretch" if fit == "crop" and crop_share is None else fit, crop_share or 1.0
-    decoder = PhotoDecoder(channels, size, fit, crop_share, data.bits or 16, model.bicubic)
+    reduced = data.reduced_decoding and fit != "original" and bool(train.sizes.prod(1).max() > LARGE_JPEG)
+    decoder = PhotoDecoder(channels, size, fit, crop_share, data.bits or 16, model.bicubic, reduced)
     mean, std = data.mean, data.std
     if mean is None or std is None:
         usable = model.statistics if model.statistics and len(model.statistics[0]) == channels else None
@@ -104,6 +106,7 @@ def choose_preprocessing(
         std=std,
         bits=decoder.bits,
         bicubic=model.bicubic,
+        reduced=reduced,
     )
 
 

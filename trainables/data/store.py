@@ -2,8 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Protocol, cast
@@ -16,6 +15,7 @@ from trainables.data.decoding import Decoder
 from trainables.data.files.cache import cached, is_cached
 from trainables.data.files.progress import with_progress
 from trainables.data.images import ImageList
+from trainables.data.prefetch import mapped_ahead
 from trainables.storage.files import cache_folder, digest
 
 # Raise this when decoding changes, so that no old pixels are served.
@@ -28,23 +28,18 @@ Pixels = Tensor | list[Tensor]
 
 
 class ImageStore(Protocol):
-    def batches(self, row_batches: Iterable[Tensor]) -> Iterator[Pixels]: ...
+    def read(self, rows: Tensor) -> Pixels:
+        """Several threads may call it at once."""
 
 
 class StreamedImages:
-    """Decodes each batch in threads, while the one before it trains."""
+    """Decodes each image anew whenever it is read."""
 
     def __init__(self, images: ImageList, decoder: Decoder) -> None:
         self.images, self.decoder = images, decoder
 
-    def batches(self, row_batches: Iterable[Tensor]) -> Iterator[Pixels]:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            decoding = (pool.map(self.decoder, self.images.take(rows.tolist()).refs) for rows in row_batches)
-            current = next(decoding, None)
-            while current is not None:
-                upcoming = next(decoding, None)
-                yield _collate(list(current))
-                current = upcoming
+    def read(self, rows: Tensor) -> Pixels:
+        return _collate([self.decoder(self.images.refs[row]) for row in rows.tolist()])
 
 
 class CachedImages:
@@ -67,12 +62,10 @@ class CachedImages:
                 shapes.append(image.shape)
             file.write(np.array(shapes, np.int64).tobytes())
 
-    def batches(self, row_batches: Iterable[Tensor]) -> Iterator[Pixels]:
-        for rows in row_batches:
-            if self.uniform:
-                yield torch.from_numpy(self.pixels.reshape(-1, *self.shapes[0])[rows.numpy()])
-            else:
-                yield _collate([self._image(row) for row in rows.tolist()])
+    def read(self, rows: Tensor) -> Pixels:
+        if self.uniform:
+            return torch.from_numpy(self.pixels.reshape(-1, *self.shapes[0])[rows.numpy()])
+        return _collate([self._image(row) for row in rows.tolist()])
 
     def _image(self, row: int) -> np.ndarray:
         start, end = self.spans[row]
@@ -85,9 +78,8 @@ class ResidentImages:
     def __init__(self, cached: CachedImages, device: str) -> None:
         self.pixels = torch.tensor(cached.pixels, device=device).view(-1, *cached.shapes[0])
 
-    def batches(self, row_batches: Iterable[Tensor]) -> Iterator[Pixels]:
-        for rows in row_batches:
-            yield self.pixels[rows.to(self.pixels.device, non_blocking=True)]
+    def read(self, rows: Tensor) -> Pixels:
+        return self.pixels[rows.to(self.pixels.device, non_blocking=True)]
 
 
 def nearest_to(device: str, store: ImageStore) -> ImageStore:
@@ -106,7 +98,7 @@ def open_store(images: ImageList, decoder: Decoder) -> ImageStore:
         return streamed
 
     def write(path: Path) -> None:
-        decoded = chain.from_iterable(streamed.batches(in_order(len(images), 64)))
+        decoded = chain.from_iterable(mapped_ahead(streamed.read, in_order(len(images), 16), torch.get_num_threads()))
         CachedImages.write(path, with_progress(decoded, len(images), "Decoding"))
 
     return CachedImages(cached(name, write), len(images))

@@ -1,7 +1,7 @@
 """Augmentation that works on one Pillow image at a time: torchvision's, and the user's own."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from trainables import plugins
 from trainables.data.augment import Augment
 from trainables.errors import InputError
-from trainables.training.randomness import seeded
+from trainables.training.randomness import host_generators_kept, seed_host
 
 KEY = "train.augment.transform"
 
@@ -41,21 +41,20 @@ def transforms_of(settings: Augment) -> list[Callable[[Any], Any]]:
     return [*chosen, own_transform(settings.transform)] if settings.transform else chosen
 
 
-def transformed(pixels: Tensor, transforms: list[Callable[[Any], Any]], random: torch.Generator) -> Tensor:
+def transformed(pixels: Tensor, transforms: list[Callable[[Any], Any]], seeds: Sequence[int]) -> Tensor:
     """Of images or clips. They draw from the global generators, so those are seeded, alike for a clip's frames."""
 
     def apply(frame: Tensor, seed: int) -> Tensor:
         image = as_pillow(frame)
-        with seeded(seed):
-            for transform in transforms:
-                image = transform(image)
+        seed_host(seed)
+        for transform in transforms:
+            image = transform(image)
         return as_pixels(image, frame.shape)
 
-    clips = pixels.cpu().reshape(len(pixels), -1, *pixels.shape[-3:])
-    seeds = torch.randint(2**31, (len(pixels),), generator=random).tolist()
-    return torch.stack([apply(frame, seed) for clip, seed in zip(clips, seeds, strict=True) for frame in clip]).view(
-        pixels.shape
-    )
+    clips = pixels.reshape(len(pixels), -1, *pixels.shape[-3:])
+    with host_generators_kept():
+        frames = [apply(frame, seed) for clip, seed in zip(clips, seeds, strict=True) for frame in clip]
+    return torch.stack(frames).view(pixels.shape)
 
 
 def as_pillow(pixels: Tensor) -> Image.Image:

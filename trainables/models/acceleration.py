@@ -20,8 +20,8 @@ STEPS_WORTH_COMPILING = 5000
 
 def choose_hardware(train: TrainSettings, compiling_pays: bool, cpus: float, use_gpu: bool) -> Hardware:
     """Settle what `train` leaves open, for the machine that this runs on."""
-    device = "cuda" if use_gpu else "cpu"
-    hardware = Hardware(device, _precision(train, device), train.threads or max(1, int(cpus)))
+    device, relaxed = "cuda" if use_gpu else "cpu", use_gpu and not train.strict
+    hardware = Hardware(device, _precision(train, device), train.threads or max(1, int(cpus)), relaxed=relaxed)
     if hardware.precision == "float16" and not use_gpu:
         raise InputError("train.precision: float16 needs a GPU. On a CPU, use 'bfloat16' or 'float32'.")
     if train.kernels != "auto":
@@ -32,7 +32,10 @@ def choose_hardware(train: TrainSettings, compiling_pays: bool, cpus: float, use
 
 
 def worth_compiling(models: Iterable[str], steps: int) -> bool:
-    """On a GPU. Larger networks spend their time inside PyTorch's convolutions, which compiling does not improve."""
+    """On a GPU. Larger networks spend their time inside PyTorch's convolutions, which compiling does not improve.
+
+    On a CPU a compiled step is slower than an eager one, as `python -m benchmarks compiling` shows.
+    """
     return steps >= STEPS_WORTH_COMPILING and all(re.fullmatch(SMALL_NETWORKS, name) for name in models)
 
 

@@ -117,4 +117,4 @@ class _SetClassifier:
         drawn = {"biased": biased, "reference": rows["reference"][torch.randint(len(rows["reference"]), biased.shape)]}
         steps = max(1, len(biased) // self.settings.batch_size)
         for pair in zip(*(self.feed.plain(name, drawn[name].tensor_split(steps)) for name in SETS), strict=True):
-            yield balanced_loss(*self.model(torch.cat(pair))[:, 0].chunk(2))
+            yield balanced_loss(*self.model(torch.cat(pair))[:, 0].float().chunk(2))

@@ -1,18 +1,20 @@
 """Exported models, ready to answer for new images."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, NotRequired, TypedDict
 
 import numpy as np
 import torch
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 from torch import Tensor, nn
 
 from trainables.data.images import ImageRef
 from trainables.data.preprocessing import Preprocessing
 from trainables.pictures import png_bytes
-from trainables.training.hardware import to_device
+from trainables.training.hardware import to_device, using_tf32
 
 # A file, a Pillow image, or 8-bit pixels of shape (height, width) or (height, width, 3).
 ImageLike = str | Path | Image.Image | np.ndarray
@@ -30,6 +32,8 @@ class ModelCard(TypedDict):
     # Added on saving.
     format: NotRequired[int]
     task: NotRequired[str]
+    # Whether it was scored with TF32.
+    tf32: NotRequired[bool]
 
 
 class Predictor:
@@ -61,6 +65,10 @@ class Predictor:
         """Columns with a row for each input, for MLflow's model interface. An array becomes a PNG."""
         raise NotImplementedError
 
+    def as_scored(self) -> AbstractContextManager[None]:
+        """Within this, `model` on a GPU computes in the precision that it was scored in."""
+        return using_tf32(self.card.get("tf32", False))
+
     def inputs(self, images: Iterable[ImageLike]) -> Tensor:
         """The images as the model saw held-out ones: decoded, resized and normalised."""
         return self._inputs(image_refs(images))
@@ -68,7 +76,8 @@ class Predictor:
     def outputs(self, images: Iterable[ImageLike], forward: Callable[[Tensor], Tensor]) -> Tensor:
         refs = image_refs(images)
         batches = (refs[start : start + BATCH_SIZE] for start in range(0, len(refs), BATCH_SIZE))
-        return torch.cat([forward(self._inputs(batch)).cpu() for batch in batches])
+        with self.as_scored():
+            return torch.cat([forward(self._inputs(batch)).cpu() for batch in batches])
 
     def _inputs(self, refs: list[ImageRef]) -> Tensor:
         pixels = np.stack([self.preprocessing.decoder(ref) for ref in refs])
@@ -85,6 +94,14 @@ def image_refs(images: Iterable[ImageLike]) -> list[ImageRef]:
         refs.append(
             ImageRef.file(Path(image).expanduser())
             if isinstance(image, str | Path)
-            else ImageRef(image, f"image {position}")
+            else ImageRef(_undecoded(image) or image, f"image {position}")
         )
     return refs
+
+
+def _undecoded(image: Image.Image | np.ndarray) -> memoryview | None:
+    """The bytes of a JPEG that has only been opened, so that it is decoded as the scored files were."""
+    if not isinstance(image, JpegImageFile) or not image.tile or not image.fp or image.tell() or image.decoderconfig:
+        return None
+    image.fp.seek(0)
+    return memoryview(image.fp.read())

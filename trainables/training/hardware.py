@@ -2,8 +2,10 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import torch
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
 ModuleT = TypeVar("ModuleT", bound="torch.nn.Module")
 
 # The settings of `train` that change how numbers are rounded, so that all of a study's trials must share them.
-CHOSEN_ONCE = ("precision", "threads", "kernels")
+CHOSEN_ONCE = ("precision", "threads", "kernels", "strict")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Hardware:
     precision: str
     threads: int
     kernels: str = "eager"
+    # Whether a GPU may use TF32, and cuDNN whichever algorithms it measures as fastest. `train.strict` forbids it.
+    relaxed: bool = False
 
     def activate(self) -> None:
         """Reset the process-wide state that an earlier run in this process may have changed."""
@@ -28,11 +32,11 @@ class Hardware:
         torch.set_num_threads(self.threads)
         torch.set_default_dtype(torch.float32)
         torch.set_grad_enabled(True)
-        torch.set_float32_matmul_precision("highest")
+        torch.set_float32_matmul_precision("high" if self.relaxed else "highest")
         torch.use_deterministic_algorithms(False)
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark = False
-        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = self.relaxed
+        torch.backends.cudnn.benchmark = self.relaxed
+        torch.backends.cudnn.deterministic = not self.relaxed
         _keep_freed_memory()
 
     def autocast(self) -> "torch.autocast":
@@ -42,6 +46,31 @@ class Hardware:
         return torch.autocast(self.device, getattr(torch, self.precision) if mixed else None, enabled=mixed)
 
 
+def helper_autocast(device: str) -> "torch.autocast":
+    """For fitting helper models: bfloat16, which needs no loss scaling, on a GPU that was activated as relaxed."""
+    import torch
+
+    relaxed = device == "cuda" and not torch.backends.cudnn.deterministic
+    return torch.autocast(device, torch.bfloat16, relaxed and torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+@contextmanager
+def using_tf32(allowed: bool) -> Iterator[None]:
+    """On a GPU, for one block, since the process may be the user's own."""
+    import torch
+
+    precision, cudnn = "tf32" if allowed else "ieee", torch.backends.cudnn
+    with _set(torch.backends.cuda.matmul, "fp32_precision", precision), _set(cudnn.conv, "fp32_precision", precision):
+        yield
+
+
+def without_autotuning() -> AbstractContextManager[None]:
+    """For inputs of many sizes, each of which cuDNN would first try all its algorithms on."""
+    import torch
+
+    return _set(torch.backends.cudnn, "benchmark", False)
+
+
 def to_device(module: ModuleT, device: str) -> ModuleT:
     """On `device`, in the memory layout that convolutions are fastest in."""
     import torch
@@ -49,9 +78,19 @@ def to_device(module: ModuleT, device: str) -> ModuleT:
     return module.to(device).to(memory_format=torch.channels_last)
 
 
+@contextmanager
+def _set(owner: Any, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
 def _keep_freed_memory() -> None:
-    """glibc hands each step's activations back to the kernel, and faulting them in again costs a fifth of a step."""
+    """glibc hands each step's activations back to the kernel, and faulting them in again costs up to half a step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)

@@ -1,7 +1,7 @@
 """Helper models that many runs share, such as a density ratio or a feature extractor."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from trainables.errors import NonFiniteError
 from trainables.storage.files import digest, read_state, write_state
 from trainables.storage.lease import held
 from trainables.storage.location import Location, read_if_present
+from trainables.training.hardware import helper_autocast
 from trainables.training.randomness import derive_seed
 
 
@@ -44,10 +45,10 @@ def fit_helper(
 ) -> None:
     """Minimise each of `losses(epoch)` with Adam. With a `held_out_loss`, keep the epoch at which it is lowest."""
     optimizer = torch.optim.Adam(model.parameters(), lr, foreach=True)
-    lowest, kept = torch.inf, None
+    device, lowest, kept = next(model.parameters()).device.type, torch.inf, None
     for epoch in range(epochs):
         model.train()
-        for loss in losses(epoch):
+        for loss in _autocast(losses(epoch), device):
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -58,3 +59,14 @@ def fit_helper(
             lowest, kept = current, copy.deepcopy(model.state_dict())
     if kept:
         model.load_state_dict(kept)
+
+
+def _autocast(losses: Iterable[Tensor], device: str) -> Iterator[Tensor]:
+    """Each is computed in a block of its own, which leaves out the backward pass and forgets the cast weights."""
+    remaining = iter(losses)
+    while True:
+        with helper_autocast(device):
+            loss = next(remaining, None)
+        if loss is None:
+            return
+        yield loss

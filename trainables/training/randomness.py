@@ -23,16 +23,21 @@ def stream(*parts: object) -> torch.Generator:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """The host's global generators, for a block that must not change what dropout draws afterwards."""
-    state = torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
+def host_generators_kept() -> Iterator[None]:
+    """For a block that must not change what dropout or a user's method draws afterwards."""
+    of_python, of_numpy, of_torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield
     finally:
-        torch.set_rng_state(state)
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+        torch.set_rng_state(of_torch)
+
+
+def seed_host(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
 
 
 def seed_globals(*parts: object) -> None:

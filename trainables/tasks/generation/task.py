@@ -205,8 +205,7 @@ class Generation(ShuffledTask):
 
     @torch.no_grad()
     def _update_average(self, decay: float) -> None:
-        for averaged, current in zip(self.model.parameters(), self.generator.parameters(), strict=True):
-            averaged.lerp_(current, 1 - decay)
+        torch._foreach_lerp_(list(self.model.parameters()), list(self.generator.parameters()), 1 - decay)
 
 
 def discriminator_loss(real_scores: Tensor, fake_scores: Tensor, stack: Stack, batch: Batch) -> Tensor:

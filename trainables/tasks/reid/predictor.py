@@ -38,6 +38,6 @@ class Reidentifier(Predictor):
         """One unit vector for the frames of a video."""
         clips = covering_clips(range(len(frames)), *self.card["clip"])
         inputs = (self.inputs([frames[position] for position in clip]).transpose(0, 1)[None] for clip in clips)
-        return F.normalize(
-            torch.cat([raw_embeddings(self.model, self.card["mirror"], clip) for clip in inputs]).sum(0), dim=0
-        ).cpu()
+        with self.as_scored():
+            embeddings = torch.cat([raw_embeddings(self.model, self.card["mirror"], clip) for clip in inputs])
+        return F.normalize(embeddings.sum(0), dim=0).cpu()

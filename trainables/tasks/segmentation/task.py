@@ -1,7 +1,7 @@
 """One class for each pixel."""
 
-from collections.abc import Iterable, Iterator, Set
-from functools import cache, partial
+from collections.abc import Iterator, Set
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,10 +14,8 @@ from trainables.data.dataset import SplitData
 from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.data.sampling import shuffled_batches, steps_in_epoch
 from trainables.data.segmentation.dataset import READERS, Masked, load_segmentation
+from trainables.data.segmentation.feed import MaskedFeed
 from trainables.data.segmentation.priors import position_priors
-from trainables.data.segmentation.transforms import training_pair
-from trainables.data.store import ImageStore, Pixels, open_store
-from trainables.data.transforms import own_transform
 from trainables.metrics import BLANK_METRIC, Breakdown, Metric
 from trainables.metrics.estimate import Blocks, Estimate
 from trainables.metrics.predictions import Predictions
@@ -70,8 +68,9 @@ class Segmentation(Task):
             config.data, data.splits["train"].images, expectations(config.model), fit="original"
         )
         self.model = to_device(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
-        self.transform = own_transform(name, ("image", "mask")) if (name := config.train.augment.transform) else None
-        self.stores = cache(self._open_stores)
+        self.feed = MaskedFeed(
+            data.splits, self.preprocessing, config.train.augment, config.data.fit_within, self.hardware.device
+        )
 
     @staticmethod
     def default_metric(data_format: Any) -> str:
@@ -105,9 +104,10 @@ class Segmentation(Task):
 
     def check(self, fetch_weights: bool) -> None:
         for split in self.data.splits:
-            self.stores(split)
-        if self.transform:
-            next(self.batches(0, None))
+            self.feed.stores(split)
+        if self.feed.transform:
+            first_rows = torch.arange(min(self.train_size, self.config.train.batch_size))
+            next(self.feed.augmented([first_rows], torch.Generator()))
         # Whole images come in other sizes than the training crops.
         other_size = (side + SIZE_MULTIPLE for side in self.preprocessing.size)
         trial_outputs(self.model, torch.zeros(1, self.preprocessing.channels, *other_size))
@@ -131,17 +131,8 @@ class Segmentation(Task):
     def batches(self, epoch: int, sampling_weights: Tensor | None) -> Iterator[Batch]:
         train, seed, steps = self.config.train, self.config.seed, self.steps_per_epoch()
         row_batches = shuffled_batches(self.train_size, train.rows_per_step, steps, seed, epoch, sampling_weights)
-        random = stream(seed, "augment", epoch)
-        for step, (images, masks) in enumerate(self._pairs("train", row_batches)):
-            pairs = [
-                training_pair(
-                    image, mask, train.augment, self.config.data.fit_within, self.preprocessing, random, self.transform
-                )
-                for image, mask in zip(images, masks, strict=True)
-            ]
-            inputs, labels = (torch.cat(parts) for parts in zip(*pairs, strict=True))
-            inputs = inputs.to(self.hardware.device, non_blocking=True, memory_format=torch.channels_last)
-            yield self.batch(inputs, labels.long(), row_batches[step], epoch + step / steps)
+        for step, (inputs, labels) in enumerate(self.feed.augmented(row_batches, stream(seed, "augment", epoch))):
+            yield self.batch(inputs, labels, row_batches[step], epoch + step / steps)
 
     def step(self, batch: Batch, stack: Stack, updaters: dict[str, Updater]) -> dict[str, Tensor]:
         def forward(inputs: Tensor, has_probes: bool) -> tuple[Tensor]:
@@ -154,7 +145,7 @@ class Segmentation(Task):
         loss, parts = stack.objective(
             probed,
             bilinear(logits.float(), batch.targets.shape[1:]),
-            partial(F.cross_entropy, ignore_index=VOID, reduction="none", label_smoothing=smoothing),
+            partial(pixel_losses, label_smoothing=smoothing),
             lambda losses: losses.sum() / counted.sum().clamp(min=1),
         )
         updaters["model"].step(loss)
@@ -163,10 +154,7 @@ class Segmentation(Task):
     def evaluate(self, split: str) -> Scores:
         classes, rows = self.data.classes, torch.arange(len(self.data.splits[split].images))
         by_image = np.stack(
-            [
-                pixel_counts(predicted, mask.to(predicted.device), len(classes)).cpu()
-                for _, mask, predicted in self._masks(split, rows)
-            ]
+            [pixel_counts(predicted, mask, len(classes)).cpu() for mask, predicted in self._masks(split, rows)]
         )
         counts = dict(zip(COUNTS, np.moveaxis(by_image, 1, 0), strict=True))
         predictions = Predictions(self.data.naming.columns(self.data.splits[split].images), classes, counts)
@@ -178,19 +166,18 @@ class Segmentation(Task):
         return segmentation_estimates(counts, predictions.classes, blocks)
 
     def pictures(self) -> dict[str, Picture]:
-        rows, colours = torch.tensor(spread(len(self.data.splits["validation"].images), 4)), class_colours()
+        images, colours = self.data.splits["validation"].images, class_colours()
+        rows = torch.tensor(spread(len(images), 4))
         tiles = [
-            [image.numpy(), colours[mask.numpy()], colours[predicted.cpu().numpy()]]
-            for image, mask, predicted in self._masks("validation", rows)
+            [self.preprocessing.decoder(images.refs[row]), *(colours[mask.cpu().numpy()] for mask in masks)]
+            for row, masks in zip(rows.tolist(), self._masks("validation", rows), strict=True)
         ]
         return {"masks": Picture(tiles, "Validation images. Black is void.", ["image", "true mask", "predicted mask"])}
 
-    def _masks(self, split: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Each image, its mask and the predicted one."""
-        within, device = self.config.data.fit_within, self.hardware.device
-        for images, masks in self._pairs(split, rows.split(8)):
-            for image, mask in zip(images, masks, strict=True):
-                yield image, mask[..., 0], segment(self.model, image, self.preprocessing, within, device)
+    def _masks(self, split: str, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each image's true mask and the predicted one."""
+        for pixels, mask in self.feed.whole(split, rows):
+            yield mask, segment(self.model, pixels, self.preprocessing, mask.shape)
 
     def head(self) -> torch.nn.Conv2d:
         return self.model.head.classifier
@@ -198,13 +185,14 @@ class Segmentation(Task):
     def blank_logits(self) -> Tensor:
         return self.model(self.preprocessing.blank(1, self.hardware.device)).mean((0, 2, 3))
 
-    def _open_stores(self, split: str) -> tuple[ImageStore, ImageStore]:
-        masked = self.data.splits[split]
-        return open_store(masked.images, self.preprocessing.decoder), open_store(masked.masks, masked.decoder)
 
-    def _pairs(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[tuple[Pixels, Pixels]]:
-        images, masks = self.stores(split)
-        return zip(images.batches(row_batches), masks.batches(row_batches), strict=True)
+def pixel_losses(logits: Tensor, labels: Tensor, label_smoothing: float) -> Tensor:
+    """With a row for each pixel. Given maps, PyTorch would copy the logits and their gradient to another layout."""
+    rows = logits.movedim(1, -1).flatten(0, 2)
+    losses = F.cross_entropy(
+        rows, labels.flatten(), ignore_index=VOID, reduction="none", label_smoothing=label_smoothing
+    )
+    return losses.view(labels.shape)
 
 
 def _network(settings: SegmentationModelSettings, preprocessing: Preprocessing, classes: list[str]) -> SemanticFPN:
