@@ -59,8 +59,9 @@ def using_tf32(allowed: bool) -> Iterator[None]:
     """On a GPU, for one block, since the process may be the user's own."""
     import torch
 
-    precision, cudnn = "tf32" if allowed else "ieee", torch.backends.cudnn
-    with _set(torch.backends.cuda.matmul, "fp32_precision", precision), _set(cudnn.conv, "fp32_precision", precision):
+    matmul, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    precision = "tf32" if allowed else "ieee"
+    with _set(matmul, "fp32_precision", precision), _set(convolutions, "fp32_precision", precision):
         yield
 
 
