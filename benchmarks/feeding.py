@@ -29,7 +29,7 @@ from trainables.data.segmentation.masks import MaskDecoder
 from trainables.data.segmentation.transforms import JointAugment
 from trainables.training.hardware import Hardware
 
-SIDE, ROUNDS = 224, 5
+SIDE, ROUNDS = 224, 3
 
 Epoch = Callable[[], Iterable[Tensor]]
 
