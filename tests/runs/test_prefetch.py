@@ -86,9 +86,21 @@ def test_the_next_batches_are_prepared_on_other_threads_while_the_caller_holds_o
     assert threading.get_native_id() not in threads
 
 
-def test_what_seeds_the_global_generators_runs_in_other_processes():
-    pids = prefetched(range(4), lambda _: [torch.tensor(os.getpid())], lambda _, pid: int(*pid), "cpu", 2, True)
-    assert len(set(pids) - {os.getpid()}) == 2
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize(
+    ("workers", "reason", "processes"),
+    [
+        (2, {"seeds_globals": True}, 2),
+        (4, {"single_images": 10**6}, 4),
+        (2, {"single_images": 10**6}, 0),
+        (4, {"single_images": 100}, 0),
+    ],
+)
+def test_processes_are_for_the_global_generators_and_for_much_work(workers, reason, processes):
+    pids = prefetched(
+        range(4), lambda _: [torch.tensor(os.getpid())], lambda _, pid: int(*pid), "cpu", workers, **reason
+    )
+    assert len(set(pids) - {os.getpid()}) == processes
 
 
 @pytest.mark.parametrize("seeds_globals", [False, True])

@@ -1,7 +1,7 @@
 """Augmentation as tensor operations on whole batches of shape (rows, height, width, channels)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -46,7 +46,7 @@ class Augment(Section):
 class Draws:
     """A batch's random numbers, with a row for each image or clip. What is switched off has none."""
 
-    crops: Sequence[np.ndarray] = ()
+    crops: Iterable[np.ndarray] = ()
     # For the transforms.
     seeds: Sequence[int] = ()
     enlarging: tuple[Tensor, ...] = ()
@@ -60,7 +60,7 @@ def draw(count: int, settings: Augment, random: torch.Generator) -> Draws:
 
     draws = Draws()
     if settings.resized_crop is not None:
-        draws.crops = list(torch.rand(count, ATTEMPTS, 4, generator=random).numpy())
+        draws.crops = torch.rand(count, ATTEMPTS, 4, generator=random).numpy()
     if settings.has_transforms:
         draws.seeds = torch.randint(2**31, (count,), generator=random).tolist()
     if settings.enlarge:

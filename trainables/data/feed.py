@@ -68,4 +68,5 @@ class Feed:
         at_hand = not by_image and (self.device == "cpu" or isinstance(store, ResidentImages))
         workers = 0 if at_hand or len(row_batches) < 2 else workers_for(self.device, streamed)
         plans = ((rows, draw(len(rows), settings, random)) for rows in row_batches)
-        return prefetched(plans, prepare, finish, self.device, workers, seeds_globals=settings.has_transforms)
+        single_images = sum(rows.numel() for rows in row_batches) if by_image else 0
+        return prefetched(plans, prepare, finish, self.device, workers, settings.has_transforms, single_images)

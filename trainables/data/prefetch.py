@@ -18,6 +18,9 @@ from trainables.errors import InputError
 
 # Each worker holds a whole batch in memory.
 MOST_WORKERS = 16
+# Work on one image holds Python's lock for about a fifth of its time, which limits threads and delays the one that
+# trains. Processes take longer to start and to hand a batch over, so they pay only for many workers and images.
+WORKERS_WORTH_FORKING, IMAGES_WORTH_FORKING = 4, 5000
 
 Plan = TypeVar("Plan")
 Ready = TypeVar("Ready")
@@ -36,10 +39,12 @@ def prefetched(
     device: str,
     workers: int,
     seeds_globals: bool = False,
+    single_images: int = 0,
 ) -> Iterator[Ready]:
     """For each plan, `prepare` makes 8-bit tensors on the host, and `finish` gets them on the device.
 
     Threads share the global generators with dropout, so a `prepare` that `seeds_globals` runs in processes.
+    `single_images` is how many images it works on one by one, over all the plans.
     """
     pin = device.startswith("cuda")
 
@@ -52,11 +57,12 @@ def prefetched(
     def pinned(plan: Plan) -> tuple[Plan, list[Tensor]]:
         return plan, [tensor.pin_memory() if pin else tensor for tensor in prepare(plan)]
 
+    forking_pays = workers >= WORKERS_WORTH_FORKING and single_images >= IMAGES_WORTH_FORKING
     # Only Linux can safely fork.
-    if not workers or (seeds_globals and sys.platform != "linux"):
-        return map(whole, plans)
-    if seeds_globals:
+    if workers and (seeds_globals or forking_pays) and sys.platform == "linux":
         return (finished(*each) for each in _in_processes(prepare, list(plans), workers, pin))
+    if not workers or seeds_globals:
+        return map(whole, plans)
     if device == "cpu":
         return mapped_ahead(whole, plans, workers)
     return (finished(*each) for each in mapped_ahead(pinned, plans, workers))
