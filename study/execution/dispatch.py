@@ -63,9 +63,9 @@ def run_trials(plan: Plan, record: Journal, address: str | None, console: Consol
 
 
 def make_job(stages: Stages, gpu_share: float, trial: Trial) -> Job:
-    """It also assigns the trial's folders to this attempt."""
+    """It also assigns the folders that the trial writes in to this attempt."""
     folder, file, attempt = stages.folder, stages.plan.file, uuid.uuid4().hex
-    for key in {trial.key, trial.training_key}:
+    for key in {trial.key, trial.training_key} if stages.trains(trial) else {trial.key}:
         folder.run(key).assign(attempt)
     return Job(
         config=trial.config.located_by(file.data, file.section("model", trial.arm)),

@@ -73,7 +73,7 @@ class StudyProgress:
 
     def _time_left(self, left: Counter[str]) -> str:
         """From the time that each arm's trials have taken, or before any has ended, from the first epochs."""
-        active = [self.stages.folder.run(key).read_history() for key in self.stages.active]
+        active = [self.stages.folder.run(key).read_history() for key in self.stages.training]
         by_arm = defaultdict(list)
         for trial in self.stages.record.trials:
             if trial.seconds:

@@ -37,8 +37,10 @@ class Stages:
         self.hardware, self.lag = record.launch.hardware, _lag(plan, slots)
         self.samplers = {name: Sampler(arm, plan.file.search, plan.goal) for name, arm in plan.arms.items()}
         self.round: Round | None = None
-        # By training key, since a model is trained by one worker at a time.
+        # The trials that workers have, by key.
         self.active: dict[str, Trial] = {}
+        # Those of them that train their model, by training key. Once it is trained, any number may correct it.
+        self.training: dict[str, Trial] = {}
         self.waiting = deque(trial for trial in record.trials if trial.running)
         # Whether `propose` has found nothing, and no trial has returned since.
         self.exhausted = False
@@ -60,7 +62,7 @@ class Stages:
         """Record new trials, and end those whose runs exist, until `take` has one to give. Returns whether it has."""
         while not self.exhausted:
             for trial in list(self.waiting):
-                if trial.training_key in self.active:
+                if self._is_taken(trial):
                     continue
                 if not self._collect(trial):
                     return True
@@ -74,14 +76,19 @@ class Stages:
     def take(self) -> Trial | None:
         if not self.propose():
             return None
-        trial = next(trial for trial in self.waiting if trial.training_key not in self.active)
+        trial = next(trial for trial in self.waiting if not self._is_taken(trial))
         self.waiting.remove(trial)
-        self.active[trial.training_key] = trial
+        self.active[trial.key] = trial
+        model = self.folder.run(trial.training_key)
+        if not (model.result.exists() and model.weights.exists()):
+            self.training[trial.training_key] = trial
         return trial
 
     def returned(self, trial: Trial, worker_started: bool = True) -> None:
         """The trial's worker has ended it, or has died."""
-        del self.active[trial.training_key]
+        del self.active[trial.key]
+        if self.trains(trial):
+            del self.training[trial.training_key]
         self.exhausted = False
         if self._collect(trial):
             return
@@ -96,6 +103,13 @@ class Stages:
             )
             write_failure(reason, self.folder.run(trial.key), self.folder.run(trial.training_key))
         self.waiting.appendleft(trial)
+
+    def trains(self, trial: Trial) -> bool:
+        """Whether an active trial trains its model, and does not only correct one."""
+        return self.training.get(trial.training_key) is trial
+
+    def _is_taken(self, trial: Trial) -> bool:
+        return trial.key in self.active or trial.training_key in self.training
 
     def _collect(self, trial: Trial) -> bool:
         """Record the trial's ending, if its folder has one."""

@@ -5,11 +5,13 @@ import shutil
 import pytest
 
 from study.execution.dispatch import make_job
+from study.search.retention import Retention
 from study.search.stages import Stages
 from tests.helpers import DIGITS, merged, noise, start_run, write_digits, write_parquet
 from tests.studies.in_process import Study
 from trainables.errors import InputError
 from trainables.run.loop import Run
+from trainables.run.worker import Worker
 from trainables.testing import finish
 
 
@@ -193,3 +195,34 @@ def test_corrections_share_their_bases_time_and_its_failure(tmp_path, monkeypatc
     diverging = {"posthoc": {"zero_input": {"alpha": 1e300}}}
     assert Study(tmp_path / "diverged", base, arms=diverging).run().summary["trials"]["failed"] == 3
     assert sum(map(bool, attempts)) == 1
+
+
+def test_corrections_of_a_trained_model_run_side_by_side(tmp_path):
+    arms = {"posthoc": {"posthoc_adjust": {"tau": {"choice": [1, 2, 3]}}}}
+    base = merged(DIGITS, {"arms": arms, "confirm": {"seeds": 0}})
+    study = Study(tmp_path / "together", base)
+    stages, workers = study.stages, [Worker() for _ in range(3)]
+    [baseline] = iter(stages.take, None)
+    workers[0].start(make_job(stages, 0, baseline))
+    while not workers[0].advance():
+        pass
+    stages.returned(baseline)
+    corrections = list(iter(stages.take, None))
+    for worker, trial in zip(workers, corrections, strict=True):
+        worker.start(make_job(stages, 0, trial))
+    retention = Retention(study.plan, study.record, study.folder)
+    for worker, trial in zip(workers, corrections, strict=True):
+        assert worker.advance()
+        stages.returned(trial)
+        retention.drop_unneeded_weights(study_ended=False)
+    assert study.results == Study(tmp_path / "in turn", base).run().results
+
+
+def test_a_model_whose_weights_were_dropped_is_trained_again_by_one_correction(tmp_path):
+    base = merged(DIGITS, {"confirm": {"seeds": 0}})
+    first = Study(tmp_path, base).run()
+    first.folder.run(first.record.trials[0].key).weights.unlink()
+    study = Study(tmp_path, base, arms={"posthoc": {"posthoc_adjust": {"tau": {"choice": [1, 2, 3]}}}})
+    [trainer] = iter(study.stages.take, None)
+    study.stages.returned(trainer)
+    assert study.run().summary["trials"]["complete"] == 4
