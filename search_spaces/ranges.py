@@ -50,6 +50,18 @@ class Range:
         value = Decimal(str(self.low)) + steps * Decimal(str(self.step or 1))
         return int(value) if self.integer else float(value)
 
+    def share_of(self, value: float) -> float:
+        """How far along the range `value` lies, from 0 to 1."""
+        scale = math.log if self.log else float
+        return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
+
+    def at_share(self, share: float) -> float:
+        low, high = self.low, self.high
+        value = low * (high / low) ** share if self.log else low + share * (high - low)
+        if self.step or self.integer:
+            return self.at(round((value - low) / (self.step or 1)))
+        return float(min(max(value, low), high))
+
     def values(self) -> Sequence[Any] | None:
         """All the values, or None if there are too many to list."""
         if self.step is None and not self.integer:

@@ -12,6 +12,8 @@ from search_spaces.ranges import LONGEST_LIST, Cases, Choice, Dimension, Range, 
 SettingPath = tuple[str, ...]
 # A value for each varying setting, by its dotted name.
 Point = dict[str, Any]
+# A point in numbers: how far along each range it lies, from 0 to 1, and a 1 for each `NAME=OPTION` that it takes.
+Position = dict[str, float]
 
 
 class Space:
@@ -25,11 +27,16 @@ class Space:
             if isinstance(setting, Cases):
                 self._settle_cases(path, setting, key_of(path))
 
+    @property
+    def has_range(self) -> bool:
+        cases = (each.cases.values() if isinstance(each, Cases) else [each] for each in self.varying.values())
+        return any(isinstance(dimension, Range) for dimensions in cases for dimension in dimensions)
+
     def draw(self, pick: Callable[[str, Dimension], Any]) -> Point:
         """Ask `pick` for each value. Each case of a setting has its own name, so a sampler learns them apart."""
         point: Point = {}
         for path in self.varying:
-            point[".".join(path)] = pick(*self._dimension(path, point))
+            point[".".join(path)] = pick(*self.dimension(path, point))
         return point
 
     def fill(self, point: Point) -> dict[str, Any]:
@@ -49,7 +56,7 @@ class Space:
         for path in self.varying:
             extended: list[Point] = []
             for point in points:
-                values = self._dimension(path, point)[1].values()
+                values = self.dimension(path, point)[1].values()
                 if values is None or len(extended) + len(values) > LONGEST_LIST:
                     return None
                 extended += [point | {".".join(path): value} for value in values]
@@ -65,6 +72,16 @@ class Space:
                 fixed = {".".join((*path[:-1], setting.by)): case} if isinstance(setting, Cases) else {}
                 points += [self._draw_with(fixed) | {".".join(path): value} for value in dimension.extremes()]
         return [point for position, point in enumerate(points) if point not in points[:position]]
+
+    def position(self, point: Point) -> Position:
+        position: Position = {}
+        for path in self.varying:
+            name, dimension = ".".join(path), self.dimension(path, point)[1]
+            if isinstance(dimension, Range):
+                position[name] = dimension.share_of(point[name])
+            else:
+                position[f"{name}={json.dumps(point[name], sort_keys=True)}"] = 1.0
+        return position
 
     def mark_integers(self, is_integer: Callable[[SettingPath], bool | None]) -> None:
         """Say which settings take integers. For None, a range is one of integers if it is written with integers."""
@@ -84,7 +101,7 @@ class Space:
     def _draw_with(self, fixed: Point) -> Point:
         return self.draw(lambda name, dimension: fixed.get(name, dimension.extremes()[0]))
 
-    def _dimension(self, path: SettingPath, point: Point) -> tuple[str, Dimension]:
+    def dimension(self, path: SettingPath, point: Point) -> tuple[str, Dimension]:
         setting, name = self.varying[path], ".".join(path)
         if not isinstance(setting, Cases):
             return name, setting

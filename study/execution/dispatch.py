@@ -41,6 +41,7 @@ def run_trials(plan: Plan, record: Journal, address: str | None, console: Consol
 
         def on_news(trial_ended: bool) -> None:
             progress.update(trial_ended)
+            stages.time_limit.note_time()
             if trial_ended:
                 retention.drop_unneeded_weights(study_ended=False)
 
@@ -53,12 +54,16 @@ def run_trials(plan: Plan, record: Journal, address: str | None, console: Consol
             minutes = plan.file.resources.wait_minutes
             timeout = NoNodeTimeout(DEFAULT_WAIT_MINUTES if minutes is None else minutes, partial(say, console))
             execute(RecordSearcher(stages, partial(make_job, stages, allocation.gpus), on_news, timeout), allocation)
+            stages.time_limit.note_time(now=True)
             if stages.propose() or not stages.finished:
                 raise InputError(
                     f"Ray stopped early; see the log in {folder.path}. The same command resumes the study."
                 )
         progress.update(trial_ended=True)
         retention.drop_unneeded_weights(study_ended=True)
+    if (cut := record.notes.cut_short) and cut.trials < plan.file.search.trials:
+        left = f"{cut.trials} of the {plan.file.search.trials} trials"
+        say(console, f"search.hours left time for {left} of each arm. Raise it to search on.", "yellow")
     return stages.round
 
 

@@ -12,6 +12,7 @@ from study.console import describe_point, say
 from study.findings.selection import best_trial
 from study.record.trial import Trial
 from study.search.stages import Stages
+from study.search.time_limit import budgets_of
 
 SECONDS_BETWEEN_UPDATES = 2
 
@@ -59,7 +60,7 @@ class StudyProgress:
     def _counts(self) -> tuple[int, Counter[str]]:
         """The trials that have ended, and by arm those that are left."""
         plan, current = self.stages.plan, self.stages.round
-        left = Counter(plan.budgets)
+        left = Counter(budgets_of(plan, self.stages.record))
         for arm in plan.arms:
             if current is None or current.settings[arm] is not None:
                 left[arm] += plan.file.confirm.seeds

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from study.findings.surface import Surface
 from study.findings.verdict import mean_score
 from study.record.trial import Trial
 from study.spec.goal import Goal
 from study.spec.study_file import BASELINE
+
+# As a share of the best score. A few trials cannot tell luck from a real difference, so a larger one is taken as real.
+NEAR = 0.03
 
 
 def search_goal(goal: Goal, baseline: Sequence[Trial]) -> Goal:
@@ -20,8 +24,29 @@ def search_goal(goal: Goal, baseline: Sequence[Trial]) -> Goal:
 
 
 def best_trial(trials: Iterable[Trial], goal: Goal) -> Trial | None:
-    """The earliest of the best. If none meets the constraints, the nearest."""
+    """The earliest of those with the best scores. If none meets the constraints, the nearest."""
     return max((trial for trial in trials if trial.complete), key=lambda trial: goal.rank(trial.scores), default=None)
+
+
+def contenders(trials: Sequence[Trial], goal: Goal) -> list[Trial]:
+    """Of one arm's search trials, the one with its best setting, and then any runners-up.
+
+    Where the search smooths its scores, the surface decides among those near the best score.
+    """
+    if (best := best_trial(trials, goal)) is None:
+        return []
+    if not all(trial.position for trial in trials):
+        return [best]
+    near = [trial for trial in trials if trial.complete and abs(trial.score - best.score) <= NEAR * abs(best.score)]
+    surface = Surface([trial for trial in trials if not trial.running], goal)
+    smoothed, _ = surface.predict([trial.position for trial in near])
+    # Rounded, so that a tie goes to the earliest on any machine.
+    return [near[place] for place in (-smoothed.round(9)).argsort(kind="stable")]
+
+
+def chosen_trial(trials: Sequence[Trial], goal: Goal) -> Trial | None:
+    """The search trial with an arm's best setting."""
+    return next(iter(contenders(trials, goal)), None)
 
 
 def first_complete(trials: list[Trial]) -> Trial | None:
@@ -33,7 +58,7 @@ def trials_to_confirm(searched: Mapping[str, Sequence[Trial]], goal: Goal) -> di
 
     A trial that fails only the default guard is confirmed too, so that the user learns what its gain costs.
     """
-    best = {arm: best_trial(trials, goal) for arm, trials in searched.items()}
+    best = {arm: chosen_trial(trials, goal) for arm, trials in searched.items()}
     feasible = {
         arm: None if trial is None or goal.shortfall(trial.scores, with_guard=False) else trial
         for arm, trial in best.items()

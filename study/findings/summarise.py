@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from study.findings.rounds import round_findings
-from study.findings.selection import best_trial, first_complete, search_goal, winning_arm
+from study.findings.selection import best_trial, chosen_trial, first_complete, search_goal, winning_arm
 from study.record.folder import StudyFolder
 from study.record.journal import Record
 from study.record.summary import ArmFindings, Findings, Infeasible, SearchFindings, SearchTrial, Summary
@@ -19,7 +19,7 @@ def summarise(design: Design, record: Record, folder: StudyFolder, current: Roun
     """With no `current` round there are no test scores and no verdicts, and the winner is the search's."""
     searched = {name: record.searched(name) for name in design.arm_names}
     goal = search_goal(design.goal, searched[BASELINE])
-    best = {name: best_trial(trials, goal) for name, trials in searched.items()}
+    best = {name: chosen_trial(trials, goal) for name, trials in searched.items()}
     findings = round_findings(design, record, folder, current) if current else _search_findings(design, goal, best)
     if caveats := record.launch.data.caveats:
         findings.data_caveats = caveats

@@ -51,8 +51,9 @@ def note_launch(journal: Journal, plan: Plan, hardware: Hardware) -> None:
     command = shlex.join(["fairtrial", *(split_password(argument)[0] for argument in sys.argv[1:])])
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     before = earlier.inputs if earlier else plan.inputs
+    file = plan.file.model_copy(update={"search": _search_of(journal, plan)})
     launch = Launch(
-        file=plan.file,
+        file=file,
         hardware=hardware,
         inputs=Inputs(
             contents=plan.inputs.contents,
@@ -65,14 +66,14 @@ def note_launch(journal: Journal, plan: Plan, hardware: Hardware) -> None:
         commands=_ending_in(earlier.commands if earlier else [], command),
         versions=_ending_in(earlier.versions if earlier else [], versions),
     )
-    same_file = earlier and earlier.file.model_dump(mode="json") == plan.file.model_dump(mode="json")
+    same_file = earlier and earlier.file.model_dump(mode="json") == file.model_dump(mode="json")
     journal.note(launch=launch, summary=journal.notes.summary if same_file else None)
 
 
 def _changes(record: Record, plan: Plan) -> list[str]:
     stored = record.launch
     changes = changed_inputs(stored.inputs, plan.inputs)
-    changes += changed_values(_search_settings(stored.file.search), _search_settings(plan.file.search))
+    changes += changed_values(_search_settings(stored.file.search), _search_settings(_search_of(record, plan)))
     for name, arm in plan.arms.items():
         if not (trials := record.searched(name)):
             continue
@@ -80,8 +81,10 @@ def _changes(record: Record, plan: Plan) -> list[str]:
             changes += ranges
             continue
         for trial in trials:
+            # An arm's first trial has the study's seed, and the others' seeds follow from it.
+            seed = trial.config.seed if trial.index else plan.file.seed
             try:
-                changes += changed_config(trial.config, arm.config(trial.params), stored.hardware, f"arms.{name}")
+                changes += changed_config(trial.config, arm.config(trial.params, seed), stored.hardware, f"arms.{name}")
             except InputError as error:
                 # Values that are each allowed may clash together. If they did so before too, nothing has changed.
                 if trial.outcome in ("complete", "pruned"):
@@ -90,8 +93,17 @@ def _changes(record: Record, plan: Plan) -> list[str]:
     return changes
 
 
+def _search_of(record: Record, plan: Plan) -> Search:
+    """With a named sampler. For `auto`, a study keeps the one that it began with."""
+    search = plan.file.search
+    if search.sampler != "auto":
+        return search
+    sampler = record.launch.file.search.sampler if record.trials else "gp" if plan.suits_gp else "tpe"
+    return search.model_copy(update={"sampler": sampler})
+
+
 def _search_settings(search: Search) -> dict[str, object]:
-    return flatten(search.model_dump(mode="json", exclude={"trials"}), "search.")
+    return flatten(search.model_dump(mode="json", exclude={"trials", "hours"}), "search.")
 
 
 def _ending_in(items: list[Item], last: Item) -> list[Item]:

@@ -29,9 +29,20 @@ class Launch(BaseModel):
     versions: list[dict[str, str]]
 
 
+class CutShort(BaseModel):
+    """A search that `search.hours` ended."""
+
+    hours: float
+    # For each arm.
+    trials: int
+
+
 class Notes(BaseModel):
     launch: Launch | None = None
     rounds: list[Round] = []
+    # How long the study has run, in all its launches.
+    seconds: float = 0.0
+    cut_short: CutShort | None = None
     # None until the study has finished.
     summary: Summary | None = None
     # What a migration has to tell the user.

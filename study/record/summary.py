@@ -73,7 +73,7 @@ class SearchFindings(BaseModel):
     # A count for each outcome.
     trials: dict[str, int]
     best_trial: str | None
-    # The luckiest of many on one seed. It is never evidence of a gain.
+    # That of `best_trial`, one of the luckiest of many. It is never evidence of a gain.
     best_validation: float | None
     feasible: bool
 

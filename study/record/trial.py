@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from search_spaces.space import Point
+from search_spaces.space import Point, Position
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.run_folder import Metrics, Outcome
 
@@ -56,6 +56,8 @@ class Trial(Ending):
     started: float
     # By epoch, as text, since the record is JSON.
     prune_below: dict[str, float] = {}
+    # Only in a search that smooths its scores.
+    position: Position = {}
 
     @property
     def name(self) -> str:

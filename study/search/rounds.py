@@ -9,6 +9,7 @@ from itertools import count, islice
 
 from study.record.journal import Journal
 from study.record.trial import Round, Trial
+from study.search.gp import search_seeds
 from study.spec.plan import Plan
 from trainables.training.randomness import derive_seed
 
@@ -16,7 +17,7 @@ from trainables.training.randomness import derive_seed
 def current_round(journal: Journal, plan: Plan, best: Mapping[str, Trial | None]) -> Round:
     """The last round if it asks the same question, or else a new one."""
     rounds = journal.notes.rounds
-    used = {plan.file.seed, *(seed for earlier in rounds for seed in earlier.seeds)}
+    used = {*search_seeds(plan.file.seed), *(seed for earlier in rounds for seed in earlier.seeds)}
     wanted = Round(
         number=len(rounds) + 1,
         seeds=_fresh_seeds(plan.file.seed, used, plan.file.confirm.seeds),

@@ -15,7 +15,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces.optuna_form import as_optuna_trial, suggest
 from search_spaces.space import Point
+from study.findings.surface import BEST_REMEMBERED, LATEST_REMEMBERED
 from study.record.trial import Trial
+from study.search import gp
 from study.spec.arms import Arm
 from study.spec.goal import Goal
 from study.spec.study_file import Search
@@ -24,8 +26,6 @@ from trainables.training.randomness import derive_seed
 RANDOM_START = 8
 TPE_ATTEMPTS = 3
 RANDOM_ATTEMPTS = 50
-LATEST_REMEMBERED = 100
-BEST_REMEMBERED = 25
 
 
 class Sampler:
@@ -41,10 +41,20 @@ class Sampler:
             random.Random(derive_seed(arm.file.seed, "grid")).shuffle(self.grid)
         exhaustive = self.grid is not None and len(self.grid) <= search.trials
         self.kind = "grid" if exhaustive else search.sampler
+        # Options have no order, so with only those the scores decide as they are.
+        self.smooths = search.sampler == "gp" and (arm.space.has_range or not exhaustive)
+        if self.grid and self.smooths:
+            self.grid.sort(key=lambda point: point != arm.default_point)
 
     def learns_at(self, index: int) -> bool:
         """Whether the trial at `index` needs earlier results."""
-        return self.kind == "tpe" and index >= RANDOM_START
+        return index >= {"tpe": RANDOM_START, "gp": gp.SPREAD_START}.get(self.kind, math.inf)
+
+    def seed_at(self, index: int) -> int:
+        """Corrections keep to one seed, so that they share the model that they correct."""
+        if self.kind != "gp" or self.arm.corrects:
+            return self.arm.file.seed
+        return gp.search_seeds(self.arm.file.seed)[index % gp.SEEDS]
 
     def next_point(self, earlier: Sequence[Trial], known: int, goal: Goal) -> Point:
         """A setting that none of the `earlier` trials has. Only the first `known` results are used."""
@@ -52,7 +62,10 @@ class Sampler:
             # The baseline's scores, which relative constraints go by, have changed.
             self.goal, self.seen, self.ranks = goal, [], []
         tried = [trial.params for trial in earlier]
-        if self.kind != "grid":
+        if self.kind == "gp":
+            if point := gp.next_point(self.arm, earlier, known, goal):
+                return point
+        elif self.kind != "grid":
             tpe_attempts = TPE_ATTEMPTS if self.learns_at(len(earlier)) else 0
             for attempt in range(tpe_attempts + RANDOM_ATTEMPTS):
                 seed = derive_seed(self.arm.file.seed, "sampler", len(earlier), attempt)

@@ -3,19 +3,20 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 from search_spaces.optuna_form import stored_form
 from search_spaces.space import Point
-from study.findings.selection import best_trial, search_goal, trials_to_confirm
+from study.findings.selection import chosen_trial, search_goal, trials_to_confirm
 from study.record.journal import Journal
 from study.record.trial import Ending, Round, Suggestion, Trial
 from study.search.pruning import FEWEST_PEERS, pruning_thresholds
 from study.search.retention import awaits_baseline
 from study.search.rounds import current_round
 from study.search.sampling import Sampler
+from study.search.time_limit import TimeLimit, budgets_of, process_age
 from study.spec.arms import Arm
 from study.spec.goal import Goal
 from study.spec.plan import Plan
@@ -24,18 +25,19 @@ from trainables.config import RunConfig
 from trainables.errors import InputError
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import digest
-from trainables.storage.run_folder import Result, write_failure
+from trainables.storage.run_folder import write_failure
 from trainables.tasks import without_corrections
 
 ATTEMPTS = 3
 
 
 class Stages:
-    def __init__(self, plan: Plan, record: Journal, slots: int) -> None:
-        """`slots` is the number of trials that run at once."""
+    def __init__(self, plan: Plan, record: Journal, slots: int, clock: Callable[[], float] = process_age) -> None:
+        """`slots` is the number of trials that run at once, and `clock` gives the seconds since the launch."""
         self.plan, self.record, self.folder, self.slots = plan, record, record.folder, slots
         self.hardware, self.lag = record.launch.hardware, _lag(plan, slots)
-        self.samplers = {name: Sampler(arm, plan.file.search, plan.goal) for name, arm in plan.arms.items()}
+        self.samplers = {name: Sampler(arm, record.launch.file.search, plan.goal) for name, arm in plan.arms.items()}
+        self.time_limit = TimeLimit(plan, record, slots, clock)
         self.round: Round | None = None
         # The trials that workers have, by key.
         self.active: dict[str, Trial] = {}
@@ -46,6 +48,7 @@ class Stages:
         self.exhausted = False
         # By run and the epochs that it had, so that only deaths without progress add up. Nodes get pre-empted.
         self.lost_workers: Counter[tuple[str, int]] = Counter()
+        self.reopened: set[str] = set()
         # The runs whose time a trial has been charged with.
         self.charged = {key for trial in record.trials if not trial.running for key in (trial.key, trial.training_key)}
 
@@ -69,7 +72,7 @@ class Stages:
                 self.waiting.remove(trial)
             if proposed := self._next_search_trial() or self._next_confirm_trial():
                 self.waiting.append(proposed)
-            else:
+            elif not self._reopen_exported_trials():
                 self.exhausted = True
         return False
 
@@ -82,6 +85,7 @@ class Stages:
         model = self.folder.run(trial.training_key)
         if not (model.result.exists() and model.weights.exists()):
             self.training[trial.training_key] = trial
+        self.time_limit.taken(trial)
         return trial
 
     def returned(self, trial: Trial, worker_started: bool = True) -> None:
@@ -90,7 +94,9 @@ class Stages:
         if self.trains(trial):
             del self.training[trial.training_key]
         self.exhausted = False
-        if self._collect(trial):
+        ended = self._collect(trial)
+        self.time_limit.returned(trial)
+        if ended:
             return
         place = (trial.key, len(self.folder.run(trial.training_key).read_history()))
         self.lost_workers[place] += 1
@@ -116,9 +122,6 @@ class Stages:
         run = self.folder.run(trial.key)
         if (result := run.read_result()) is None:
             return False
-        if self._needs_dropped_weights(trial, result):
-            run.result.unlink()
-            return False
         history = run.read_history() or self.folder.run(trial.training_key).read_history()
         training = 0.0 if trial.training_key in self.charged else sum(epoch.seconds for epoch in history)
         correcting = 0.0 if trial.key in self.charged else result.correction_seconds
@@ -136,26 +139,34 @@ class Stages:
             },
             doubts=result.doubts,
             curve=[score for epoch in history if (score := epoch.validation.get(trial.config.metric)) is not None],
-            seconds=training + correcting,
+            seconds=trial.seconds + training + correcting,
             ended=time.time(),
         )
         self.record.end(trial, ending)
         return True
 
-    def _needs_dropped_weights(self, trial: Trial, result: Result) -> bool:
-        """Without a confirm stage an arm's best search trial is exported, and another arm may have discarded it."""
-        if self.plan.file.confirm.seeds or result.outcome != "complete" or self.folder.run(trial.key).weights.exists():
+    def _reopen_exported_trials(self) -> bool:
+        """Without a confirm stage, each arm's best search trial is exported. Its weights may have been dropped while
+        it was behind, or behind in another arm. Returns whether any must be trained again.
+        """
+        if self.plan.file.confirm.seeds or self.active or self.waiting:
             return False
         goal = self.goal
-        best = best_trial(self.record.searched(trial.arm), goal)
-        return best is None or goal.is_relative or goal.rank(result.validation) >= goal.rank(best.validation)
+        for trial in filter(None, [chosen_trial(self.record.searched(name), goal) for name in self.plan.arms]):
+            if not (run := self.folder.run(trial.key)).weights.exists() and trial.name not in self.reopened:
+                self.reopened.add(trial.name)
+                run.result.unlink(missing_ok=True)
+                self.record.end(trial, Ending(seconds=trial.seconds))
+                self.waiting.append(trial)
+        return bool(self.waiting)
 
     def _next_search_trial(self) -> Trial | None:
         # The arms take turns, so that one seldom has to wait for its own earlier trials.
         searched = {name: self.record.searched(name) for name in self.plan.arms}
+        budgets = budgets_of(self.plan, self.record)
         for name, earlier in sorted(searched.items(), key=lambda entry: len(entry[1])):
             index, sampler = len(earlier), self.samplers[name]
-            if index >= self.plan.budgets[name]:
+            if index >= budgets[name]:
                 continue
             known = earlier[: max(0, index - self.lag + 1)]
             # Pruning goes by one metric, and by a gap it would keep the useless models that the guard rules out.
@@ -167,9 +178,12 @@ class Stages:
             baseline = known if name == BASELINE else searched[BASELINE]
             if sampler.learns_at(index) and name != BASELINE and awaits_baseline(self.plan, self.record):
                 continue
+            if not self.time_limit.allows(index):
+                continue
             point = sampler.next_point(earlier, len(known), search_goal(self.plan.goal, baseline))
-            return self._start(self.plan.arms[name], index, None, point, self.plan.file.seed, known if prunable else ())
-        return None
+            return self._start(sampler.arm, index, None, point, sampler.seed_at(index), known if prunable else ())
+        # If time has just run out, arms that were waiting for the baseline's search still get their share.
+        return None if budgets == budgets_of(self.plan, self.record) else self._next_search_trial()
 
     def _next_confirm_trial(self) -> Trial | None:
         if not self.plan.file.confirm.seeds:
@@ -215,6 +229,7 @@ class Stages:
             training_key=training_key,
             started=time.time(),
             prune_below=thresholds,
+            position=arm.space.position(point) if self.samplers[arm.name].smooths and round_number is None else {},
         )
         self.record.start(trial)
         return trial

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
-from search_spaces.ranges import SpaceError
+from search_spaces.ranges import Choice, Dimension, SpaceError
 from search_spaces.space import Point, SettingPath, Space, varying_paths
 from study.spec.study_file import BASELINE, StudyFile
 from trainables.config import RunConfig
@@ -13,7 +14,7 @@ from trainables.errors import Faults, InputError
 from trainables.regularizers import build_regularizer, regularizer_named
 from trainables.tasks import parse_config, task_named, without_corrections
 from trainables.training.hardware import CHOSEN_ONCE
-from trainables.validation import takes_integers
+from trainables.validation import flatten, takes_integers
 
 SHARED_SECTIONS = ("model", "train")
 
@@ -71,6 +72,28 @@ class Arm:
             raise InputError(
                 re.sub(rf"^(?={own})", lambda _: f"arms.{self.name}.", str(error), flags=re.MULTILINE)
             ) from None
+
+    @cached_property
+    def default_point(self) -> Point:
+        """Each searched setting at its default, or if the space lacks that, at its middle or its first option."""
+        defaults: dict[str, Any] = {}
+        # A plug-in's setting may have no default, and a default may clash with a setting that is fixed.
+        with suppress(InputError):
+            config = self.config({})
+            sections = {name: getattr(config, name) for name in SHARED_SECTIONS} | config.regularizers
+            defaults = flatten({name: each.model_dump(mode="json") for name, each in sections.items()})
+            defaults["train.lr"] = config.train.peak_lr
+
+        def pick(name: str, dimension: Dimension) -> Any:
+            default = defaults.get(name.partition("[")[0])
+            if isinstance(dimension, Choice):
+                return next((option for option in dimension.options if option == default), dimension.options[0])
+            if not isinstance(default, int | float) or not dimension.low <= default <= dimension.high:
+                return dimension.at_share(0.5)
+            stepped = dimension.step or dimension.integer
+            return dimension.at_share(dimension.share_of(default)) if stepped else float(default)
+
+        return self.space.draw(pick)
 
     @property
     def needs(self) -> set[str]:

@@ -48,6 +48,11 @@ class Design:
     def goal(self) -> Goal:
         return Goal.of(self.file.search, self.search_metric, self.task.metrics, self.task.breakdowns, self.main_metric)
 
+    @property
+    def suits_gp(self) -> bool:
+        """The `gp` sampler models one score, of whole runs."""
+        return len(self.goal.objectives) == 1 and not self.goal.constraints and not self.file.search.prune
+
 
 def checked_file(path: Path, overrides: Sequence[str]) -> StudyFile:
     """As `load_study_file`, but a fault in one section does not hide those in the others."""
@@ -82,6 +87,11 @@ def make_design(file: StudyFile) -> Design:
         if (task.metrics.get(name) or task.breakdowns[name]).range == (0, 1) and too_large > 1:
             raise InputError(f"search.constraints.{name}: rates run from 0 to 1. Use {too_large / 100:g}.")
     _check_comparisons(file, arms)
+    if file.search.sampler == "gp" and not design.suits_gp:
+        raise InputError(
+            "search.sampler: gp takes one objective, no constraint and no pruning, and a search by a gap always has a "
+            "constraint. Use auto or tpe."
+        )
     for arm in arms.values():
         if file.search.sampler == "grid" and arm.space.grid() is None:
             raise InputError(

@@ -28,7 +28,7 @@ from trainables.run.identity import folders_digest, run_key, weights_digest
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import cache_folder, digest
 from trainables.storage.location import Location, locate
-from trainables.tasks import Task, TaskData, load_data
+from trainables.tasks import Task, TaskData, load_data, without_corrections
 from trainables.tasks.base import Environment
 from trainables.tasks.offers import describe_lacking
 from trainables.training.hardware import Hardware
@@ -57,6 +57,24 @@ class Plan(Design):
             name: min(self.file.search.trials, len(grid)) if grid else self.file.search.trials
             for name, grid in grids.items()
         }
+
+    @property
+    def runs(self) -> int:
+        """Search trials and confirm runs. `search.hours` may leave time for fewer."""
+        return sum(self.budgets.values()) + len(self.arms) * self.file.confirm.seeds
+
+    @cached_property
+    def trainings(self) -> dict[str, int]:
+        """By arm, how many of its runs train a model, at most. The others correct a model that a run shares."""
+        counts, shared = {}, []
+        for name, arm in self.arms.items():
+            first, *others = map(without_corrections, arm.extremes)
+            if any(other != first for other in others):
+                counts[name] = self.budgets[name] + self.file.confirm.seeds
+            else:
+                counts[name] = 0 if first in shared else 1 + self.file.confirm.seeds
+                shared.append(first)
+        return counts
 
     @cached_property
     def overview(self) -> Overview:

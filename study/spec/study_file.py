@@ -77,8 +77,10 @@ class Bounds(Section):
 
 class Search(Section):
     trials: PositiveInt = 24
+    # For the whole study. The search ends early enough for the confirm round.
+    hours: PositiveFloat | None = None
     metric: str | None = None
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    sampler: Literal["auto", "gp", "tpe", "random", "grid"] = "auto"
     prune: bool = False
     objectives: tuple[str, ...] = ()
     # From the Pareto front: the best on one objective, or on a weighted sum of them.

@@ -20,12 +20,12 @@ SMALL = merged(DIGITS, {"arms": ARMS, "search": {"trials": 2}, "confirm": {"seed
 
 
 class Study:
-    def __init__(self, path, base=SMALL, **changes):
+    def __init__(self, path, base=SMALL, clock=lambda: 0.0, **changes):
         self.plan, self.folder = plan_of(base, **changes), StudyFolder.create(path)
         self.record = Journal(self.folder)
         require_same_study(self.record, self.plan)
         note_launch(self.record, self.plan, CPU)
-        self.stages = Stages(self.plan, self.record, slots=3)
+        self.stages = Stages(self.plan, self.record, slots=3, clock=clock)
         self.trained = []
 
     def run(self, order=0, stop_after=None, loses_worker=lambda trial: False):

@@ -232,3 +232,12 @@ def test_a_migrated_trial_has_the_defaults_that_it_ran_with():
         added_since |= {"train.accumulate", "train.layer_decay", "train.decay_norms_and_biases", "train.validate_every"}
         added_since |= set() if config.task == "reid" else {"train.label_smoothing"}
         assert {key for key, value in expected.items() if value is not None} - added_since <= migrated.keys()
+
+
+def test_a_study_extends_under_the_sampler_that_it_began_with(old):
+    file = load_study_file(old / "finished.yaml", ["format_version=1"])
+    assert file.search.sampler == "tpe"
+    study = Study(old / "finished", file.model_dump(), search={"sampler": "auto", "trials": file.search.trials + 1})
+    assert study.record.launch.file.search.sampler == "tpe"
+    trial = study.stages.take()
+    assert (trial.round, trial.position, trial.config.seed) == (None, {}, file.seed)

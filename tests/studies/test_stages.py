@@ -15,8 +15,9 @@ from trainables.run.worker import Worker
 from trainables.testing import finish
 
 
-def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
-    changes = {"search": {"trials": 13, "prune": True}}
+@pytest.mark.parametrize("prune", [True, False])
+def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path, prune):
+    changes = {"search": {"trials": 13, "prune": prune}}
     unbroken = Study(tmp_path / "unbroken", **changes).run(order=1)
     trained = Study(tmp_path / "broken", **changes).run(order=2, stop_after=11).trained
     trained += Study(tmp_path / "broken", **changes).run(order=3, stop_after=7).trained
@@ -24,6 +25,9 @@ def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
     assert resumed.results == unbroken.results
     assert resumed.summary == unbroken.summary
     assert sorted(trained + resumed.trained) == sorted(unbroken.trained)
+    assert resumed.record.launch.file.search.sampler == ("tpe" if prune else "gp")
+    if not prune:
+        return
 
     stored = resumed.in_optuna("search/zut")
     pruned = [trial.index for trial in resumed.record.searched("zut") if trial.outcome == "pruned"]
@@ -47,7 +51,7 @@ def test_scrambled_test_labels_change_no_choice(tmp_path):
         assert min(arm["test"]["accuracy"]) > 2 * max(scrambled["arms"][name]["test"]["accuracy"])
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+@pytest.mark.parametrize("sampler", ["gp", "tpe", "random", "grid"])
 def test_no_setting_is_trained_twice_within_or_across_arms(tmp_path, sampler):
     arms = {"a": {"logit_adjust": {"tau": {"low": 0, "high": 1.1, "step": 0.1}}}, "b": {"logit_adjust": {"tau": 1}}}
     base = merged(DIGITS, {"arms": arms, "confirm": {"seeds": 0}, "train": {"epochs": 1}})
@@ -113,7 +117,8 @@ def test_a_changed_question_starts_a_new_round_on_new_seeds(tmp_path):
         ({"model": {"options": {"widths": [8]}}}, "model.options.widths was not set and is now [8]"),
         ({"train": {"precision": "bfloat16"}}, "train.precision was float32 and is now bfloat16"),
         ({"train": {"lr": {"choice": [0.05, 0.1]}}}, "train.lr was not searched"),
-        ({"search": {"sampler": "random"}}, "search.sampler was tpe and is now random"),
+        ({"search": {"sampler": "random"}}, "search.sampler was gp and is now random"),
+        ({"seed": 1}, "seed was 0 and is now 1"),
         ({"search": {"trials": 1}}, "search.trials: an arm has had 2 trials already"),
     ],
 )

@@ -26,7 +26,9 @@ def require_format(place: object, found: float) -> None:
 
 def migrate_study_file(content: Values) -> tuple[Values, list[str]]:
     """Also returns what the user must be told. A file that names no format may be of any."""
-    train, data = content.get("train"), content.get("data")
+    train, data, search = content.get("train"), content.get("data"), content.get("search") or {}
+    if content.get("format_version") == 1 and isinstance(search, dict):
+        content = content | {"search": {"sampler": format_1_defaults.FILE["search"]["sampler"]} | search}
     if content.get("format_version") == 1 and isinstance(data, dict):
         content = content | {"data": format_1_defaults.data_defaults(str(content.get("task")), data) | data}
     if content.get("format_version", 1) != 1 or not isinstance(train, dict) or train.get("kernels") != "native":
