@@ -64,9 +64,9 @@ def show_plan(console: Console, plan: Plan) -> None:
         say(console, f"Confirm: {seeds} fresh seeds for each arm, with the verdict by {plan.verdict_metric} on test.")
     else:
         say(console, "Confirm: skipped, so there will be no verdict.")
-    searched, trainings = sum(plan.budgets.values()), sum(plan.trainings.values())
+    trials, trainings = sum(plan.budgets.values()), sum(plan.trainings.values())
     shared = f" At most {trainings} train a model, and the others reuse one." if trainings < plan.runs else ""
-    say(console, f"Runs: {plan.runs}, of which {searched} search and {plan.runs - searched} confirm.{shared}")
+    say(console, f"Runs: {plan.runs}, of which {trials} search and {plan.runs - trials} confirm.{shared}")
     if hours := plan.file.search.hours:
         say(
             console, f"Time: {hours:g} hours. If that is too little, every arm gets the same, smaller number of trials."

@@ -104,7 +104,8 @@ class TimeLimit:
         sizes, epochs = self.plan.overview.sizes, self.plan.base_config.train.epochs
         passes = epochs * (PASSES_PER_STEP * sizes.get("train", 0) + sizes.get("validation", 0))
         test_share = sizes.get("test", 0) / max(1, passes)
-        work, trained, overhead = [], set(), fmean(self.overheads or [0.0])
+        work, overhead = [], fmean(self.overheads or [0.0])
+        trained: set[str] = set()
         for trials in searched.values():
             models = {trial.training_key for trial in trials}
             seconds = training = max(longest[key] for key in models)
