@@ -12,6 +12,7 @@ from study.console import describe_point, say
 from study.findings.selection import best_trial
 from study.record.trial import Trial
 from study.search.stages import Stages
+from study.search.time_limit import budgets_of
 
 SECONDS_BETWEEN_UPDATES = 2
 
@@ -59,7 +60,7 @@ class StudyProgress:
     def _counts(self) -> tuple[int, Counter[str]]:
         """The trials that have ended, and by arm those that are left."""
         plan, current = self.stages.plan, self.stages.round
-        left = Counter(plan.budgets)
+        left = Counter(budgets_of(plan, self.stages.record))
         for arm in plan.arms:
             if current is None or current.settings[arm] is not None:
                 left[arm] += plan.file.confirm.seeds
@@ -73,7 +74,7 @@ class StudyProgress:
 
     def _time_left(self, left: Counter[str]) -> str:
         """From the time that each arm's trials have taken, or before any has ended, from the first epochs."""
-        active = [self.stages.folder.run(key).read_history() for key in self.stages.active]
+        active = [self.stages.folder.run(key).read_history() for key in self.stages.training]
         by_arm = defaultdict(list)
         for trial in self.stages.record.trials:
             if trial.seconds:

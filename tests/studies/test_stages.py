@@ -5,16 +5,19 @@ import shutil
 import pytest
 
 from study.execution.dispatch import make_job
+from study.search.retention import Retention
 from study.search.stages import Stages
 from tests.helpers import DIGITS, merged, noise, start_run, write_digits, write_parquet
 from tests.studies.in_process import Study
 from trainables.errors import InputError
 from trainables.run.loop import Run
+from trainables.run.worker import Worker
 from trainables.testing import finish
 
 
-def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
-    changes = {"search": {"trials": 13, "prune": True}}
+@pytest.mark.parametrize("prune", [True, False])
+def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path, prune):
+    changes = {"search": {"trials": 13, "prune": prune}}
     unbroken = Study(tmp_path / "unbroken", **changes).run(order=1)
     trained = Study(tmp_path / "broken", **changes).run(order=2, stop_after=11).trained
     trained += Study(tmp_path / "broken", **changes).run(order=3, stop_after=7).trained
@@ -22,6 +25,9 @@ def test_neither_the_order_of_endings_nor_a_crash_changes_a_study(tmp_path):
     assert resumed.results == unbroken.results
     assert resumed.summary == unbroken.summary
     assert sorted(trained + resumed.trained) == sorted(unbroken.trained)
+    assert resumed.record.launch.file.search.sampler == ("tpe" if prune else "gp")
+    if not prune:
+        return
 
     stored = resumed.in_optuna("search/zut")
     pruned = [trial.index for trial in resumed.record.searched("zut") if trial.outcome == "pruned"]
@@ -45,7 +51,7 @@ def test_scrambled_test_labels_change_no_choice(tmp_path):
         assert min(arm["test"]["accuracy"]) > 2 * max(scrambled["arms"][name]["test"]["accuracy"])
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+@pytest.mark.parametrize("sampler", ["gp", "tpe", "random", "grid"])
 def test_no_setting_is_trained_twice_within_or_across_arms(tmp_path, sampler):
     arms = {"a": {"logit_adjust": {"tau": {"low": 0, "high": 1.1, "step": 0.1}}}, "b": {"logit_adjust": {"tau": 1}}}
     base = merged(DIGITS, {"arms": arms, "confirm": {"seeds": 0}, "train": {"epochs": 1}})
@@ -111,7 +117,8 @@ def test_a_changed_question_starts_a_new_round_on_new_seeds(tmp_path):
         ({"model": {"options": {"widths": [8]}}}, "model.options.widths was not set and is now [8]"),
         ({"train": {"precision": "bfloat16"}}, "train.precision was float32 and is now bfloat16"),
         ({"train": {"lr": {"choice": [0.05, 0.1]}}}, "train.lr was not searched"),
-        ({"search": {"sampler": "random"}}, "search.sampler was tpe and is now random"),
+        ({"search": {"sampler": "random"}}, "search.sampler was gp and is now random"),
+        ({"seed": 1}, "seed was 0 and is now 1"),
         ({"search": {"trials": 1}}, "search.trials: an arm has had 2 trials already"),
     ],
 )
@@ -193,3 +200,34 @@ def test_corrections_share_their_bases_time_and_its_failure(tmp_path, monkeypatc
     diverging = {"posthoc": {"zero_input": {"alpha": 1e300}}}
     assert Study(tmp_path / "diverged", base, arms=diverging).run().summary["trials"]["failed"] == 3
     assert sum(map(bool, attempts)) == 1
+
+
+def test_corrections_of_a_trained_model_run_side_by_side(tmp_path):
+    arms = {"posthoc": {"posthoc_adjust": {"tau": {"choice": [1, 2, 3]}}}}
+    base = merged(DIGITS, {"arms": arms, "confirm": {"seeds": 0}})
+    study = Study(tmp_path / "together", base)
+    stages, workers = study.stages, [Worker() for _ in range(3)]
+    [baseline] = iter(stages.take, None)
+    workers[0].start(make_job(stages, 0, baseline))
+    while not workers[0].advance():
+        pass
+    stages.returned(baseline)
+    corrections = list(iter(stages.take, None))
+    for worker, trial in zip(workers, corrections, strict=True):
+        worker.start(make_job(stages, 0, trial))
+    retention = Retention(study.plan, study.record, study.folder)
+    for worker, trial in zip(workers, corrections, strict=True):
+        assert worker.advance()
+        stages.returned(trial)
+        retention.drop_unneeded_weights(study_ended=False)
+    assert study.results == Study(tmp_path / "in turn", base).run().results
+
+
+def test_a_model_whose_weights_were_dropped_is_trained_again_by_one_correction(tmp_path):
+    base = merged(DIGITS, {"confirm": {"seeds": 0}})
+    first = Study(tmp_path, base).run()
+    first.folder.run(first.record.trials[0].key).weights.unlink()
+    study = Study(tmp_path, base, arms={"posthoc": {"posthoc_adjust": {"tau": {"choice": [1, 2, 3]}}}})
+    [trainer] = iter(study.stages.take, None)
+    study.stages.returned(trainer)
+    assert study.run().summary["trials"]["complete"] == 4
