@@ -14,6 +14,7 @@ scratch = Path(folder.name)
 
 Cifar = Annotated[Path, typer.Argument(resolve_path=True, help="CIFAR-100-LT as train, validation and test Parquet.")]
 Clothing = Annotated[Path, typer.Argument(resolve_path=True, help="The clothing data set's images.csv.")]
+Photos = Annotated[Path, typer.Argument(resolve_path=True, help="Any folder of photographs.")]
 Fashion = Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's four .gz files.")]
 
 
@@ -101,11 +102,59 @@ def loop(cifar: Cifar, device: str = "cpu", depth: int = 32, kernels: str = "aut
 
 
 @app.command()
-def feed(photos: Annotated[Path, typer.Argument(help="Any folder of photographs.")], cores: int = 2) -> None:
-    """Streaming 224 px JPEGs, beside a DataLoader."""
+def steps(device: str = "cpu", seconds: float = 20, cases: str = "") -> None:
+    """Each task's training step beside a plain loop's. It needs no Ray, Optuna or MLflow."""
+    from benchmarks.steps import steps
+
+    steps(scratch, device, seconds, cases)
+
+
+@app.command()
+def compiling(device: str = "cpu", seconds: float = 10, cases: str = "resnet8,resnet18") -> None:
+    """A compiled step beside an eager one. It needs no Ray, Optuna or MLflow."""
+    from benchmarks.steps import compiling
+
+    compiling(scratch, device, seconds, cases)
+
+
+@app.command()
+def feed(photos: Photos, cores: int = 2, cases: str = "photos,ade20k,large") -> None:
+    """Batches for a model that costs nothing, beside tuned DataLoaders."""
     from benchmarks.feeding import feeding
 
-    feeding(scratch, photos, cores)
+    feeding(scratch, photos, cores, cases)
+
+
+@app.command()
+def check(files: int = 200_000, layout: Annotated[str, typer.Option(help="folder or table.")] = "folder") -> None:
+    """A first and a second check of many small files, and a new worker's wait for them."""
+    from benchmarks.checking import checking
+
+    checking(scratch, files, layout)
+
+
+@app.command()
+def estimate(
+    study: Annotated[Path, typer.Argument(resolve_path=True)],
+    overrides: Annotated[list[str] | None, typer.Option("--set")] = None,
+) -> None:
+    """What check --time says of a study, beside what it then takes."""
+    from benchmarks.estimating import estimate_and_truth
+
+    estimate_and_truth(scratch, study, overrides or [])
+
+
+@app.command()
+def regret(
+    fashion: Fashion,
+    out: Annotated[Path, typer.Argument(resolve_path=True, help="Where the recorded curves are kept.")],
+    repeats: int = 40,
+    tuned_on: Annotated[bool, typer.Option(help="The curves that the search's constants were chosen on.")] = False,
+) -> None:
+    """What searches lose against the best setting, replayed on recorded curves."""
+    from benchmarks.regret.replay import report
+
+    report(out, fashion, repeats, tuned_on)
 
 
 @app.command()

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import resource
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import environment
+from benchmarks.timing import environment, timed
 from study.spec.yaml_io import dump_yaml
 from trainables.data.files.versions import SETTLING_NANOSECONDS
 
@@ -30,26 +29,17 @@ print(f"{loaded - started:.3f} s to get its data, and {time.monotonic() - loaded
 """
 
 
-def checking(scratch: Path, files: int, data_format: str, before: Path | None) -> None:
-    """`before` is a folder with another version's source, to compare with."""
+def checking(scratch: Path, files: int, data_format: str) -> None:
     _write_images(scratch, files)
     data = {"format": data_format, "path": str(scratch / ("images" if data_format == "folder" else "labels.csv"))}
     (studies := scratch / "studies").mkdir()
-    _check(studies, {"format": "digits"}, None)
-    print(f"Digits, which is nearly all imports: {_check(studies, {'format': 'digits'}, None)}")
-    for name, source in [("before", before), ("now", None)][not before :]:
-        for turn in ("first", "second"):
-            print(f"{name}, {turn} check of {files:,} files: {_check(studies, data, source)}", flush=True)
+    _check(studies, {"format": "digits"})
+    print(f"Digits, which is nearly all imports: {_check(studies, {'format': 'digits'})}")
+    for turn in ("first", "second"):
+        print(f"A {turn} check of {files:,} files: {_check(studies, data)}", flush=True)
     print(f"A new worker: {_worker(studies, data)}")
     Image.new("RGB", (8, 8)).save(scratch / "images/0/0.png")
-    print(f"now, after one file has changed: {_check(studies, data, None)}")
-
-
-def new_workers(scratch: Path, data_sets: dict[str, dict[str, Any]]) -> None:
-    """For each `data` section, once its study has been checked."""
-    for name, data in data_sets.items():
-        _check(scratch, data | {"size": 32}, None)
-        print(f"{name}: {_worker(scratch, data)}", flush=True)
+    print(f"After one file has changed: {_check(studies, data)}")
 
 
 def _write_images(root: Path, count: int) -> None:
@@ -64,23 +54,19 @@ def _write_images(root: Path, count: int) -> None:
     time.sleep(SETTLING_NANOSECONDS / 1e9)
 
 
-def _check(folder: Path, data: dict[str, Any], source: Path | None) -> str:
+def _check(folder: Path, data: dict[str, Any]) -> str:
     (folder / "study.yaml").write_text(dump_yaml({"task": "classification", "data": data}))
-    variables = environment(folder / "before") | {"PYTHONPATH": str(source)} if source else environment(folder)
     started, used = time.monotonic(), _cpu_seconds()
-    _output(["-m", "study", "check", "study.yaml"], folder, variables)
+    _output(["-m", "study", "check", "study.yaml"], folder)
     return f"{time.monotonic() - started:.1f} s, {_cpu_seconds() - used:.1f} s of CPU"
 
 
 def _worker(folder: Path, data: dict[str, Any]) -> str:
-    return _output(["-c", WORKER, json.dumps(data)], folder, environment(folder)).strip()
+    return _output(["-c", WORKER, json.dumps(data)], folder).strip()
 
 
-def _output(arguments: list[str], folder: Path, variables: dict[str, str]) -> str:
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
+def _output(arguments: list[str], folder: Path) -> str:
+    return timed([sys.executable, *arguments], folder, environment(folder))[1]
 
 
 def _cpu_seconds() -> float:

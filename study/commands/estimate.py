@@ -156,11 +156,7 @@ def _spread_points(arm: Arm) -> list[dict[str, Any]]:
         if not isinstance(dimension, Range):
             return dimension.options[int(share * len(dimension.options))]
         # A rate or a weight does not change what a step costs, so its middle serves.
-        share, low, high = share if dimension.integer else 0.5, dimension.low, dimension.high
-        value = low * (high / low) ** share if dimension.log else low + share * (high - low)
-        return (
-            dimension.at(round((value - low) / (dimension.step or 1))) if dimension.step or dimension.integer else value
-        )
+        return dimension.at_share(share if dimension.integer else 0.5)
 
     return [arm.space.draw(partial(pick, number)) for number in range(POINTS)]
 

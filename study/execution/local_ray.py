@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from study.spec.resources import usable_cpus
 from trainables.storage.files import cache_folder
+from trainables.training.hardware import usable_cpus
 
 
 @cache

@@ -83,7 +83,7 @@ class Stages:
         self.waiting.remove(trial)
         self.active[trial.key] = trial
         model = self.folder.run(trial.training_key)
-        if not (model.result.exists() and model.weights.exists()):
+        if not (model.result.is_file() and model.weights.is_file()):
             self.training[trial.training_key] = trial
         self.time_limit.taken(trial)
         return trial
@@ -104,7 +104,7 @@ class Stages:
             if not worker_started:
                 raise OSError("Ray cannot start a worker. Every node needs fairtrial's dependencies; the log has more")
             reason = (
-                f"Its worker died {ATTEMPTS} times in one epoch, most likely for lack of memory. "
+                f"Its worker died {ATTEMPTS} times without reaching a new checkpoint, most likely for lack of memory. "
                 "Lower train.batch_size, data.size or resources.at_once."
             )
             write_failure(reason, self.folder.run(trial.key), self.folder.run(trial.training_key))
@@ -153,7 +153,7 @@ class Stages:
             return False
         goal = self.goal
         for trial in filter(None, [chosen_trial(self.record.searched(name), goal) for name in self.plan.arms]):
-            if not (run := self.folder.run(trial.key)).weights.exists() and trial.name not in self.reopened:
+            if not (run := self.folder.run(trial.key)).weights.is_file() and trial.name not in self.reopened:
                 self.reopened.add(trial.name)
                 run.result.unlink(missing_ok=True)
                 self.record.end(trial, Ending(seconds=trial.seconds))

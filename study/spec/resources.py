@@ -1,17 +1,15 @@
 """Fitting a trial's request to the machines at hand."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from study.spec.study_file import Resources
 from trainables.errors import InputError
+from trainables.training.hardware import usable_cpus
 
 DEFAULT_WAIT_MINUTES = 20
 MOST_CPUS_FOR_A_GPU = 8
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 @dataclass(frozen=True)
@@ -31,14 +29,6 @@ class Allocation:
     def slots_on(self, node: Node) -> int:
         by_gpu = math.floor(1 / self.gpus) * int(node.gpus) if self.gpus else math.inf
         return int(min(math.floor(node.cpus / self.cpus), by_gpu))
-
-
-def usable_cpus() -> int:
-    cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
-    if CONTAINER_LIMIT.exists():
-        quota, period = CONTAINER_LIMIT.read_text().split()
-        cpus = cpus if quota == "max" else min(cpus, max(1, int(quota) // int(period)))
-    return cpus
 
 
 def this_machine() -> Node:

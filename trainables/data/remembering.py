@@ -29,7 +29,7 @@ from trainables.plugins import is_plugin
 from trainables.storage.files import cache_folder, digest
 
 # No reader goes by these, so a reading serves for any value of them.
-FOR_THE_MODEL = {"size", "mean", "std", "crop_share", "bits", "fit_within"}
+FOR_THE_MODEL = {"size", "mean", "std", "crop_share", "bits", "fit_within", "reduced_decoding"}
 SURVEYS_KEPT = 8
 
 

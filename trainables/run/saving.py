@@ -24,7 +24,8 @@ def save_model(task: Task, folder: RunFolder) -> None:
         if not (shared := folder.frozen_weights(metadata["frozen"])).is_file():
             write_bytes(shared, encode_weights(frozen))
     write_bytes(folder.weights, encode_weights(weights, metadata))
-    write_json(folder.card, {"format": FORMAT, "task": task.config.task, **task.card()})
+    scored_with = {"tf32": True} if task.hardware.relaxed else {}
+    write_json(folder.card, {"format": FORMAT, "task": task.config.task, **task.card(), **scored_with})
 
 
 @torch.no_grad()

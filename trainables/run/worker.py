@@ -52,6 +52,7 @@ class Worker:
     def __init__(self) -> None:
         self._data: TaskData | None = None
         self._run: Run | None = None
+        self._settled = False
         # After a fault on the GPU, every later call in the process would fail too.
         self.cuda_failed = False
 
@@ -59,6 +60,10 @@ class Worker:
         self._job, self._run = job, None
         # A run refers to itself, so only the collector frees the last one's memory.
         gc.collect()
+        if self._data is not None and not self._settled:
+            # The data and all that the first job imported stay, and need not be searched by each collection.
+            gc.freeze()
+            self._settled = True
         self._folder, self._training = (RunFolder(path, job.attempt) for path in (job.folder, job.training_folder))
 
     def advance(self) -> bool:
@@ -66,14 +71,14 @@ class Worker:
 
         An `OSError` is a fault of the surroundings, so it is raised and does not become the trial's result.
         """
-        if not self._folder.result.exists():
+        if not self._folder.result.is_file():
             try:
                 self._advance()
             except OSError:
                 raise
             except Exception as error:
                 self._fail(error)
-        return self._folder.result.exists()
+        return self._folder.result.is_file()
 
     def _advance(self) -> None:
         if self._run is None:
@@ -85,7 +90,7 @@ class Worker:
             if trained and trained.outcome == "failed":
                 self._folder.write_result(trained)
                 return
-            if trained and self._training.weights.exists():
+            if trained and self._training.weights.is_file():
                 corrected = self._open(config, self._folder)
                 corrected.load_trained(self._training)
                 corrected.finish(self._job.score_test)
@@ -96,6 +101,7 @@ class Worker:
             run.finish(self._job.score_test)
             self._run = None
         elif pruned := self._pruned(run):
+            run.flush()
             self._folder.write_result(pruned)
         else:
             run.train_epoch()
@@ -117,10 +123,12 @@ class Worker:
             reason = f"Out of memory. Lower train.batch_size or data.size, or {more} so that fewer trials share it."
         self.cuda_failed = isinstance(error, torch.AcceleratorError)
         write_text(self._folder.traceback, traceback.format_exc())
+        if self._run:
+            self._run.flush()
         write_failure(reason, self._folder, self._training)
 
     def _open(self, config: RunConfig, folder: RunFolder) -> Run:
-        return Run(config, self._data_for(config), self._job.hardware, folder, self._job.fits)
+        return Run(config, self._data_for(config), self._job.hardware, folder, self._job.fits, by_time=True)
 
     def _pruned(self, run: Run) -> Result | None:
         threshold = self._job.prune_below.get(str(len(run.history)))
@@ -136,7 +144,7 @@ class Worker:
     def _data_for(self, config: RunConfig) -> TaskData:
         if self._data is None:
             try:
-                data = load_data(config)
+                data = load_data(config, for_user=False)
                 fingerprint = data.fingerprint()
             except InputError as error:
                 raise StudyBlockedError(str(error)) from error
@@ -148,6 +156,4 @@ class Worker:
                     f"the data at {config.data.path} is not what the study started with ({', '.join(changed)})"
                 )
             self._data = data
-            # What is loaded by now stays, and need not be searched again by each collection.
-            gc.freeze()
         return self._data

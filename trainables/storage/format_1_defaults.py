@@ -122,7 +122,7 @@ def dependent_defaults(config: Values) -> Values:
 def data_defaults(task: str, data: Values) -> Values:
     """Those that read or split the data in another way than today's do."""
     hold_outs = {"classification": "equal", "generation": "equal", "multilabel": "covering", "segmentation": "covering"}
-    defaults: Values = {"hold_out": hold_outs[task]} if task in hold_outs else {}
+    defaults: Values = {"reduced_decoding": False} | ({"hold_out": hold_outs[task]} if task in hold_outs else {})
     if task in ("classification", "generation", "multilabel"):
         defaults["crop_share"] = 1.0
     if (task, data.get("format")) == ("multilabel", "table"):

@@ -143,7 +143,7 @@ class RunFolder:
 def write_failure(reason: str, run: RunFolder, training: RunFolder) -> None:
     """If it is the training that failed, its folder says so too, so that other corrections do not repeat it."""
     for folder in (training, run):
-        if not folder.result.exists():
+        if not folder.result.is_file():
             folder.write_result(Result("failed", reason))
 
 

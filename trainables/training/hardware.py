@@ -1,10 +1,12 @@
 """The device, precision, threads and kernels of a run. Stored studies hold these, so torch is imported on use."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ ModuleT = TypeVar("ModuleT", bound="torch.nn.Module")
 
 # The settings of `train` that change how numbers are rounded, so that all of a study's trials must share them.
 CHOSEN_ONCE = ("precision", "threads", "kernels", "strict")
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,15 @@ class Hardware:
 
         mixed = self.precision != "float32"
         return torch.autocast(self.device, getattr(torch, self.precision) if mixed else None, enabled=mixed)
+
+
+def usable_cpus() -> int:
+    """Those that this process may run on, whatever `OMP_NUM_THREADS` says."""
+    cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+    if CONTAINER_LIMIT.exists():
+        quota, period = CONTAINER_LIMIT.read_text().split()
+        cpus = cpus if quota == "max" else min(cpus, max(1, int(quota) // int(period)))
+    return cpus
 
 
 def helper_autocast(device: str) -> "torch.autocast":

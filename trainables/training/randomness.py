@@ -42,7 +42,7 @@ def seed_host(seed: int) -> None:
 
 def seed_globals(*parts: object) -> None:
     """Seed the generators that weight initialisation, dropout and users' own code draw from."""
-    seed = derive_seed(*parts)
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
+    seed_host(seed := derive_seed(*parts))
+    # `torch.manual_seed` would record a traceback for each kind of device that is not in use.
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(seed)

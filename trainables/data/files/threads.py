@@ -1,16 +1,14 @@
 """Doing the same to many files, on as many threads as help."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from pathlib import Path
 from typing import TypeVar
 
 from trainables.data.files.progress import with_progress
+from trainables.training.hardware import usable_cpus
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 ITEMS_PER_TASK = 32
 # Quicker work is mostly Python's, and threads would only wait for each other.
 SECONDS_WORTH_THREADS = 250e-6
@@ -18,15 +16,6 @@ SECONDS_TO_JUDGE_BY = 0.05
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def usable_cpus() -> int:
-    """Those that this process may run on, whatever `OMP_NUM_THREADS` says."""
-    cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
-    if CONTAINER_LIMIT.exists():
-        quota, period = CONTAINER_LIMIT.read_text().split()
-        cpus = cpus if quota == "max" else min(cpus, max(1, int(quota) // int(period)))
-    return cpus
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item], doing: str) -> Iterator[Result]:
