@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,11 +16,11 @@ from rich.console import Console
 from search_spaces.ranges import Dimension, Range
 from study.commands.rehearsal import Cost, Rehearsal
 from study.console import say
+from study.search.sampling import Sampler
 from study.spec.arms import Arm
 from study.spec.plan import Plan
 from study.spec.resources import allocate, this_machine
 from trainables.errors import InputError, NonFiniteError
-from trainables.tasks import without_corrections
 
 # So many settings stand for an arm's space. Choices of two or three options come up equally often.
 POINTS = 6
@@ -52,13 +51,7 @@ class ArmCost:
 
     training: Cost
     correcting: Cost | None
-    # Names the training where all the arm's runs on a seed share it, with each other and maybe with other arms.
     shared_training: str | None
-
-
-def runs_of(plan: Plan) -> tuple[dict[str, float], int]:
-    """Each arm's search trials, and the confirm seeds. A trial that is stopped early would count as a fraction."""
-    return dict(plan.budgets), plan.file.confirm.seeds
 
 
 def estimate(plan: Plan, import_seconds: float) -> Estimate:
@@ -67,19 +60,17 @@ def estimate(plan: Plan, import_seconds: float) -> Estimate:
     hardware = plan.hardware(None, allocation.cpus, allocation.gpus > 0)
     # Trials that share a GPU are taken to slow each other down in proportion.
     slots = min(allocation.slots, int(machine.gpus)) if hardware.device == "cuda" else allocation.slots
-    trials, seeds = runs_of(plan)
-    beside = min(slots, math.ceil(max(sum(trials.values()), seeds * len(trials)))) - 1
+    trials, seeds = plan.budgets, plan.file.confirm.seeds
+    beside = min(slots, max(sum(trials.values()), seeds * len(trials))) - 1
     with tempfile.TemporaryDirectory(prefix="fairtrial-estimate-") as scratch:
         rehearsal = Rehearsal(plan, hardware, Path(scratch))
         with rehearsal.shortened(busy_cpus=beside * hardware.threads if hardware.device == "cpu" else 0):
             costs = {name: _arm_cost(arm, rehearsal) for name, arm in plan.arms.items()}
     schedule = Schedule(slots, IMPORTS_FOR_A_TRIAL * import_seconds)
-    by_arm = (
-        [(costs[name], min(1, count - done)) for done in range(math.ceil(count))] for name, count in trials.items()
-    )
-    # The arms take turns.
-    search = schedule.stage((cost, share, None) for turn in zip_longest(*by_arm) for cost, share in filter(None, turn))
-    confirm = schedule.stage((cost, 1, seed) for seed in range(seeds) for cost in costs.values())
+    samplers = {name: Sampler(arm, plan.search_with(), plan.goal) for name, arm in plan.arms.items()}
+    turns = ((name, index) for index in range(max(trials.values())) for name in trials if index < trials[name])
+    search = schedule.stage(((costs[name], samplers[name].seed_at(index)) for name, index in turns), confirms=False)
+    confirm = schedule.stage(((cost, seed) for seed in range(seeds) for cost in costs.values()), confirms=True)
     fixed = IMPORTS_TO_START * import_seconds + rehearsal.warming_up + sum(rehearsal.shared_work.values()) / slots
     return Estimate(fixed, search, confirm, allocation.slots, hardware.device)
 
@@ -92,6 +83,8 @@ def show_estimate(console: Console, plan: Plan, found: Estimate) -> None:
         + ", ".join(f"{duration(seconds)} for {part}" for part, seconds in parts.items() if seconds)
         + (". Pruning will make the search shorter." if plan.file.search.prune else "."),
     )
+    if (hours := plan.file.search.hours) and found.seconds > 3600 * hours:
+        say(console, "That is over search.hours, so the search will have fewer trials.")
 
 
 def duration(seconds: float) -> str:
@@ -108,27 +101,25 @@ class Schedule:
         self.slots, self.overhead, self.now = slots, overhead, 0.0
         self.ready: dict[object, float] = {}
 
-    def stage(self, runs: Iterable[tuple[ArmCost, float, int | None]]) -> float:
-        """Its seconds. Each run comes with the share of its training that it does, and its seed if it confirms."""
+    def stage(self, runs: Iterable[tuple[ArmCost, int]], confirms: bool) -> float:
+        """Its seconds. Each run comes with its seed, and no two stages share one."""
         started, free = self.now, [self.now] * self.slots
-        for arm, share, seed in runs:
-            time = heapq.heappop(free) + self.overhead
-            if not arm.shared_training or (arm.shared_training, seed) not in self.ready:
-                time = self._after(arm.training, time, seed, 1 if arm.shared_training else share)
-                self.ready[arm.shared_training, seed] = time
+        for arm, seed in runs:
+            time, model = heapq.heappop(free) + self.overhead, (arm.shared_training, seed, confirms)
+            if not arm.shared_training or model not in self.ready:
+                time = self.ready[model] = self._after(arm.training, time, seed, confirms)
             if arm.correcting:
                 # In the confirm round, other seeds take the slot until the model is there.
-                time = time if seed is not None else max(time, self.ready[arm.shared_training, seed])
-                time = self._after(arm.correcting, time, seed, 1)
+                time = self._after(arm.correcting, time if confirms else max(time, self.ready[model]), seed, confirms)
             heapq.heappush(free, time)
         self.now = max(free)
         return self.now - started
 
-    def _after(self, cost: Cost, time: float, seed: int | None, share: float) -> float:
-        fits = [*cost.fits.items(), *(((key, seed), seconds) for key, seconds in cost.fits_by_seed.items())]
+    def _after(self, cost: Cost, time: float, seed: int, confirms: bool) -> float:
+        fits = [*cost.fits.items(), *(((key, seed, confirms), seconds) for key, seconds in cost.fits_by_seed.items())]
         for key, seconds in fits:
             time = max(time, self.ready.setdefault(key, time + seconds))
-        return time + share * cost.seconds + (0 if seed is None else cost.test)
+        return time + cost.seconds + confirms * cost.test
 
 
 def _arm_cost(arm: Arm, rehearsal: Rehearsal) -> ArmCost:
@@ -142,10 +133,8 @@ def _arm_cost(arm: Arm, rehearsal: Rehearsal) -> ArmCost:
             fault = error
     if not costs:
         raise InputError(f"--time: no setting of the arm {arm.name} could be timed. {fault}")
-    first, *others = map(without_corrections, arm.extremes)
-    shared = repr(first) if all(other == first for other in others) else None
     training, corrections = zip(*costs, strict=True)
-    return ArmCost(_mean(training), _mean(corrections) if arm.corrects else None, shared)
+    return ArmCost(_mean(training), _mean(corrections) if arm.corrects else None, arm.shared_training)
 
 
 def _spread_points(arm: Arm) -> list[dict[str, Any]]:

@@ -95,11 +95,7 @@ def _changes(record: Record, plan: Plan) -> list[str]:
 
 def _search_of(record: Record, plan: Plan) -> Search:
     """With a named sampler. For `auto`, a study keeps the one that it began with."""
-    search = plan.file.search
-    if search.sampler != "auto":
-        return search
-    sampler = record.launch.file.search.sampler if record.trials else "gp" if plan.suits_gp else "tpe"
-    return search.model_copy(update={"sampler": sampler})
+    return plan.search_with(record.launch.file.search.sampler if record.trials else None)
 
 
 def _search_settings(search: Search) -> dict[str, object]:

@@ -105,6 +105,12 @@ class Arm:
         """Whether a method acts after training, where the curves show nothing of it."""
         return without_corrections(self.extremes[0]) != self.extremes[0]
 
+    @property
+    def shared_training(self) -> str | None:
+        """Names the training if all the arm's runs on a seed share it, with each other and maybe with other arms."""
+        first, *others = map(without_corrections, self.extremes)
+        return repr(first) if all(other == first for other in others) else None
+
     def ranges(self) -> dict[str, Any]:
         """Every range and choice as it would be written, by its key in the study file."""
         return {self._key_of(path): setting.written() for path, setting in self.space.varying.items()}

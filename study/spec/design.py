@@ -7,7 +7,7 @@ from pathlib import Path
 
 from study.spec.arms import Arm, build_arms, search_metric
 from study.spec.goal import Goal
-from study.spec.study_file import BASELINE, PartlyWrongError, StudyFile, load_study_file
+from study.spec.study_file import BASELINE, PartlyWrongError, Search, StudyFile, load_study_file
 from trainables.config import RunConfig
 from trainables.errors import Faults, InputError, suggestion
 from trainables.tasks import Task, task_named
@@ -52,6 +52,12 @@ class Design:
     def suits_gp(self) -> bool:
         """The `gp` sampler models one score, of whole runs."""
         return len(self.goal.objectives) == 1 and not self.goal.constraints and not self.file.search.prune
+
+    def search_with(self, automatic: str | None = None) -> Search:
+        """The file's `search`, with a sampler in place of `auto`: `automatic`, or else the one that suits the goal."""
+        if (search := self.file.search).sampler != "auto":
+            return search
+        return search.model_copy(update={"sampler": automatic or ("gp" if self.suits_gp else "tpe")})
 
 
 def checked_file(path: Path, overrides: Sequence[str]) -> StudyFile:

@@ -28,7 +28,7 @@ from trainables.run.identity import folders_digest, run_key, weights_digest
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import cache_folder, digest
 from trainables.storage.location import Location, locate
-from trainables.tasks import Task, TaskData, load_data, without_corrections
+from trainables.tasks import Task, TaskData, load_data
 from trainables.tasks.base import Environment
 from trainables.tasks.offers import describe_lacking
 from trainables.training.hardware import Hardware
@@ -66,14 +66,13 @@ class Plan(Design):
     @cached_property
     def trainings(self) -> dict[str, int]:
         """By arm, how many of its runs train a model, at most. The others correct a model that a run shares."""
-        counts, shared = {}, []
+        counts, shared = {}, set()
         for name, arm in self.arms.items():
-            first, *others = map(without_corrections, arm.extremes)
-            if any(other != first for other in others):
-                counts[name] = self.budgets[name] + self.file.confirm.seeds
+            if training := arm.shared_training:
+                counts[name] = 0 if training in shared else 1 + self.file.confirm.seeds
+                shared.add(training)
             else:
-                counts[name] = 0 if first in shared else 1 + self.file.confirm.seeds
-                shared.append(first)
+                counts[name] = self.budgets[name] + self.file.confirm.seeds
         return counts
 
     @cached_property
@@ -187,8 +186,8 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
 def _kind_of(config: RunConfig) -> str:
     """Runs of one kind have the same model, offers and checks."""
     train = config.train
-    transform = train.model_dump(include={"augment": {"transform"}})
-    return repr([config.model, transform, bool(train.label_smoothing), bool(train.head_lr)])
+    inputs = train.model_dump(include={"augment": {"transform"}, "stored_views": True})
+    return repr([config.model, inputs, bool(train.label_smoothing), bool(train.head_lr)])
 
 
 def _models_digest(arm: Arm) -> str | None:

@@ -224,9 +224,12 @@ def test_a_worker_takes_the_drivers_reading_and_a_user_gets_their_own_notes(tmp_
     assert isinstance(loaded.splits["test"].images, PackedImages)
 
 
-def test_the_order_of_a_settings_keys_counts():
-    for shares in ({"0": 0.8, "1": 0.2}, {"1": 0.2, "0": 0.8}):
-        assert load_data("generation", format="digits", bias={"shares": shares}).attributes.classes == [*shares]
+def test_the_order_of_a_settings_keys_counts(tmp_path):
+    for number in range(20):
+        save_image(tmp_path / f"images/{number}.png", noise(number))
+        save_image(tmp_path / f"masks/{number}.png", np.eye(12, dtype=np.uint8))
+    for classes in ({"sky": 0, "wire": 1}, {"wire": 1, "sky": 0}):
+        assert load_data("segmentation", format="folder", path=tmp_path, classes=classes).classes == [*classes]
 
 
 def test_a_new_process_gets_the_digits_without_scikit_learn(cache):

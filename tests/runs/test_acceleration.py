@@ -24,6 +24,8 @@ def test_a_step_never_reads_a_value_from_its_device(tmp_path):
     run = start_run(tmp_path, DIGITS, Valueless("meta", "float32", 1), **changes)
     batch = next(run.task.train().batches(0, None))
     assert run.task.feed.training_store().pixels.is_meta
+    # The fused optimizers refuse this device.
+    run.updaters["model"].optimizer = torch.optim.SGD(run.updaters["model"].groups)
     assert run.task.step(batch, run.stack, run.updaters)["task_loss"].is_meta
 
 

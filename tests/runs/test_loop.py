@@ -9,6 +9,7 @@ from tests.helpers import CPU, DIGITS, load_data, merged, start_run, write_digit
 from trainables.config import TrainSettings
 from trainables.errors import NonFiniteError
 from trainables.predict import load_model
+from trainables.run import checkpoints
 from trainables.run.checkpoints import Checkpointer
 from trainables.run.resolved import ResolvedConfig
 from trainables.run.worker import Job, StudyBlockedError, Worker
@@ -154,7 +155,9 @@ def test_a_worker_refuses_other_data_without_failing_the_trial(tmp_path):
 
 
 @pytest.mark.parametrize("largest_file", [1_000, 150_000])
-def test_a_write_that_fails_stops_the_study_and_fails_no_trial(tmp_path, largest_file):
+def test_a_write_that_fails_stops_the_study_and_fails_no_trial(tmp_path, monkeypatch, largest_file):
+    # Only a checkpoint is over the larger limit.
+    monkeypatch.setattr(checkpoints, "LEAST_SECONDS_APART", 0)
     unbroken, limits = carry_out(Worker(), tmp_path / "unbroken"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, limits[1]))
     try:

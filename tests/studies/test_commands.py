@@ -65,7 +65,7 @@ def test_the_summary_and_the_terminal(home):
     assert all(text in printed for text in (ODD_ARM, " left, best in search", "--to exports/out"))
     assert TRIES_AGAIN not in printed
     assert "Ray instance" not in printed
-    assert "Ray instance" in (home / "out/fairtrial.log").read_text()
+    assert "Ray cluster" in (home / "out/fairtrial.log").read_text()
 
 
 def test_mlflow_has_exactly_one_run_for_each_trial(home):

@@ -16,21 +16,22 @@ def cost(seconds, test=0, by_seed=None, fits=None):
 
 def test_runs_fill_the_slots_and_only_confirm_runs_score_test():
     schedule, arm = Schedule(slots=2, overhead=1), ArmCost(cost(9, test=5), None, None)
-    assert schedule.stage([(arm, 1, None)] * 3) == 20
-    assert schedule.stage((arm, 1, seed) for seed in range(4)) == 30
+    assert schedule.stage([(arm, 0)] * 3, confirms=False) == 20
+    assert schedule.stage([(arm, seed) for seed in range(4)], confirms=True) == 30
 
 
 def test_corrections_share_their_training():
     schedule = Schedule(slots=1, overhead=0)
     baseline, corrected = ArmCost(cost(100), None, "plain"), ArmCost(cost(100), cost(1), "plain")
-    assert schedule.stage([(baseline, 1, None), *[(corrected, 1, None)] * 12]) == 112
-    assert schedule.stage((arm, 1, seed) for seed in range(2) for arm in (baseline, corrected)) == 202
+    assert schedule.stage([(baseline, 0), *[(corrected, 0)] * 12], confirms=False) == 112
+    assert schedule.stage([(arm, seed) for seed in range(2) for arm in (baseline, corrected)], confirms=True) == 202
 
 
 def test_helper_models_are_fitted_once_or_for_each_seed_while_others_wait():
     schedule, arm = Schedule(2, 0), ArmCost(cost(1, by_seed={"ratio": 10}, fits={"scorer": 100}), None, None)
-    assert schedule.stage([(arm, 1, None)] * 2) == 111
-    assert schedule.stage((arm, 1, seed) for seed in range(2)) == 11
+    assert schedule.stage([(arm, 0)] * 2, confirms=False) == 111
+    assert schedule.stage([(arm, 0), (arm, 1)], confirms=False) == 11
+    assert schedule.stage([(arm, 0), (arm, 1)], confirms=True) == 11
 
 
 def test_durations():

@@ -35,6 +35,13 @@ class Probed:
     def real(self, outputs: Tensor) -> Tensor:
         return outputs[sum(self.probe_counts) :]
 
+    def split(self, outputs: Tensor) -> Sequence[Tensor]:
+        """Each method's probes' rows, and then the real ones."""
+        if any(self.probe_counts):
+            return outputs.split([*self.probe_counts, len(self.batch.inputs)])
+        # The gradient of a split is a copy in another layout, which costs time and rounds later sums differently.
+        return [*(outputs[:0] for _ in self.probe_counts), outputs]
+
 
 class Stack(nn.Module):
     def __init__(self, methods: Iterable[Regularizer]) -> None:
@@ -96,10 +103,9 @@ class Stack(nn.Module):
         `logits` and `features` have a row for each of `probed.inputs`.
         `criterion(logits, targets)` is the unreduced task loss.
         """
-        batch, sizes = probed.batch, [*probed.probe_counts, len(probed.batch.inputs)]
-        *probe_logits, real = logits.float().split(sizes)
-        *probe_features, real_features = [None] * len(sizes) if features is None else features.float().split(sizes)
-        batch = replace(batch, features=real_features)
+        *probe_logits, real = by_owner = probed.split(logits.float())
+        *probe_features, real_features = [None] * len(by_owner) if features is None else probed.split(features.float())
+        batch = replace(probed.batch, features=real_features)
         total = reduce(self._losses(real, batch, criterion))
         if mixed := batch.mixed:
             second = self._described(replace(batch, rows=mixed.rows, targets=mixed.targets))

@@ -141,6 +141,8 @@ class Segmentation(Task):
 
         probed, smoothing = stack.probe(batch), self.config.train.label_smoothing
         [logits] = self.forward_pass(probed, forward)
+        # A method's penalty may change the gradient's layout, and with it the rounding, even at a weight of 0.
+        logits.register_hook(partial(Tensor.contiguous, memory_format=torch.channels_last))
         counted = (batch.targets != VOID) | (self.config.train.loss_divisor == "all_pixels")
         loss, parts = stack.objective(
             probed,
