@@ -48,8 +48,9 @@ def replay(plan: Plan, curves: Curves, seeds: list[int]) -> tuple[Point, int]:
             if not running:
                 break
             trial = running.popleft()
-            # The baseline has no recorded runs, and no choice in the arm depends on it.
-            curve = curves.curve(trial.params, recorded[trial.config.seed]) if trial.arm == ARM else []
+            # The baseline's run matters only where the arm's default setting shares it.
+            setting = trial.params if trial.arm == ARM else plan.arms[ARM].default_point
+            curve = curves.curve(setting, recorded[trial.config.seed])
             _write_run(journal.folder.run(trial.key), curve, trial.prune_below)
             stages.returned(trial)
         point = summarise(plan, journal, journal.folder, None).arms[ARM].params

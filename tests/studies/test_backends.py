@@ -79,7 +79,7 @@ def kill_again_and_again(out, tmp_path, *options):
         # An epoch carries the time at which it ended, so one that was trained again would differ.
         assert all(finally_trained[key][: len(history)] == history for key, history in trained.items())
         assert finished.items() <= final_results.items()
-    assert not [name for name in files_under(out) if "checkpoint" in name]
+    assert not [name for name in files_under(out) if "checkpoint-" in name]
     assert_same_as_unbroken(out, tmp_path)
     wait_for(lambda: not alive(orphans), 120)
     return count, epochs

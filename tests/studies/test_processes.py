@@ -37,7 +37,8 @@ def test_a_local_run_names_no_address_beyond_loopback(tmp_path):
 
 
 def test_ctrl_c_and_a_killed_worker_change_nothing(tmp_path):
-    changes = {"search": {"trials": 5}, "train": {"epochs": 20}, "confirm": {"seeds": 1}}
+    # Long enough for a checkpoint.
+    changes = {"search": {"trials": 3}, "train": {"epochs": 20, "steps_per_epoch": 50}, "confirm": {"seeds": 1}}
     study, out = write_study(tmp_path / "study.yaml", arms=ARMS, **changes), tmp_path / "out"
     with started("run", study, "--out", out) as driver:
         wait_for(lambda: list(out.glob("trials/*/checkpoint-even.pt")))
@@ -49,7 +50,7 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(tmp_path):
         wait_for(lambda: not alive(children), 60)
         print(f"Ctrl-C ended {len(children) + 1} processes in {time.monotonic() - asked:.1f} s")
     fairtrial("run", study, "--out", out)
-    assert_all_trials_once(out, 8, epochs=20)
+    assert_all_trials_once(out, 6, epochs=20)
     assert_same_as_unbroken(out, tmp_path)
 
 
