@@ -45,11 +45,11 @@ def frozen(clothing: Clothing, batch: int = 128, flip: bool = False) -> None:
 
 
 @app.command()
-def stages(clothing: Clothing) -> None:
+def stages(clothing: Clothing, precision: str = "auto") -> None:
     """A step that trains a ResNet-18's last stage, with and without the stored outputs of the others."""
     from benchmarks.photographs import frozen_stages
 
-    frozen_stages(scratch, clothing)
+    frozen_stages(scratch, clothing, precision)
 
 
 @app.command()

@@ -50,11 +50,11 @@ def against_the_floor(scratch: Path, table: Path, train: dict[str, Any]) -> None
     print(f"the floor: {floor:.1f} s, the study: {ours:.1f} s, which is {ours / floor:.2f} times as long")
 
 
-def frozen_stages(scratch: Path, table: Path) -> None:
+def frozen_stages(scratch: Path, table: Path, precision: str) -> None:
     """Steps with and without stored outputs take turns, on one thread. Each includes getting its batch."""
     runs, data = [], None
     for store in (False, True):
-        train = {"batch_size": 32, "store_frozen": store}
+        train = {"batch_size": 32, "store_frozen": store, "precision": precision}
         config = parse_config(clothing_run(table, LEADING_STAGES) | {"train": train})
         data = data or load_data(config)
         run = Run(config, data, choose_hardware(config.train, False, 1, False), RunFolder(scratch), scratch)
