@@ -8,6 +8,7 @@ from torch import nn
 from study.outputs.export import export_study
 from tests.helpers import merged, start_run
 from tests.studies.in_process import Study
+from trainables import plugins
 from trainables.config import ModelSettings
 from trainables.data.files.parts import cached_in_parts
 from trainables.errors import InputError
@@ -116,6 +117,32 @@ def test_other_weights_or_pixels_get_outputs_of_their_own(tmp_path):
 
     found = [features(2), features(3), features(3, mean=[0.1] * 3), features(3, size=12)]
     assert len({each.sum().item() for each in found}) == 4
+
+
+COUNTING = """
+import torch
+from torch import nn
+
+class Net(nn.Sequential):
+    steps = 0
+
+    def forward(self, inputs):
+        self.steps += self.training
+        return super().forward(inputs + (self.steps > LATE))
+
+def network(channels, classes):
+    return Net(nn.Flatten(), nn.Linear(channels * 256, 32), nn.Linear(32, classes))
+"""
+
+
+def test_a_plug_in_s_model_is_stored_only_on_request_and_by_its_code(tmp_path):
+    def run(late, **train):
+        (tmp_path / "net.py").write_text(COUNTING.replace("LATE", str(late)))
+        plugins.search_in([tmp_path])
+        return start_run(tmp_path / "run", BASE, model={"name": "net.py:network", "freeze": ["1"]}, train=train)
+
+    assert not run(10).task.stored
+    assert len({run(late, store_frozen=True).task.stored.analysis.weights for late in (10, 10**6)}) == 2
 
 
 def test_training_draws_from_a_fixed_number_of_stored_views(tmp_path):

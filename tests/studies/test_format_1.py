@@ -230,7 +230,7 @@ def test_a_migrated_trial_has_the_defaults_that_it_ran_with():
             "train.augment.jitter",
         }
         added_since |= {"train.accumulate", "train.layer_decay", "train.decay_norms_and_biases", "train.validate_every"}
-        added_since |= {"train.strict", "train.store_frozen"}
+        added_since |= {"train.strict"}
         added_since |= set() if config.task == "reid" else {"train.label_smoothing"}
         assert {key for key, value in expected.items() if value is not None} - added_since <= migrated.keys()
 

@@ -21,8 +21,8 @@ class LabellingModelSettings(ModelSettings):
 
 
 class LabellingTrainSettings(AugmentedTrainSettings):
-    # Whether the outputs of frozen leading layers are computed once and stored.
-    store_frozen: bool = True
+    # Whether the outputs of frozen leading layers are computed once and stored. By default, unless it is a plug-in.
+    store_frozen: bool | None = None
     # With more augmentation than flips: so many random views of each image are stored, and training draws from those.
     stored_views: int | None = Field(default=None, ge=1, le=100)
 
@@ -38,14 +38,19 @@ class LabellingConfig(RunConfig):
 
     @property
     def stores_outputs(self) -> bool:
-        """A plug-in's task may change the batches or the model, which stored outputs would not follow."""
-        return bool(self.model.freeze) and self.train.store_frozen and not (self.model.lora or is_plugin(self.task))
+        """A plug-in's task may change the batches or the model, which stored outputs would not follow.
+
+        A plug-in's model may count its steps or draw at random, which a few trial passes cannot rule out.
+        """
+        wanted = not is_plugin(self.model.name) if self.train.store_frozen is None else self.train.store_frozen
+        return bool(self.model.freeze) and wanted and not (self.model.lora or is_plugin(self.task))
 
     @model_validator(mode="after")
     def _views_can_be_stored(self) -> Self:
         if self.train.stored_views and (self.mixes or not self.stores_outputs):
             raise ValueError(
                 "train.stored_views: this needs model.freeze, and no adapters or method that mixes images. "
+                "A plug-in's model also needs `store_frozen: true`. "
                 "Leave it out, or give such an arm `train: {stored_views: null}`."
             )
         return self

@@ -53,12 +53,16 @@ def analyse(model: nn.Module, preprocessing: Preprocessing, settings: object, ha
     """`model` is on the CPU, and was built from `settings`."""
     shape = (preprocessing.channels, *preprocessing.size)
     if not (origin := origin_of(model)):
-        return Analysis(state_digest(model), find_cut(model, shape))
+        return Analysis(digest([state_digest(model), repr(settings), _plug_ins()]), find_cut(model, shape))
     if (key := repr([origin, shape, settings, hardware])) not in _analyses:
         if len(_analyses) == MOST_MODELS_REMEMBERED:
             del _analyses[next(iter(_analyses))]
         _analyses[key] = Analysis(origin, find_cut(model, shape))
     return _analyses[key]
+
+
+def _plug_ins() -> list[str]:
+    return [path.read_bytes().hex() for path in plugins.used_files().values()]
 
 
 def training_views(augment: Augment, stored_views: int | None) -> list[View] | None:
@@ -167,8 +171,7 @@ class StoredOutputs:
         made_by = [self.analysis.weights, repr(self.cut), repr(self.hardware), self.rows_in_a_pass]
         pixels = [DECODING_VERSION, feed.splits[split].digest, repr(feed.preprocessing), view]
         if isinstance(view, int):
-            code = [path.read_bytes().hex() for path in plugins.used_files().values()] if augment.transform else []
-            pixels += [repr(augment), *code]
+            pixels += [repr(augment), _plug_ins() if augment.transform else None]
         return f"outputs/{digest([made_by, pixels])}.floats"
 
 
