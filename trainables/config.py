@@ -73,7 +73,7 @@ class DataSettings(Section):
     channels: Literal[1, 3] | None = None
     # How many bits of a 16-bit image are used.
     bits: Annotated[int, Field(ge=8, le=16)] | None = None
-    # Whether large JPEGs are decoded at a half, a quarter or an eighth of their size, where that still covers `size`.
+    # Whether large images are read at a half, a quarter or an eighth of their size, where that still covers `size`.
     reduced_decoding: bool = True
     mean: tuple[Share, ...] | None = None
     std: tuple[PositiveFloat, ...] | None = None

@@ -48,9 +48,20 @@ def test_it_keeps_all_the_detail_that_a_turned_image_is_scaled_to(tmp_path):
     assert pixels.std() > 100
 
 
-@pytest.mark.parametrize(("name", "size"), [("small.jpg", (256, 256)), ("large.png", (403, 301))])
-def test_other_images_keep_their_pixels(tmp_path, name, size):
-    ref = ImageRef.file(photo(tmp_path / name, size=size))
+@pytest.mark.parametrize("side", [36, 60, 120, 200])
+def test_a_decoded_jpeg_looks_like_its_file_and_the_same_in_any_form(tmp_path, side):
+    detailed = Image.fromarray(noise(0, 75, 100)).convert("L").resize((403, 301))
+    detailed.save(tmp_path / "a.jpg", quality=95)
+    decoded = Image.open(tmp_path / "a.jpg").convert("RGB")
+    decoded.save(tmp_path / "a.png")
+    sources = (tmp_path / "a.jpg", decoded, np.asarray(decoded), tmp_path / "a.png")
+    file, first, *others = (PhotoDecoder(3, (side, side), reduced=True)(ImageRef(each, "a")) for each in sources)
+    assert all(np.array_equal(first, other) for other in others)
+    assert np.abs(first.astype(int) - file).mean() < 1
+
+
+def test_small_images_keep_their_pixels(tmp_path):
+    ref = ImageRef.file(photo(tmp_path / "small.jpg", size=(256, 256)))
     assert np.array_equal(PhotoDecoder(3, (16, 16), reduced=True)(ref), PhotoDecoder(3, (16, 16))(ref))
 
 

@@ -11,8 +11,10 @@ from trainables.data.augment import resize
 from trainables.data.images import MOST_PIXELS, ImageRef
 from trainables.errors import InputError
 
-# In pixels. Smaller JPEGs decode quickly as they are.
-LARGE_JPEG = 256 * 256
+# In pixels. Smaller images decode quickly as they are.
+LARGE_IMAGE = 256 * 256
+# A JPEG can be decoded at its size over each of these.
+REDUCTIONS = (8, 4, 2, 1)
 
 
 class Decoder(Protocol):
@@ -35,18 +37,18 @@ class PhotoDecoder:
     crop_share: float = 1.0
     bits: int = 16
     bicubic: bool = False
-    # Whether a large JPEG is decoded at the smallest size that covers its scaled one, and scaled by PyTorch.
+    # Whether a large image is first reduced to the least that covers its scaled size, and then scaled by PyTorch.
     reduced: bool = False
 
     def __call__(self, ref: ImageRef) -> np.ndarray:
         with ref.open() as stored:
             if stored.mode in ("F", "I") and stored.format != "PPM":
                 raise InputError(f"{ref.name} has 32-bit pixels, whose scale is unknown. Save it with 8 or 16 bits.")
+            reduced = self.reduced and stored.width * stored.height > LARGE_IMAGE
             # A phone's photographs are often MPO files, which are JPEGs with further images attached.
-            large = stored.format in ("JPEG", "MPO") and stored.width * stored.height > LARGE_JPEG
             # An image that the caller has opened must not be changed.
-            reduced = self.reduced and large and stored is not ref.source
-            scaled = self._draft(stored, ref) if reduced else None
+            drafts = reduced and stored.format in ("JPEG", "MPO") and stored is not ref.source
+            scaled = self._draft(stored, ref) if drafts else None
             # Rotation happens in place, so a Pillow image that belongs to the caller is copied first.
             image = stored.copy() if stored is ref.source else stored
             ImageOps.exif_transpose(image, in_place=True)
@@ -55,12 +57,16 @@ class PhotoDecoder:
             image = ImageChops.multiply(
                 image.convert("L").convert("RGB"), Image.new("RGB", image.size, ref.tint)
             ).convert(image.mode)
-        if scaled:
+        scaled = scaled or self._scaled_size(image.size, ref)
+        if reduced:
+            if not drafts:
+                # As a JPEG's decoder does, so that a picture looks the same to a model in any format or as an array.
+                most = max(1, min(image.width // scaled[0], image.height // scaled[1]))
+                image = image.reduce(next(factor for factor in REDUCTIONS if factor <= most))
             mode = "bicubic" if self.bicubic else "bilinear"
             pixels = resize(torch.from_numpy(np.atleast_3d(np.array(image))), scaled[::-1], mode).numpy()
         else:
             resampling = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
-            scaled = self._scaled_size(image.size, ref)
             pixels = np.atleast_3d(np.array(image if scaled == image.size else image.resize(scaled, resampling)))
         if self.fit == "crop":
             height, width = self.size

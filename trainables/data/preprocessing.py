@@ -11,7 +11,7 @@ from torch import Tensor
 
 from trainables.config import DataSettings
 from trainables.conventions import Expectations, Statistics
-from trainables.data.decoding import LARGE_JPEG, PhotoDecoder
+from trainables.data.decoding import LARGE_IMAGE, PhotoDecoder
 from trainables.data.images import ImageList
 from trainables.errors import InputError
 from trainables.pictures import spread
@@ -84,7 +84,7 @@ def choose_preprocessing(
         )
     crop_share = crop_share or model.crop_share
     fit, crop_share = "stretch" if fit == "crop" and crop_share is None else fit, crop_share or 1.0
-    reduced = data.reduced_decoding and fit != "original" and bool(train.sizes.prod(1).max() > LARGE_JPEG)
+    reduced = data.reduced_decoding and fit != "original" and bool(train.sizes.prod(1).max() > LARGE_IMAGE)
     decoder = PhotoDecoder(channels, size, fit, crop_share, data.bits or 16, model.bicubic, reduced)
     mean, std = data.mean, data.std
     if mean is None or std is None:

@@ -19,7 +19,7 @@ from trainables.data.prefetch import mapped_ahead
 from trainables.storage.files import cache_folder, digest
 
 # Raise this when decoding changes, so that no old pixels are served.
-DECODING_VERSION = 3
+DECODING_VERSION = 4
 # Several trials may share a GPU, and each keeps its own copy.
 LARGEST_RESIDENT_BYTES = 512 * 2**20
 
