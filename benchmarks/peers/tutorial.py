@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
@@ -24,7 +25,7 @@ class Images(Dataset[tuple[Tensor, int]]):
         return len(self.labels)
 
     def __getitem__(self, row: int) -> tuple[Tensor, int]:
-        return self.transform(as_image(self.stored[row])), self.labels[row]
+        return self.transform(Image.fromarray(self.stored[row])), self.labels[row]
 
 
 def accuracies(workload: Workload, model: nn.Module, alpha: float, device: str = "cpu") -> Iterator[float]:
