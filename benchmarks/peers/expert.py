@@ -42,6 +42,7 @@ def accuracies(workload: Workload, model: nn.Module, alpha: float) -> Iterator[f
             optimizer.step()
             schedule.step()
         model.eval()
-        with torch.no_grad(), torch.autocast("cpu", enabled=mixed):
+        # In float32, as fairtrial scores.
+        with torch.no_grad():
             predicted = torch.cat([model(batch.movedim(-1, 1)).argmax(1) for batch in held_out.split(workload.batch)])
         yield (predicted == truth).float().mean().item()
