@@ -20,6 +20,8 @@ docker:
   image: REPLACE.dkr.ecr.us-west-2.amazonaws.com/fairtrial:0.2.0
   container_name: fairtrial
   run_options: ["--ulimit nofile=65536:65536"]
+  # Ray only names NVIDIA's runtime, which shows a container no GPU unless it is asked to.
+  worker_run_options: ["--gpus all"]
 
 initialization_commands:
   - aws ecr get-login-password --region us-west-2 | docker login --username AWS --password-stdin REPLACE.dkr.ecr.us-west-2.amazonaws.com
@@ -37,7 +39,7 @@ available_node_types:
       ImageId: &ami ami-REPLACE
       # May read and write the bucket, pull the image, start and end instances, and pass them the workers' role.
       IamInstanceProfile: {Name: REPLACE-head}
-      # A private subnet, with NAT or VPC endpoints for S3, ECR and EC2.
+      # A private subnet, with NAT: each node fetches pretrained weights from the internet.
       SubnetIds: &subnets [subnet-REPLACE]
       # Must admit only its own members, and SSH from your network. Without one, Ray opens SSH to everyone.
       SecurityGroupIds: &groups [sg-REPLACE]
@@ -51,7 +53,7 @@ available_node_types:
     node_config:
       InstanceType: g5.2xlarge
       ImageId: *ami
-      # A pre-empted trial goes on from its last epoch on another node.
+      # A pre-empted trial goes on from its last checkpoint on another node.
       InstanceMarketOptions: {MarketType: spot}
       # May read and write the bucket, and pull the image.
       IamInstanceProfile: {Name: REPLACE-worker}

@@ -100,7 +100,7 @@ def _watch(folder: Path, study: dict[str, Any]) -> list[dict[str, float]]:
     while driver.poll() is None:
         with suppress(psutil.NoSuchProcess):
             family = [driver, *driver.children(recursive=True)]
-            workers = [each for each in family if "TrialTrainable" in " ".join(each.cmdline())]
+            workers = [each for each in family if "run.supervised" in " ".join(each.cmdline())]
             other_cpu = sum(sum(each.cpu_times()[:2]) for each in family if each not in workers)
             memory = max((each.memory_info().rss - each.memory_info().shared for each in workers), default=0)
             samples.append({"time": time.time(), "other_cpu": other_cpu, "memory": memory / 10**6})

@@ -12,9 +12,12 @@ COPY search_spaces /src/search_spaces
 COPY study /src/study
 COPY trainables /src/trainables
 # The autoscaler starts AWS instances with boto3.
-RUN pip install --no-cache-dir /src boto3 && rm -rf /src
+# Ray's version is also in rayjob.yaml, and PyTorch's decides which driver the hosts need.
+RUN pip install --no-cache-dir /src boto3 ray==2.61.0 torch==2.14.1 && rm -rf /src
 
-ENV RAY_USAGE_STATS_ENABLED=0 \
+# GKE mounts the driver at this path, and leaves it to the image to look there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled:// \
     MLFLOW_DISABLE_TELEMETRY=true \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

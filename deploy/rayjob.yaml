@@ -29,13 +29,20 @@ spec:
               # Optional: PGPASSWORD, MLFLOW_TRACKING_TOKEN, AWS keys.
               envFrom: &secrets
                 - secretRef: {name: fairtrial, optional: true}
+              # The cache of decoded images needs a disk of the node's own.
+              env: &variables
+                - {name: FAIRTRIAL_CACHE, value: /cache}
+                - {name: FAIRTRIAL_CACHE_GB, value: "20"}
               resources:
-                limits: {cpu: "4", memory: 16Gi}
+                limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 80Gi}
               volumeMounts: &mounts
                 - {name: studies, mountPath: /studies}
+                - {name: cache, mountPath: /cache}
           volumes: &volumes
             - name: studies
               persistentVolumeClaim: {claimName: studies}
+            - name: cache
+              emptyDir: {}
     workerGroupSpecs:
       - groupName: gpu
         replicas: 0
@@ -48,7 +55,8 @@ spec:
               - name: worker
                 image: *image
                 envFrom: *secrets
+                env: *variables
                 resources:
-                  limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "7", memory: 28Gi, ephemeral-storage: 80Gi, nvidia.com/gpu: "1"}
                 volumeMounts: *mounts
             volumes: *volumes

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import re
 import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from modulefinder import ModuleFinder
 from pathlib import Path
@@ -21,6 +22,8 @@ FAIRTRIAL_PACKAGES = ("study", "trainables", "search_spaces")
 
 # Where this process looks for plug-ins and for the modules that they import.
 _folders: list[Path] = []
+# The packages of the plug-ins that were named as modules.
+_packages: set[str] = set()
 
 
 def is_plugin(name: object) -> bool:
@@ -41,7 +44,29 @@ def search_in(folders: Iterable[Path]) -> None:
 
 def used_files() -> dict[str, Path]:
     """The users' files that have been imported, or that those may import later, by their path from their folder."""
-    loaded, finder = _local_modules(), ModuleFinder([*map(str, _folders)], excludes=list(FAIRTRIAL_PACKAGES))
+    return _with_imports(_local_modules())
+
+
+def files_behind(names: Iterable[str]) -> set[str]:
+    """Those of `used_files` that these plug-ins are in, or import."""
+    modules = {_module_of(name, "").__name__ for name in names}
+    return set(_with_imports({name: found for name, found in _local_modules().items() if name in modules}))
+
+
+def raised(error: BaseException) -> bool:
+    """Whether it comes from a plug-in, or from a library that a plug-in has called without fairtrial in between."""
+    local = _local_modules()
+    for frame, _ in reversed([*traceback.walk_tb(error.__traceback__)]):
+        module = frame.f_globals.get("__name__", "")
+        if (package := module.partition(".")[0]) in FAIRTRIAL_PACKAGES:
+            return False
+        if module in local or module.startswith(PLUGIN_MODULE) or package in _packages:
+            return True
+    return False
+
+
+def _with_imports(loaded: Mapping[str, tuple[str, Path]]) -> dict[str, Path]:
+    finder = ModuleFinder([*map(str, _folders)], excludes=list(FAIRTRIAL_PACKAGES))
     for name, (_, path) in loaded.items():
         try:
             if name.startswith(PLUGIN_MODULE):
@@ -75,17 +100,24 @@ def lookup_class(name: str, built_in: Mapping[str, type[Found]], base: type, key
 
 
 def load(name: str, key: str) -> Any:
-    source, _, attribute = name.rpartition(":")
-    try:
-        module = _import_file(source, key) if source.endswith(".py") else importlib.import_module(source)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{key}: importing {source} failed with {type(error).__name__}: {error}") from None
+    (source, _, attribute), module = name.rpartition(":"), _module_of(name, key)
     if not hasattr(module, attribute):
         public = [name for name in vars(module) if not name.startswith("_")]
         raise InputError(f"{key}: {source} has no '{attribute}'. {suggestion(attribute, public)}")
     return getattr(module, attribute)
+
+
+def _module_of(name: str, key: str) -> ModuleType:
+    source = name.rpartition(":")[0]
+    try:
+        if source.endswith(".py"):
+            return _import_file(source, key)
+        _packages.add(source.partition(".")[0])
+        return importlib.import_module(source)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{key}: importing {source} failed with {type(error).__name__}: {error}") from None
 
 
 def _import_file(file: str, key: str) -> ModuleType:

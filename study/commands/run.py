@@ -20,6 +20,7 @@ from study.log import noting_failure, output_captured_in
 from study.record.folder import StudyFolder, Workspace, exclusive, sqlite_url
 from study.record.journal import Journal, Record
 from study.record.launch import require_same_study
+from study.record.second_tries import prepare_second_tries
 from study.record.servers import Backends
 from study.record.snapshots import on_local_disk, published_workspace
 from study.record.summary import Summary
@@ -45,6 +46,7 @@ def run_study(plan: Plan, out: Location, address: str | None, servers: dict[str,
         with _opened(folder, servers, shared=bool(address)) as (record, backends, workspace, console):
             require_same_study(record, plan)
             backends.store(folder)
+            prepare_second_tries(record, plan, partial(say, console, style="yellow"))
             for notice in record.notes.notices:
                 say(console, notice, "yellow")
             show_data(console, plan, each_class=False)

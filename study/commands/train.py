@@ -18,13 +18,14 @@ from study.spec.study_file import BASELINE
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
+from trainables.run.faults import DeviceError
 from trainables.run.loop import Run
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import read_json, write_files, write_json
 from trainables.storage.migration import FORMAT, migrate_run
 from trainables.storage.run_folder import Result, RunFolder
 from trainables.tasks import Task
-from trainables.training.hardware import Hardware
+from trainables.training.hardware import Hardware, gpu_error
 
 
 class RunStart(BaseModel):
@@ -63,6 +64,8 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
         hardware = plan.hardware(
             earlier.hardware if earlier else None, plan.file.resources.cpus or machine.cpus, use_gpu
         )
+        if use_gpu and (error := gpu_error()):
+            raise InputError(f"resources.gpus: {DeviceError.of(error)}. To train on CPUs, set it to 0.")
         if earlier:
             _require_same_run(earlier, plan, config, out)
         resolved, notices = ResolvedConfig.of(config, hardware), earlier.notices if earlier else []

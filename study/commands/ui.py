@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import sys
+from pathlib import Path
 
 from study.console import plain
 from study.record.folder import StudyFolder, Workspace, sqlite_url
@@ -12,7 +13,6 @@ from study.record.servers import Backends
 from study.record.snapshots import fetch, on_local_disk
 from trainables.errors import InputError
 from trainables.storage.files import cache_folder, digest
-from trainables.storage.location import ObjectPath
 
 HOST = "127.0.0.1"
 
@@ -50,8 +50,10 @@ def serve(folder: StudyFolder, port: int) -> None:
 
 
 def _workspace(folder: StudyFolder, backends: Backends, port: int) -> Workspace:
-    if not isinstance(folder.path, ObjectPath) and on_local_disk(folder.path) and not backends.snapshots:
-        return Workspace(folder.path)
+    if isinstance(folder.path, Path) and on_local_disk(folder.path) and not backends.snapshots:
+        own = Workspace(folder.path)
+        if all(os.access(path, os.W_OK) for path in (own.path, own.mlflow, own.log) if path.exists()):
+            return own
     # The port is free, so no other server is using this copy.
     copy = Workspace(cache_folder() / "ui" / digest([socket.gethostname(), port]))
     shutil.rmtree(copy.path, ignore_errors=True)

@@ -21,6 +21,7 @@ from study.spec.plan import Plan
 from study.spec.resources import DEFAULT_WAIT_MINUTES, allocate, this_machine
 from trainables.errors import InputError
 from trainables.run.worker import Job
+from trainables.storage.files import digest
 
 
 def run_trials(plan: Plan, record: Journal, address: str | None, console: Console) -> Round | None:
@@ -33,8 +34,6 @@ def run_trials(plan: Plan, record: Journal, address: str | None, console: Consol
         else:
             allocation = allocate(plan.file.resources, [this_machine()])
             hardware = plan.hardware(stored, allocation.cpus, allocation.gpus > 0)
-        if allocation.gpus and hardware.device == "cpu":
-            say(console, "Ray counts GPUs that PyTorch cannot use, so the trials run on CPUs.", "yellow")
         note_launch(record, plan, hardware)
         stages, retention = Stages(plan, record, allocation.slots), Retention(plan, record, folder)
         progress = StudyProgress(stages, console)
@@ -53,7 +52,8 @@ def run_trials(plan: Plan, record: Journal, address: str | None, console: Consol
                 session.enter_context(ray_session(None))
             minutes = plan.file.resources.wait_minutes
             timeout = NoNodeTimeout(DEFAULT_WAIT_MINUTES if minutes is None else minutes, partial(say, console))
-            execute(RecordSearcher(stages, partial(make_job, stages, allocation.gpus), on_news, timeout), allocation)
+            job_for, warn = partial(make_job, stages, allocation.gpus), partial(say, console, style="yellow")
+            execute(RecordSearcher(stages, allocation, job_for, on_news, warn, timeout))
             stages.time_limit.note_time(now=True)
             if stages.propose() or not stages.finished:
                 raise InputError(
@@ -72,13 +72,15 @@ def make_job(stages: Stages, gpu_share: float, trial: Trial) -> Job:
     folder, file, attempt = stages.folder, stages.plan.file, uuid.uuid4().hex
     for key in {trial.key, trial.training_key} if stages.trains(trial) else {trial.key}:
         folder.run(key).assign(attempt)
+    restarts = stages.record.launch.restarts.get(trial.arm)
     return Job(
         config=trial.config.located_by(file.data, file.section("model", trial.arm)),
         hardware=stages.hardware,
         folder=folder.run(trial.key).path,
         training_folder=folder.run(trial.training_key).path,
         code=folder.code,
-        fits=folder.fits,
+        # What an arm's earlier code has fitted must not serve its mended code.
+        fits=folder.fits / digest([trial.arm, restarts]) if restarts else folder.fits,
         fingerprint=stages.plan.fingerprint,
         score_test=trial.stage == "confirm",
         prune_below=trial.prune_below,

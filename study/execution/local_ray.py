@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from trainables.storage.files import cache_folder
+from trainables.run.supervisor import USER_FOLDER, USER_HOME
 from trainables.training.hardware import usable_cpus
 
 
@@ -26,10 +26,10 @@ def start_local_ray() -> subprocess.Popen[str]:
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     inherited = {
         "HOME": str(home),
-        # These would otherwise move with the home folder.
-        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        USER_HOME: str(Path.home()),
+        USER_FOLDER: str(Path.cwd()),
+        # This would otherwise move with the home folder.
         "PYTHONUSERBASE": site.getuserbase(),
-        "FAIRTRIAL_CACHE": str(cache_folder()),
         # The plan fetches all weights before the first trial.
         "HF_HUB_OFFLINE": "1",
         # Tune's actors cannot use the workers that Ray would start ahead of time.

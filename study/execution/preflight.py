@@ -66,7 +66,8 @@ def _allocate(request: Resources, live: list[Node], to_come: list[Node], minutes
     gpus = 1 if request.gpus is None else request.gpus
     one = allocate(request, [Node(request.cpus or 1, gpus and 1)])
     present = sum(one.slots_on(node) for node in live)
-    return Allocation(one.cpus, one.gpus, request.at_once or max(present, DEFAULT_AT_ONCE))
+    slots = request.at_once or max(present, DEFAULT_AT_ONCE)
+    return Allocation(one.cpus, one.gpus, slots, max(0, present - slots))
 
 
 def _growth() -> tuple[list[tuple[float, float]], bool]:
@@ -93,13 +94,7 @@ def _shared_settings(plan: Plan) -> TrainSettings:
 
 
 def _hardware_here(train: TrainSettings, compiling_pays: bool, allocation: Allocation) -> Hardware:
-    import torch
-
-    use_gpu = allocation.gpus > 0 and torch.cuda.is_available()
-    # GPUs declared to Ray without a device only limit how many CPU trials run. An unusable device is an error.
-    if allocation.gpus and not use_gpu and Path("/dev/nvidiactl").exists():
-        raise InputError(f"A node has GPUs that PyTorch cannot use. Its driver must support CUDA {torch.version.cuda}.")
-    return choose_hardware(train, compiling_pays, allocation.cpus, use_gpu)
+    return choose_hardware(train, compiling_pays, allocation.cpus, allocation.gpus > 0)
 
 
 def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:

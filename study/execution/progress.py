@@ -54,6 +54,8 @@ class StudyProgress:
         for trial in news:
             if trial.outcome == "failed":
                 say(self.console, f"{trial.name} failed ({describe_point(trial.params)}): {trial.reason}", "yellow")
+                if (traceback := self.stages.folder.run(trial.key).traceback).is_file():
+                    say(self.console, f"  See {traceback}", "yellow")
             elif not self.console.is_terminal:
                 say(self.console, f"{trial.name} {trial.outcome}, validation {trial.score:.4f} | {status}")
 

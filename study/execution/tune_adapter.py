@@ -2,20 +2,22 @@
 
 import logging
 import os
+import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 from ray import tune
 from ray.tune.search import Searcher
 
 from study.execution.no_node_timeout import NoNodeTimeout
 from study.record.trial import Trial
-from study.search.stages import Stages
+from study.search.stages import LOST, Stages
 from study.spec.resources import Allocation
+from trainables.run.supervisor import KILLED, Death, Report
 from trainables.run.worker import Job
-from trainables.tune import StepReport, TrialTrainable
+from trainables.tune import TrialTrainable
 
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -23,53 +25,101 @@ TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
 }
+# The share of `resources.stall_minutes` after which a trial without progress is named.
+QUIET_SHARE = 1 / 6
+NOT_STARTED = Death(
+    "Ray cannot start a worker. Every node needs fairtrial's dependencies; the log has more", of_machine=True
+)
 
 
 class RecordSearcher(Searcher):
     """Hands Tune the trials that the stages propose, and tells the stages how each went."""
 
     def __init__(
-        self, stages: Stages, make_job: Callable[[Trial], Job], on_news: Callable[[bool], None], timeout: NoNodeTimeout
+        self,
+        stages: Stages,
+        allocation: Allocation,
+        make_job: Callable[[Trial], Job],
+        on_news: Callable[[bool], None],
+        warn: Callable[[str], None],
+        timeout: NoNodeTimeout,
     ) -> None:
         super().__init__()
-        self.timeout = timeout
-        self.stages, self.make_job, self.on_news = stages, make_job, on_news
+        self.stages, self.allocation, self.timeout = stages, allocation, timeout
+        self.make_job, self.on_news, self.warn = make_job, on_news, warn
+        self.stall_minutes = stages.plan.file.resources.stall_minutes
+        self.blocked: BaseException | None = None
+        # All by Tune's ids.
         self.dispatched: dict[str, Trial] = {}
         self.started: set[str] = set()
-        self.blocked: BaseException | None = None
+        self.named_as_quiet: set[str] = set()
+        # Those that take up a slot, with a trial or waiting for one.
+        self.in_slots: set[str] = set()
+        # Those whose actor holds on to a faulty GPU, so that Ray gives it to no other.
+        self.left_out: set[str] = set()
 
     def suggest(self, trial_id: str) -> Any:
         with self._stopping_on_faults():
-            if not self.blocked and (trial := self.stages.take()):
+            if not self.blocked and len(self.in_slots) < self.allocation.slots and (trial := self.stages.take()):
                 self.dispatched[trial_id] = trial
-                return {"job": self.make_job(trial)}
+                self.in_slots.add(trial_id)
+                return {"job": pickle.dumps(self.make_job(trial)), "stall_minutes": self.stall_minutes}
             if not self.blocked and not self.stages.finished:
                 return None
         return Searcher.FINISHED
 
-    def on_report(self, trial_id: str, report: StepReport) -> bool:
+    def on_report(self, trial_id: str, report: Report) -> bool:
         """Returns whether to free the trial's actor.
 
-        Tune destroys an actor that it has no next trial for, so an ended trial holds its own until there is one.
+        Tune destroys an actor that it has no next trial for, so an ended trial holds its own while one may come.
         """
         with self._stopping_on_faults():
-            if report["blocked"]:
-                raise OSError(report["blocked"])
-            if not report["ended"]:
-                self.on_news(False)
+            if report.state == "blocked":
+                raise OSError(f"{report.message} (in {self.dispatched[trial_id].name})")
+            if report.state == "running":
+                self._note_progress(trial_id, report.quiet_seconds)
                 return False
-            self.on_trial_complete(trial_id)
+            if report.state == "bad device" and trial_id not in self.left_out:
+                self._leave_out(trial_id, report.message)
+            self._return(trial_id, report.death or LOST)
+            if trial_id in self.left_out:
+                return bool(self.blocked) or self.stages.finished
             # A trial that Ray has no room for yet needs the actor too.
             queued = self.dispatched.keys() - self.started
-            return bool(self.blocked or queued) or self.stages.propose() or self.stages.finished
+            return bool(self.blocked or queued) or self.stages.propose() or self.stages.all_taken
         return True
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+    def on_lost_actor(self, trial_id: str, error: str) -> None:
         with self._stopping_on_faults():
-            if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
-                self.stages.returned(trial, trial_id in self.started)
-                self.started.discard(trial_id)
-                self.on_news(True)
+            # Ray's own guard ends an actor when its node's memory is nearly full.
+            death = KILLED if "low on memory" in error else LOST
+            self._return(trial_id, death if trial_id in self.started else NOT_STARTED)
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        self.in_slots.discard(trial_id)
+        self.left_out.discard(trial_id)
+
+    def _return(self, trial_id: str, death: Death) -> None:
+        if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
+            self.stages.returned(trial, death)
+            self.started.discard(trial_id)
+            self.on_news(True)
+
+    def _leave_out(self, trial_id: str, fault: str) -> None:
+        self.in_slots.discard(trial_id)
+        self.left_out.add(trial_id)
+        if len(self.left_out) == self.allocation.slots + self.allocation.spare:
+            raise OSError(f"no worker is left. {fault}")
+        self.warn(f"{fault}. Its worker is left out, and {self.dispatched[trial_id].name} goes on elsewhere.")
+
+    def _note_progress(self, trial_id: str, quiet_seconds: float) -> None:
+        self.on_news(False)
+        if (minutes := quiet_seconds / 60) > QUIET_SHARE * self.stall_minutes and trial_id not in self.named_as_quiet:
+            self.named_as_quiet.add(trial_id)
+            self.warn(
+                f"{self.dispatched[trial_id].name} has made no progress for {minutes:.2g} minutes. "
+                f"It fails after {self.stall_minutes:g} (resources.stall_minutes)."
+            )
 
     def must_stop(self) -> bool:
         with self._stopping_on_faults():
@@ -91,12 +141,18 @@ class RecordSearcher(Searcher):
         return {}
 
 
-class _StartWatcher(tune.Callback):
-    def __init__(self, started: set[str]) -> None:
-        self.started = started
+class _ActorWatcher(tune.Callback):
+    def __init__(self, searcher: RecordSearcher) -> None:
+        self.searcher = searcher
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.started.add(trial.trial_id)
+        self.searcher.started.add(trial.trial_id)
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.searcher.on_lost_actor(trial.trial_id, str(trial.get_error()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
 
 
 class _Stopper(tune.Stopper):
@@ -104,7 +160,7 @@ class _Stopper(tune.Stopper):
         self.searcher = searcher
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return self.searcher.on_report(trial_id, cast(StepReport, result))
+        return self.searcher.on_report(trial_id, result["report"])
 
     def stop_all(self) -> bool:
         return self.searcher.must_stop()
@@ -114,7 +170,8 @@ class _Stopper(tune.Stopper):
         return {}
 
 
-def execute(searcher: RecordSearcher, allocation: Allocation) -> None:
+def execute(searcher: RecordSearcher) -> None:
+    allocation = searcher.allocation
     os.environ.update(TUNE_SETTINGS)
     # It would warn, for each trial, that the loggers turned off above wrote nothing.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
@@ -124,10 +181,10 @@ def execute(searcher: RecordSearcher, allocation: Allocation) -> None:
             name="trials",
             search_alg=searcher,
             stop=_Stopper(searcher),
-            callbacks=[_StartWatcher(searcher.started)],
+            callbacks=[_ActorWatcher(searcher)],
             num_samples=-1,
             resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
-            max_concurrent_trials=allocation.slots,
+            max_concurrent_trials=allocation.slots + allocation.spare,
             reuse_actors=True,
             storage_path=scratch,
             trial_dirname_creator=lambda trial: trial.trial_id,

@@ -82,10 +82,13 @@ class Journal(Record):
         self.trials.append(trial)
 
     def end(self, trial: Trial, ending: Ending) -> None:
+        self.change(trial, **vars(ending))
+
+    def change(self, trial: Trial, **changes: Any) -> None:
         position = next(place for place in reversed(range(len(self.trials))) if self.trials[place] is trial)
-        self._write(f"{position}.json", trial.model_copy(update=vars(ending)))
+        self._write(f"{position}.json", trial.model_copy(update=changes))
         # In one step, because the views read trials from their own threads.
-        vars(trial).update(vars(ending))
+        vars(trial).update(changes)
 
     def _write(self, name: str, document: BaseModel) -> None:
         self.before_writing()

@@ -9,6 +9,7 @@ from typing import TypeVar
 from study.record.folder import raise_format
 from study.record.journal import Journal, Record
 from study.record.notes import Launch
+from study.record.second_tries import mended_files
 from study.record.servers import split_password
 from study.spec.changes import changed_config, changed_inputs, changed_values
 from study.spec.inputs import Inputs
@@ -61,6 +62,7 @@ def note_launch(journal: Journal, plan: Plan, hardware: Hardware) -> None:
             models=before.models | plan.inputs.models,
         ),
         spaces=(earlier.spaces if earlier else {}) | {name: arm.ranges() for name, arm in plan.arms.items()},
+        restarts=earlier.restarts if earlier else {},
         code=list(plan.code),
         data=plan.overview,
         commands=_ending_in(earlier.commands if earlier else [], command),
@@ -71,11 +73,12 @@ def note_launch(journal: Journal, plan: Plan, hardware: Hardware) -> None:
 
 
 def _changes(record: Record, plan: Plan) -> list[str]:
-    stored = record.launch
-    changes = changed_inputs(stored.inputs, plan.inputs)
+    stored, mended = record.launch, mended_files(record, plan)
+    others = {name: found for name, found in plan.inputs.code.items() if name not in mended}
+    changes = changed_inputs(stored.inputs, plan.inputs.model_copy(update={"code": others}))
     changes += changed_values(_search_settings(stored.file.search), _search_settings(_search_of(record, plan)))
     for name, arm in plan.arms.items():
-        if not (trials := record.searched(name)):
+        if not (trials := record.searched(name)) or any(name in arms for arms in mended.values()):
             continue
         if ranges := changed_values(stored.spaces[name], arm.ranges(), absent="not searched"):
             changes += ranges

@@ -21,6 +21,8 @@ class Launch(BaseModel):
     inputs: Inputs
     # By arm, its ranges and choices.
     spaces: dict[str, dict[str, Any]]
+    # By arm, how often it has started again with mended code.
+    restarts: dict[str, int] = {}
     # The files in the study's copy of its plug-ins.
     code: list[str]
     data: Overview

@@ -24,11 +24,13 @@ from study.spec.study_file import BASELINE
 from trainables.config import RunConfig
 from trainables.errors import InputError
 from trainables.run.resolved import ResolvedConfig
-from trainables.storage.files import digest
+from trainables.run.supervisor import Death
+from trainables.storage.files import digest, write_text
 from trainables.storage.run_folder import write_failure
 from trainables.tasks import without_corrections
 
-ATTEMPTS = 3
+# Nodes get pre-empted, and a run goes on elsewhere. Only a cluster that can never keep one stops the study.
+LOST = Death("10 nodes or workers in a row were lost before a new checkpoint", attempts=10, of_machine=True)
 
 
 class Stages:
@@ -43,11 +45,11 @@ class Stages:
         self.active: dict[str, Trial] = {}
         # Those of them that train their model, by training key. Once it is trained, any number may correct it.
         self.training: dict[str, Trial] = {}
-        self.waiting = deque(trial for trial in record.trials if trial.running)
+        self.waiting = deque(trial for trial in record.trials if trial.running and trial.arm in plan.arms)
         # Whether `propose` has found nothing, and no trial has returned since.
         self.exhausted = False
-        # By run and the epochs that it had, so that only deaths without progress add up. Nodes get pre-empted.
-        self.lost_workers: Counter[tuple[str, int]] = Counter()
+        # By run, the epochs that it had and the reason, so that only deaths without progress add up.
+        self.deaths: Counter[tuple[str, int, str]] = Counter()
         self.reopened: set[str] = set()
         # The runs whose time a trial has been charged with.
         self.charged = {key for trial in record.trials if not trial.running for key in (trial.key, trial.training_key)}
@@ -55,6 +57,15 @@ class Stages:
     @property
     def finished(self) -> bool:
         return self.exhausted and not self.active
+
+    @property
+    def all_taken(self) -> bool:
+        """Whether no further trial will come, unless a worker dies."""
+        if self.propose() or self.waiting:
+            return False
+        if self.plan.file.confirm.seeds or not self.active:
+            return self.round is not None or not self.active
+        return all(len(self.record.searched(name)) >= most for name, most in budgets_of(self.plan, self.record).items())
 
     @property
     def goal(self) -> Goal:
@@ -88,7 +99,7 @@ class Stages:
         self.time_limit.taken(trial)
         return trial
 
-    def returned(self, trial: Trial, worker_started: bool = True) -> None:
+    def returned(self, trial: Trial, death: Death = LOST) -> None:
         """The trial's worker has ended it, or has died."""
         del self.active[trial.key]
         if self.trains(trial):
@@ -98,16 +109,14 @@ class Stages:
         self.time_limit.returned(trial)
         if ended:
             return
-        place = (trial.key, len(self.folder.run(trial.training_key).read_history()))
-        self.lost_workers[place] += 1
-        if self.lost_workers[place] == ATTEMPTS:
-            if not worker_started:
-                raise OSError("Ray cannot start a worker. Every node needs fairtrial's dependencies; the log has more")
-            reason = (
-                f"Its worker died {ATTEMPTS} times without reaching a new checkpoint, most likely for lack of memory. "
-                "Lower train.batch_size, data.size or resources.at_once."
-            )
-            write_failure(reason, self.folder.run(trial.key), self.folder.run(trial.training_key))
+        run, training = self.folder.run(trial.key), self.folder.run(trial.training_key)
+        self.deaths[place := (trial.key, len(training.read_history()), death.reason)] += 1
+        if self.deaths[place] == death.attempts:
+            if death.of_machine:
+                raise OSError(f"for {trial.name}, {death.reason}")
+            if death.stack:
+                write_text(run.traceback, death.stack)
+            write_failure(death.reason, run, training)
         self.waiting.appendleft(trial)
 
     def trains(self, trial: Trial) -> bool:

@@ -112,6 +112,17 @@ class Plan(Design):
         return {name: path.read_bytes() for name, path in plugins.used_files().items()}
 
     @cached_property
+    def code_by_arm(self) -> dict[str, set[str]]:
+        """The files of `code` that each arm's runs use."""
+        anywhere = Hardware("cpu", "float32", 1)
+        return {
+            name: plugins.files_behind(
+                {plugin for config in arm.extremes for plugin in ResolvedConfig.of(config, anywhere).plugins}
+            )
+            for name, arm in self.arms.items()
+        }
+
+    @cached_property
     def inputs(self) -> Inputs:
         weights = sorted({name for config in self.arms[BASELINE].extremes if (name := config.model.weights_to_load)})
         hashes = {"model weights": digest([*map(weights_digest, weights)])} if weights else {}
@@ -121,9 +132,7 @@ class Plan(Design):
 
     def key_of(self, config: ResolvedConfig, hardware: Hardware, thresholds: Mapping[str, float]) -> str:
         """Names a run's folder. It covers all that decides the result, so a folder never answers for another run."""
-        names = (config.task, config.data["format"], config.model.get("name"), *config.regularizers)
-        names += (config.train.get("augment", {}).get("transform"),)
-        code = self.inputs.code if any(map(plugins.is_plugin, names)) else {}
+        code = self.inputs.code if config.plugins else {}
         return run_key(
             config, {"data": self.fingerprint, "code": code, "device": hardware.device, "thresholds": dict(thresholds)}
         )

@@ -25,6 +25,8 @@ class Allocation:
     cpus: float
     gpus: float
     slots: int
+    # Those that `at_once` leaves unused. They stand in for workers with a faulty GPU.
+    spare: int = 0
 
     def slots_on(self, node: Node) -> int:
         by_gpu = math.floor(1 / self.gpus) * int(node.gpus) if self.gpus else math.inf
@@ -57,4 +59,5 @@ def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
             f"resources.cpus: each trial asks for {cpus:g}, but no machine has more than {usable:g}."
             + (f" Use {usable:g} or less." if usable else " Add workers, or wait for them with resources.wait_minutes.")
         )
-    return Allocation(cpus, gpus, min(slots, request.at_once or slots))
+    used = min(slots, request.at_once or slots)
+    return Allocation(cpus, gpus, used, slots - used)

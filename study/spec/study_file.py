@@ -124,6 +124,8 @@ class Resources(Section):
     at_once: PositiveInt | None = None
     # For a cluster to start a node that fits a trial.
     wait_minutes: NonNegativeFloat | None = None
+    # A trial fails once it has made no progress for so long.
+    stall_minutes: PositiveFloat = 60.0
 
 
 class StudyFile(Section):

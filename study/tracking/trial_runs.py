@@ -176,13 +176,15 @@ class MlflowView:
             for trial in reversed(list(self.record.trials))
             for name in (trial.name, f"arm {trial.arm}")
         }
+        failed = {trial.name for trial in list(self.record.trials) if trial.outcome == "failed"}
         # Active runs come first, and of those the closed ones.
         for run in sorted(
             self._stored_runs(), key=lambda run: (run.info.lifecycle_stage, run.info.status == "RUNNING")
         ):
             name, active = run.data.tags.get(ID_TAG), run.info.lifecycle_stage == "active"
-            if name and started.get(name) != run.info.start_time:
-                # It shows another record, such as one whose journal was deleted.
+            tried_again = run.info.status == STATUSES["failed"] and name not in failed
+            if name and (started.get(name) != run.info.start_time or tried_again):
+                # It shows another record, such as one whose journal was deleted, or an earlier try.
                 if active:
                     self.client.delete_run(run.info.run_id)
             elif name in self.run_ids and active:

@@ -171,7 +171,7 @@ def test_a_write_that_fails_stops_the_study_and_fails_no_trial(tmp_path, monkeyp
 def test_a_trial_that_runs_out_of_memory_fails_alone_with_advice(tmp_path):
     worker = Worker()
     failed = carry_out(worker, tmp_path / "huge", model={"options": {"widths": [16, 10**15]}})
-    assert failed.reason.startswith("Out of memory. Lower train.batch_size")
+    assert failed.reason.startswith("Out of memory. Raise resources.cpus")
     assert carry_out(worker, tmp_path / "next").outcome == "complete"
 
 

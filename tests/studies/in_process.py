@@ -9,10 +9,12 @@ from study.findings.summarise import summarise
 from study.record.folder import StudyFolder, sqlite_url
 from study.record.journal import Journal
 from study.record.launch import note_launch, require_same_study
+from study.record.second_tries import prepare_second_tries
 from study.search.retention import Retention
 from study.search.stages import Stages
 from study.tracking.optuna_view import OptunaView
 from tests.helpers import CPU, DIGITS, merged, plan_of
+from trainables.run.supervisor import KILLED
 from trainables.run.worker import Worker
 
 ARMS = {"zut": {"zero_input": {}}, "adjusted": {"logit_adjust": {"tau": 1}}}
@@ -24,6 +26,8 @@ class Study:
         self.plan, self.folder = plan_of(base, **changes), StudyFolder.create(path)
         self.record = Journal(self.folder)
         require_same_study(self.record, self.plan)
+        self.told = []
+        prepare_second_tries(self.record, self.plan, self.told.append)
         note_launch(self.record, self.plan, CPU)
         self.stages = Stages(self.plan, self.record, slots=3, clock=clock)
         self.trained = []
@@ -42,7 +46,7 @@ class Study:
                     pass
                 self.trained.append(trial.key)
             if len(self.trained) != stop_after:
-                self.stages.returned(trial)
+                self.stages.returned(trial, KILLED)
                 retention.drop_unneeded_weights(study_ended=False)
         retention.drop_unneeded_weights(study_ended=self.stages.finished)
         return self

@@ -35,18 +35,24 @@ for line in sys.stdin:
 cluster.shutdown()
 """
 WITNESS = """
-import json, os, time
+import json, os, sys, time
 from pathlib import Path
+from trainables.models.acceleration import choose_hardware
 from trainables.regularizers import ZeroInput
+
+# The nodes' GPUs exist only in Ray's books, so the driver is made to train on CPUs.
+if sys.argv[1:2] == ["run"] and "--address" in " ".join(sys.argv):
+    from study.execution import preflight
+    preflight._hardware_here = lambda train, _, allocation: choose_hardware(train, False, allocation.cpus, False)
 
 class Witness(ZeroInput):
     def probe(self, batch):
         # Only here, so that the file is sent along although nothing has imported it.
         from places import SIGNS
         if batch.epoch == 1 and (SIGNS / "hold").exists():
-            import ray, trainables
-            context = ray.get_runtime_context()
-            sign = [context.get_node_id(), context.get_accelerator_ids()["GPU"], trainables.__file__]
+            import psutil, trainables
+            raylet = next(each.pid for each in psutil.Process().parents() if each.name() == "raylet")
+            sign = [raylet, [os.environ["CUDA_VISIBLE_DEVICES"]], trainables.__file__]
             (SIGNS / f"{os.getpid()}.json").write_text(json.dumps(sign))
             while (SIGNS / "hold").exists():
                 time.sleep(0.1)
@@ -143,7 +149,7 @@ def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(clust
 
     asked = time.monotonic()
     assert "is STOPPED" in cluster.fairtrial("stop", out).stdout
-    wait_for(lambda: not named("TrialTrainable", cluster.process) + named("-m study", cluster.process), 60)
+    wait_for(lambda: not any(named(each, cluster.process) for each in ("TrialTrainable", "supervised", "-m study")), 60)
     print(f"`stop` left no process after {time.monotonic() - asked:.1f} s")
     assert "Running 5 trials at a time" in cluster.fairtrial("logs", out).stdout
 
@@ -186,6 +192,9 @@ def test_what_no_node_can_do_is_refused_before_any_trial(cluster, tmp_path):
     assert f"has no {unshared}/digits" in refusal(
         tmp_path / "out", f"data={{format: parquet, path: {unshared}/digits}}"
     )
+    cluster.add("driverless", cpus=1, gpus=1)
+    assert "counts a GPU that PyTorch cannot use" in refusal(tmp_path / "out")
+    cluster.lose("driverless")
     cluster.lose("only")
 
 

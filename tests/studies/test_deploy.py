@@ -21,6 +21,7 @@ def test_the_cluster_file_is_valid_private_and_known_to_grow(tmp_path, monkeypat
     assert (config["auth_mode"], config["provider"]["use_internal_ips"]) == ("token", True)
     assert all(kind["node_config"]["SecurityGroupIds"] for kind in config["available_node_types"].values())
     assert "0.0.0.0" not in str(config)
+    assert "--gpus all" in config["docker"]["worker_run_options"]
 
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
@@ -32,6 +33,7 @@ def test_the_ray_jobs_command_is_one_that_fairtrial_takes(tmp_path):
     _, command, *arguments = shlex.split(spec["entrypoint"])
     given = typer.main.get_command(app).commands[command].make_context(command, arguments).params
     resources = load_study_file(write_study(tmp_path / "study.yaml"), given["overrides"]).resources
+    assert f"ray=={spec['rayClusterSpec']['rayVersion']} " in (ROOT / "deploy/Dockerfile").read_text()
     assert resources.at_once == spec["rayClusterSpec"]["workerGroupSpecs"][0]["maxReplicas"]
 
 

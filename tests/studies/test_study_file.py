@@ -95,7 +95,9 @@ def test_allocation():
     nodes = [Node(cpus=4, gpus=0), Node(cpus=16, gpus=2)]
     assert allocate(Resources(), nodes[:1]) == Allocation(1, 0, 4)
     assert allocate(Resources(), nodes) == Allocation(8, 1, 2)
-    assert allocate(Resources(cpus=1, gpus=0, at_once=3), nodes) == Allocation(1, 0, 3)
+    assert allocate(Resources(cpus=1, gpus=0, at_once=3), nodes) == Allocation(
+        1, 0, 3, spare=sum(node.cpus for node in nodes) - 3
+    )
     assert allocate(Resources(gpus=0.3), nodes).slots == 6
     for request, message in [
         (Resources(gpus=4), "no machine has more than 2 GPUs. Use 1."),

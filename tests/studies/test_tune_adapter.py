@@ -20,21 +20,35 @@ from tests.outcomes import trial_runs
 from tests.studies.in_process import Study
 
 WITNESS = """
-import os
+import os, signal, time
 from pathlib import Path
+import psutil, torch
 from trainables.regularizers import LogitAdjust
 
 class Witness(LogitAdjust):
     class Settings(LogitAdjust.Settings):
         signs: str = ""
         dies: bool = False
+        faulty_workers: int = 0
+        outlasts_others: bool = False
 
     def prepare(self, context):
         signs = Path(self.settings.signs)
         (signs / f"{os.getpid()}.pid").touch()
         if self.settings.dies and not (signs / "died").exists():
             (signs / "died").touch()
-            os._exit(1)
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(60)
+        for number in range(self.settings.faulty_workers):
+            if not (sign := signs / f"faulty-{number}").exists():
+                sign.write_text(str(os.getppid()))
+            if sign.read_text() == str(os.getppid()):
+                raise torch.AcceleratorError("CUDA error: uncorrectable ECC error encountered")
+        if self.settings.outlasts_others and context.seed:
+            raylet, deadline = psutil.Process().parent().parent(), time.monotonic() + 30
+            while sum(bool(actor.children()) for actor in raylet.children() if "Trial" in actor.name()) > 1:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
         return super().prepare(context)
 """
 
@@ -48,18 +62,17 @@ def local_ray():
     os.environ.update(before)
 
 
-def on_tune(study, make=None):
-    searcher = RecordSearcher(
-        study.stages, make or partial(make_job, study.stages, 0), lambda ended: None, NoNodeTimeout(1, print)
-    )
-    execute(searcher, Allocation(cpus=1, gpus=0, slots=2))
+def on_tune(study, make=None, slots=2):
+    make, allocation = make or partial(make_job, study.stages, 0), Allocation(1, 0, slots, spare=2 - slots)
+    timeout = NoNodeTimeout(1, print)
+    execute(RecordSearcher(study.stages, allocation, make, lambda ended: None, study.told.append, timeout))
     return study
 
 
-def witnessed(folder, **settings):
+def witnessed(folder, seeds=2, **settings):
     (folder / "witness.py").write_text(WITNESS)
     arms = {"seen": {"witness.py:Witness": {"signs": str(folder), **settings}}}
-    file = load_study_file(write_study(folder / "study.yaml", arms=arms, confirm={"seeds": 2}))
+    file = load_study_file(write_study(folder / "study.yaml", arms=arms, confirm={"seeds": seeds}))
     return Study(folder / "out", file.model_dump())
 
 
@@ -91,6 +104,29 @@ def test_a_trial_whose_actor_dies_runs_again(tmp_path):
     study = on_tune(witnessed(tmp_path, tau=1, dies=True))
     assert (tmp_path / "died").exists()
     assert [trial.outcome for trial in study.record.trials] == ["complete"] * 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slots", [2, 1])
+def test_a_worker_with_a_faulty_gpu_is_left_out_and_no_trial_fails(tmp_path, slots):
+    study = on_tune(witnessed(tmp_path, tau={"choice": [1, 2, 3]}, faulty_workers=1), slots=slots)
+    assert [trial.outcome for trial in study.record.trials] == ["complete"] * 8
+    [told] = study.told
+    assert "uncorrectable ECC error encountered). Its worker is left out" in told
+
+
+@pytest.mark.slow
+def test_a_study_stops_when_all_its_gpus_are_faulty(tmp_path):
+    study = witnessed(tmp_path, tau=1, faulty_workers=2)
+    with pytest.raises(OSError, match="no worker is left"):
+        on_tune(study)
+    assert "failed" not in {trial.outcome for trial in study.record.trials}
+
+
+@pytest.mark.slow
+def test_an_idle_worker_goes_while_the_last_run_trains(tmp_path):
+    study = on_tune(witnessed(tmp_path, seeds=1, tau=1, outlasts_others=True))
+    assert [trial.outcome for trial in study.record.trials] == ["complete"] * 4
 
 
 def test_a_fault_of_the_surroundings_or_of_the_driver_stops_tune_and_fails_no_trial(tmp_path):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from trainables import heartbeat
 from trainables.errors import InputError
 
 # Each worker holds a whole batch in memory.
@@ -49,6 +50,7 @@ def prefetched(
     pin = device.startswith("cuda")
 
     def finished(plan: Plan, tensors: list[Tensor]) -> Ready:
+        heartbeat.beat()
         return finish(plan, [tensor.to(device, non_blocking=True) for tensor in tensors])
 
     def whole(plan: Plan) -> Ready:
@@ -75,6 +77,7 @@ def mapped_ahead(work: Callable[[Plan], Ready], plans: Iterable[Plan], workers: 
     pending: deque[Future[Ready]] = deque()
     try:
         for plan in plans:
+            heartbeat.beat()
             pending.append(pool.submit(work, plan))
             if len(pending) > workers:
                 yield pending.popleft().result()

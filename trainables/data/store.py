@@ -17,6 +17,7 @@ from trainables.data.files.progress import with_progress
 from trainables.data.images import ImageList
 from trainables.data.prefetch import mapped_ahead
 from trainables.storage.files import cache_folder, digest
+from trainables.training.hardware import usable_memory
 
 # Raise this when decoding changes, so that no old pixels are served.
 DECODING_VERSION = 4
@@ -112,8 +113,7 @@ def _cache_limit() -> float:
     if gigabytes := os.environ.get("FAIRTRIAL_CACHE_GB"):
         return float(gigabytes) * 1e9
     (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min(memory, shutil.disk_usage(folder).free) / 2
+    return min(usable_memory(), shutil.disk_usage(folder).free) / 2
 
 
 def _collate(images: list[np.ndarray]) -> Pixels:

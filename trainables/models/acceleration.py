@@ -2,6 +2,7 @@
 
 import copy
 import re
+import socket
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -20,6 +21,11 @@ STEPS_WORTH_COMPILING = 5000
 
 def choose_hardware(train: TrainSettings, compiling_pays: bool, cpus: float, use_gpu: bool) -> Hardware:
     """Settle what `train` leaves open, for the machine that this runs on."""
+    if use_gpu and not torch.cuda.is_available():
+        raise InputError(
+            f"resources.gpus: {socket.gethostname()} counts a GPU that PyTorch cannot use. It needs a driver for CUDA "
+            f"{torch.version.cuda}, and a container needs `--gpus all`. To train on CPUs, set resources.gpus to 0."
+        )
     device, relaxed = "cuda" if use_gpu else "cpu", use_gpu and not train.strict
     hardware = Hardware(device, _precision(train, device), train.threads or max(1, int(cpus)), relaxed=relaxed)
     if hardware.precision == "float16" and not use_gpu:

@@ -202,6 +202,10 @@ class Regularizer(nn.Module):
         """A term to add to the loss, from the unadjusted logits of the real rows and of this method's probes."""
         return None
 
+    def curve_points(self) -> dict[str, float]:
+        """Called after each epoch, for numbers to keep in its history."""
+        return {}
+
     def diagnostics(self) -> dict[str, Any]:
         """Numbers, or lists of them, to keep with the run's result."""
         return {}

@@ -1,5 +1,6 @@
 """Several regularizers applied to one step."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -117,6 +118,11 @@ class Stack(nn.Module):
                 parts[penalty.name] = penalty.value
                 total = total + penalty.weight * penalty.value
         return total, parts
+
+    def curve_points(self) -> dict[str, float]:
+        """A value that is not finite leaves a gap."""
+        points = {name: float(value) for method in self.methods for name, value in method.curve_points().items()}
+        return {name: value for name, value in points.items() if math.isfinite(value)}
 
     def _losses(self, logits: Tensor, batch: Batch, criterion: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         for method in self.methods:

@@ -14,6 +14,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from trainables import heartbeat
 from trainables.config import RunConfig
 from trainables.errors import NonFiniteError
 from trainables.models.adaptation import load_unfrozen, merge_adapters, training_mode, unfrozen_state
@@ -209,11 +210,12 @@ class Run:
                 logged[name].append(loss.detach())
             if self.average:
                 self.average.update(epoch * steps + step)
+            heartbeat.beat()
         self.task.end_epoch()
         # Losses are read once an epoch, because reading one makes the host wait for the GPU.
         means = {name: torch.stack(losses).mean().item() for name, losses in logged.items()}
         _require_finite(means, f"in epoch {epoch + 1}")
-        return {**means, "lr": self.config.train.peak_lr * factor}
+        return {**self.stack.curve_points(), **means, "lr": self.config.train.peak_lr * factor}
 
     @torch.no_grad()
     def _score(self, split: str) -> Scores:

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from trainables.config import RunConfig
+from trainables.plugins import is_plugin
 from trainables.training.hardware import CHOSEN_ONCE, Hardware
 from trainables.validation import flatten, with_defaults
 
@@ -43,6 +44,11 @@ class ResolvedConfig(BaseModel):
         paths = {key: value for key, value in data.items() if isinstance(value, str)}
         weights = {"weights": model["weights"]} if isinstance(model.get("weights"), str) else {}
         return self.model_copy(update={"data": self.data | paths, "model": self.model | weights})
+
+    @property
+    def plugins(self) -> list[str]:
+        names = [self.task, self.data["format"], self.model.get("name"), *self.regularizers]
+        return [name for name in [*names, self.train.get("augment", {}).get("transform")] if is_plugin(name)]
 
     def flat(self) -> dict[str, Any]:
         """By dotted names such as `train.lr` and `zero_input.alpha`."""

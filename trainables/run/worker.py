@@ -1,15 +1,15 @@
 """One trial of a study, as a worker carries it out."""
 
 import gc
-import socket
 import traceback
 from dataclasses import dataclass
 
 import torch
 
-from trainables import plugins
+from trainables import heartbeat, plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError
+from trainables.run import faults
 from trainables.run.loop import Run
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import write_text
@@ -17,7 +17,7 @@ from trainables.storage.location import Location
 from trainables.storage.run_folder import Result, RunFolder, write_failure
 from trainables.storage.transfer import on_this_machine
 from trainables.tasks import TaskData, load_data, parse_config, without_corrections
-from trainables.training.hardware import Hardware
+from trainables.training.hardware import Hardware, gpu_error
 
 # The rest is for each process's own CUDA context.
 USABLE_GPU_MEMORY = 0.9
@@ -69,14 +69,14 @@ class Worker:
     def advance(self) -> bool:
         """Train one epoch, or write a result. Returns whether the job has ended.
 
-        An `OSError` is a fault of the surroundings, so it is raised and does not become the trial's result.
+        A fault of the machine is raised as an `OSError`. It leaves the checkpoint, and is not the trial's result.
         """
         if not self._folder.result.is_file():
             try:
                 self._advance()
-            except OSError:
-                raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
+                if faults.of_the_surroundings(error):
+                    raise
                 self._fail(error)
         return self._folder.result.is_file()
 
@@ -108,24 +108,23 @@ class Worker:
 
     def _prepare_process(self) -> None:
         if self._job.hardware.device == "cuda":
-            if not torch.cuda.is_available():
-                raise StudyBlockedError(f"PyTorch finds no GPU on the node {socket.gethostname()}")
+            if error := gpu_error():
+                raise faults.DeviceError.of(error)
             if self._job.gpu_share < 1:
                 # Ray's shares are only bookkeeping. With a limit, a trial that takes too much fails alone.
                 torch.cuda.set_per_process_memory_fraction(USABLE_GPU_MEMORY * self._job.gpu_share)
         if self._job.code.exists():
             plugins.search_in([on_this_machine(self._job.code, "the study's plug-ins")])
 
-    def _fail(self, error: Exception) -> None:
-        reason = f"{type(error).__name__}: {error}"
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-            more = "raise resources.gpus" if isinstance(error, torch.OutOfMemoryError) else "raise resources.cpus"
-            reason = f"Out of memory. Lower train.batch_size or data.size, or {more} so that fewer trials share it."
-        self.cuda_failed = isinstance(error, torch.AcceleratorError)
+    def _fail(self, error: BaseException) -> None:
+        if cuda_error := faults.cuda_error_behind(error, self._job.hardware.device):
+            self.cuda_failed = True
+            if faults.of_the_device(cuda_error):
+                raise faults.DeviceError.of(cuda_error) from error
         write_text(self._folder.traceback, traceback.format_exc())
         if self._run:
             self._run.flush()
-        write_failure(reason, self._folder, self._training)
+        write_failure(faults.reason_for(error), self._folder, self._training)
 
     def _open(self, config: RunConfig, folder: RunFolder) -> Run:
         return Run(config, self._data_for(config), self._job.hardware, folder, self._job.fits, by_time=True)
@@ -144,9 +143,10 @@ class Worker:
     def _data_for(self, config: RunConfig) -> TaskData:
         if self._data is None:
             try:
-                data = load_data(config, for_user=False)
-                fingerprint = data.fingerprint()
-            except InputError as error:
+                with heartbeat.unwatched():
+                    data = load_data(config, for_user=False)
+                    fingerprint = data.fingerprint()
+            except (InputError, OSError) as error:
                 raise StudyBlockedError(str(error)) from error
             started_with = self._job.fingerprint
             if changed := [

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
+from trainables import heartbeat
 from trainables.storage.files import cache_folder, digest, write_text
 from trainables.storage.location import Location, files_under, read_if_present
 
@@ -36,6 +37,7 @@ class Lease:
         """Without `wait`, it gives up once another proves to be alive."""
         unchanged_since: dict[tuple[str, bytes], float] = {}
         while True:
+            heartbeat.beat()
             if not (others := self._others()):
                 self._beat()
                 if not self._others():
@@ -83,7 +85,8 @@ def held(folder: Location, wait: bool) -> Iterator[Lease]:
             write_text(local / "machine", uuid.uuid4().hex)
     lease = Lease(folder, digest([socket.gethostname(), (local / "machine").read_text(), str(folder)]))
     try:
-        turn = FileLock(local / f"{lease.holder}.lock").acquire(blocking=wait)
+        with heartbeat.unwatched():
+            turn = FileLock(local / f"{lease.holder}.lock").acquire(blocking=wait)
     except Timeout:
         raise LockTakenError(f"Another fairtrial is already running in {folder.parent}.") from None
     with turn:

@@ -48,8 +48,14 @@ class ObjectPath:
     def read_bytes(self) -> bytes:
         # Arrow asks for the length and then for that many bytes, so a write in between would cut the content short.
         while True:
-            with self.store.open_input_file(str(self.key)) as file:
-                content = file.read()
+            try:
+                with self.store.open_input_file(str(self.key)) as file:
+                    content = file.read()
+            except OSError as error:
+                # If the object is deleted in between, Arrow's error does not say so.
+                if isinstance(error, FileNotFoundError) or self.is_file():
+                    raise
+                raise FileNotFoundError(f"{self} does not exist") from None
             if self.store.get_file_info(str(self.key)).size == len(content):
                 return content
 

@@ -15,6 +15,8 @@ from trainables.storage.location import Location, read_if_present
 # None marks a metric that the data leaves undefined, such as few-shot accuracy without few-shot classes.
 Metrics = dict[str, float | None]
 Outcome = Literal["complete", "pruned", "failed"]
+# How the reason starts, for the failures that other `resources` may mend.
+OUT_OF_MEMORY, NO_PROGRESS = "Out of memory.", "No progress."
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,11 @@ class RunFolder:
         self.require_assignment()
         write_json(self.result, asdict(result))
         self.drop_checkpoints()
+
+    def forget_failure(self) -> None:
+        if (result := self.read_result()) and result.outcome == "failed":
+            self.traceback.unlink(missing_ok=True)
+            self.result.unlink()
 
     def drop_checkpoints(self) -> None:
         for path in self.checkpoints:

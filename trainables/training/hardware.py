@@ -16,7 +16,7 @@ ModuleT = TypeVar("ModuleT", bound="torch.nn.Module")
 
 # The settings of `train` that change how numbers are rounded, so that all of a study's trials must share them.
 CHOSEN_ONCE = ("precision", "threads", "kernels", "strict")
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
+CONTAINER_CPUS, CONTAINER_MEMORY = Path("/sys/fs/cgroup/cpu.max"), Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,29 @@ class Hardware:
 def usable_cpus() -> int:
     """Those that this process may run on, whatever `OMP_NUM_THREADS` says."""
     cpus = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
-    if CONTAINER_LIMIT.exists():
-        quota, period = CONTAINER_LIMIT.read_text().split()
+    if CONTAINER_CPUS.exists():
+        quota, period = CONTAINER_CPUS.read_text().split()
         cpus = cpus if quota == "max" else min(cpus, max(1, int(quota) // int(period)))
     return cpus
+
+
+def usable_memory() -> int:
+    """In bytes."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = CONTAINER_MEMORY.read_text().strip() if CONTAINER_MEMORY.exists() else "max"
+    return memory if limit == "max" else min(memory, int(limit))
+
+
+def gpu_error() -> Exception | None:
+    """What a small kernel runs into. A card that is faulty, or too old for PyTorch, still counts as available."""
+    import torch
+
+    try:
+        ones = torch.ones(8, 8, device="cuda")
+        return None if (ones @ ones).sum().item() == 8**3 else RuntimeError("it multiplies wrongly")
+    # A PyTorch without CUDA asserts.
+    except (RuntimeError, AssertionError) as error:
+        return error
 
 
 def helper_autocast(device: str) -> "torch.autocast":

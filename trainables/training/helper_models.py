@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainables import heartbeat
 from trainables.errors import NonFiniteError
 from trainables.storage.files import digest, read_state, write_state
 from trainables.storage.lease import held
@@ -30,7 +31,9 @@ class HelperModels:
         with held(self.folder / f".{stem}.lock", wait=True):
             if read_if_present(path) is None:
                 # A run must draw the same numbers afterwards whether it made the fit or found it.
-                with torch.random.fork_rng(), torch.enable_grad():
+                # Asking for a GPU's state would start CUDA in a run that does not use it.
+                gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+                with torch.random.fork_rng(gpus), torch.enable_grad():
                     torch.manual_seed(derive_seed(stem))
                     write_state(path, fit())
         return read_state(path.read_bytes())
@@ -52,6 +55,7 @@ def fit_helper(
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+            heartbeat.beat()
         model.eval()
         if not loss.isfinite():
             raise NonFiniteError("A helper model's loss is not finite. Lower its learning rate.")

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from trainables import heartbeat
 from trainables.data.intake import intake
 from trainables.storage.files import atomic, cache_folder, file_digest, read_json, stamp_of, write_json
 
@@ -16,7 +17,9 @@ def cached(name: str, write: Callable[[Path], object], wait: bool = True) -> Pat
     """Without `wait`, raises `filelock.Timeout` if another process is writing the file."""
     if not is_cached(name):
         (path := cache_folder() / name).parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock"), blocking=wait):
+        with heartbeat.unwatched():
+            turn = FileLock(path.with_suffix(".lock")).acquire(blocking=wait)
+        with turn:
             if not is_cached(name):
                 with atomic(path) as partial:
                     write(partial)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainables import heartbeat
 from trainables.models.gan import NOISE_SIZE
 from trainables.tasks.base import finite
 from trainables.tasks.predictor import ModelCard, Predictor
@@ -17,6 +18,7 @@ SAMPLING_BATCH = 100
 
 def draw(generator: nn.Module, label: int, count: int, random: torch.Generator, device: str) -> Iterator[Tensor]:
     for noise in torch.randn(count, NOISE_SIZE, generator=random).split(SAMPLING_BATCH):
+        heartbeat.beat()
         yield finite(generator(noise.to(device), torch.full((len(noise),), label, device=device)))
 
 

@@ -17,7 +17,7 @@ from trainables.data.generation.dataset import GenerationData
 from trainables.data.preprocessing import Preprocessing
 from trainables.data.sampling import shuffled_batches
 from trainables.data.store import in_order
-from trainables.errors import InputError
+from trainables.errors import UnreachableError
 from trainables.metrics.estimate import Blocks
 from trainables.metrics.generation import beats_chance, discrepancy_estimates
 from trainables.metrics.groups import Grouping, group_accuracy
@@ -198,4 +198,5 @@ def inception_distance() -> Any:
         # Its default resizes images otherwise than the reference implementation does.
         return FrechetInceptionDistance(feature=2048, antialias=False)
     except OSError as error:
-        raise InputError(f"train.scoring.fid: cannot download the Inception weights ({error}). Use false.") from None
+        message = f"train.scoring.fid: cannot download the Inception weights ({error}). Use false."
+        raise UnreachableError(message) from None

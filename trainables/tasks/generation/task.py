@@ -96,6 +96,11 @@ class Generation(ShuffledTask):
         if fetch_weights and self.config.train.scoring.fid:
             inception_distance()
 
+    def before_training(self) -> None:
+        # A node that cannot fetch the weights should say so now, and not after the last epoch.
+        if self.config.train.scoring.fid:
+            inception_distance()
+
     def undefined_metrics(self, split: str) -> set[str]:
         undefined = set() if self.config.train.scoring.fid else {"fid"}
         if self.data.attributes is None:
