@@ -57,7 +57,7 @@ def frozen_stages(scratch: Path, table: Path, precision: str) -> None:
         train = {"batch_size": 32, "store_frozen": store, "precision": precision}
         config = parse_config(clothing_run(table, LEADING_STAGES) | {"train": train})
         data = data or load_data(config)
-        run = Run(config, data, choose_hardware(config.train, False, 1, False), RunFolder(scratch), scratch)
+        run = Run(config, data, choose_hardware(config.train, 1, False), RunFolder(scratch), scratch)
         runs.append((run, run.task.batches(0, None), list[float]()))
         training_mode(run.task)
     for _ in range(40):

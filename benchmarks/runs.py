@@ -15,7 +15,7 @@ from study.commands.train import train_once
 from study.console import make_console
 from study.spec.plan import make_plan
 from study.spec.study_file import load_study_file
-from trainables.models.acceleration import choose_hardware, worth_compiling
+from trainables.models.acceleration import choose_hardware
 from trainables.regularizers.posthoc_adjust import PosthocAdjust
 from trainables.run.loop import Run
 from trainables.storage.files import read_json
@@ -24,14 +24,13 @@ from trainables.tasks import load_data, parse_config
 from trainables.training.hardware import Hardware
 
 # As in the CIFAR-100-LT preset, so that kernels are chosen as they are for it.
-PRESET_STEPS = 200 * 84
 
 
 def cifar_run(folder: Path, cifar: str, depth: int, device: str, methods: dict[str, Any], kernels: str = "auto") -> Run:
     train = {"epochs": 200, "augment": {"shift": 4, "flip": True}, "kernels": kernels}
     values = {"task": "classification", "data": {"format": "parquet", "path": cifar}, "train": train}
     config = parse_config(values | {"model": {"name": f"resnet{depth}"}, "regularizers": methods})
-    hardware = choose_hardware(config.train, worth_compiling([config.model.name], PRESET_STEPS), 1, device == "cuda")
+    hardware = choose_hardware(config.train, 1, device == "cuda")
     return Run(config, load_data(config), hardware, RunFolder(folder), folder)
 
 

@@ -78,7 +78,7 @@ def _chosen(scratch: Path, cases: str) -> dict[str, dict[str, Any]]:
 
 def _start(scratch: Path, values: dict[str, Any], device: str, kernels: str) -> Run:
     config = parse_config(values)
-    hardware = replace(choose_hardware(config.train, False, 1, device == "cuda"), kernels=kernels)
+    hardware = replace(choose_hardware(config.train, 1, device == "cuda"), kernels=kernels)
     run = Run(config, load_data(config), hardware, RunFolder(scratch / "run"), scratch)
     run.task.train()
     return run

@@ -75,7 +75,7 @@ def _checked_plan(
     plan = make_plan(study_file, fetch_weights)
     if allocation:
         # Refuses a precision that this machine lacks, before anything is written.
-        choose_hardware(plan.base_config.train, False, allocation.cpus, allocation.gpus > 0)
+        choose_hardware(plan.base_config.train, allocation.cpus, allocation.gpus > 0)
     return plan
 
 

@@ -42,6 +42,10 @@ def search_in(folders: Iterable[Path]) -> None:
     importlib.invalidate_caches()
 
 
+def folders() -> list[Path]:
+    return list(_folders)
+
+
 def used_files() -> dict[str, Path]:
     """The users' files that have been imported, or that those may import later, by their path from their folder."""
     return _with_imports(_local_modules())

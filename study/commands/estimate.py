@@ -55,6 +55,8 @@ class ArmCost:
 
 
 def estimate(plan: Plan, import_seconds: float) -> Estimate:
+    if plan.file.resources.team_size > 1:
+        raise InputError("--time: it times trials with one worker. Leave out resources.workers, and use at most 1 GPU.")
     machine = this_machine()
     allocation = allocate(plan.file.resources, [machine])
     hardware = plan.hardware(None, allocation.cpus, allocation.gpus > 0)

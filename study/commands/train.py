@@ -19,6 +19,7 @@ from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
 from trainables.run.faults import DeviceError
+from trainables.run.followers import followed
 from trainables.run.loop import Run
 from trainables.run.resolved import ResolvedConfig
 from trainables.storage.files import read_json, write_files, write_json
@@ -61,9 +62,9 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
     )
     with exclusive(out):
         earlier = _read_start(started, folder)
-        hardware = plan.hardware(
-            earlier.hardware if earlier else None, plan.file.resources.cpus or machine.cpus, use_gpu
-        )
+        workers = plan.file.resources.team_size
+        cpus = plan.file.resources.cpus or machine.cpus // workers
+        hardware = plan.hardware(earlier.hardware if earlier else None, cpus, use_gpu)
         if use_gpu and (error := gpu_error()):
             raise InputError(f"resources.gpus: {DeviceError.of(error)}. To train on CPUs, set it to 0.")
         if earlier:
@@ -84,8 +85,12 @@ def train_once(plan: Plan, out: Path, arm_name: str | None, console: Console) ->
             say(console, f"{name} is a range, so it takes its default: {resolved.flat().get(name)}.")
         write_files(out, code)
         show_data(console, plan, each_class=False)
-        say(console, f"Training {arm.name} with {describe_point(vars(hardware))}.")
-        result = folder.read_result() or _train(Run(config, plan.data, hardware, folder, fits, by_time=True), console)
+        shown = vars(hardware) | ({"workers": workers} if workers > 1 else {})
+        say(console, f"Training {arm.name} with {describe_point(shown)}.")
+        if not (result := folder.read_result()):
+            located = resolved.located_by(plan.file.data, plan.file.section("model", arm.name))
+            with followed(workers, located, hardware, out, fits):
+                result = _train(Run(config, plan.data, hardware, folder, fits, by_time=True), console)
     _show_result(console, result, plan.task)
     say(console, f"Wrote {folder.result}. One run on one seed is no verdict: `fairtrial run` gives one.")
     return result

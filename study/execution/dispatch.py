@@ -20,8 +20,12 @@ from study.search.stages import Stages
 from study.spec.plan import Plan
 from study.spec.resources import DEFAULT_WAIT_MINUTES, allocate, this_machine
 from trainables.errors import InputError
+from trainables.models.downloads import publish_downloads
+from trainables.run.resolved import ResolvedConfig
 from trainables.run.worker import Job
 from trainables.storage.files import digest
+from trainables.storage.location import Location
+from trainables.training.hardware import Hardware
 
 
 def run_trials(plan: Plan, record: Journal, address: str | None, console: Console) -> Round | None:
@@ -48,11 +52,14 @@ def run_trials(plan: Plan, record: Journal, address: str | None, console: Consol
             record.note(summary=None)
             say(console, f"Running {allocation.slots} trials at a time on {hardware.device}.")
             session.enter_context(progress.bar)
-            if not address:
+            if address:
+                _publish_downloads(plan, hardware, folder.downloads)
+            else:
                 session.enter_context(ray_session(None))
             minutes = plan.file.resources.wait_minutes
             timeout = NoNodeTimeout(DEFAULT_WAIT_MINUTES if minutes is None else minutes, partial(say, console))
-            job_for, warn = partial(make_job, stages, allocation.gpus), partial(say, console, style="yellow")
+            job_for = partial(make_job, stages, allocation.gpus, downloads=folder.downloads if address else None)
+            warn = partial(say, console, style="yellow")
             execute(RecordSearcher(stages, allocation, job_for, on_news, warn, timeout))
             stages.time_limit.note_time(now=True)
             if stages.propose() or not stages.finished:
@@ -67,7 +74,13 @@ def run_trials(plan: Plan, record: Journal, address: str | None, console: Consol
     return stages.round
 
 
-def make_job(stages: Stages, gpu_share: float, trial: Trial) -> Job:
+def _publish_downloads(plan: Plan, hardware: Hardware, to: Location) -> None:
+    runs = [ResolvedConfig.of(config, hardware).flat() for arm in plan.arms.values() for config in arm.extremes]
+    names = [value for settings in runs for value in settings.values() if isinstance(value, str)]
+    publish_downloads(names, any(settings.get("train.scoring.fid") for settings in runs), to)
+
+
+def make_job(stages: Stages, gpu_share: float, trial: Trial, downloads: Location | None = None) -> Job:
     """It also assigns the folders that the trial writes in to this attempt."""
     folder, file, attempt = stages.folder, stages.plan.file, uuid.uuid4().hex
     for key in {trial.key, trial.training_key} if stages.trains(trial) else {trial.key}:
@@ -86,4 +99,5 @@ def make_job(stages: Stages, gpu_share: float, trial: Trial) -> Job:
         prune_below=trial.prune_below,
         attempt=attempt,
         gpu_share=gpu_share,
+        downloads=downloads,
     )

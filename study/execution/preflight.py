@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,8 @@ def settle_on_cluster(
     as_a_trial = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
     _answer(ray.remote(lambda: None).options(**as_a_trial).remote(), seconds, late)
     # The driver may be on a machine without the GPUs that trials get.
-    probe = ray.remote(max_calls=1)(_hardware_here).options(**as_a_trial)
-    hardware = probe.remote(_shared_settings(plan), not stored and plan.compiling_pays, allocation)
+    probe = ray.remote(max_calls=1)(choose_hardware).options(**as_a_trial)
+    hardware = probe.remote(_shared_settings(plan), allocation.cpus, allocation.gpus > 0)
     _require_access(plan, folder, [name for name, node in _live_nodes().items() if allocation.slots_on(node)])
     return allocation, settled_hardware(stored, _answer(hardware, seconds + SECONDS_TO_ANSWER, late))
 
@@ -63,11 +64,10 @@ def _allocate(request: Resources, live: list[Node], to_come: list[Node], minutes
         return allocate(request, to_come)
     if request.gpus is None and not any(node.gpus for node in live):
         raise InputError("resources.gpus: this cluster may still start GPU nodes, so say what a trial needs: 1, or 0.")
-    gpus = 1 if request.gpus is None else request.gpus
-    one = allocate(request, [Node(request.cpus or 1, gpus and 1)])
-    present = sum(one.slots_on(node) for node in live)
+    one = allocate(request, [Node(request.cpus or 1, request.gpus != 0)] * request.team_size)
+    present = sum(one.slots_on(node) for node in live) // one.workers
     slots = request.at_once or max(present, DEFAULT_AT_ONCE)
-    return Allocation(one.cpus, one.gpus, slots, max(0, present - slots))
+    return replace(one, slots=slots, spare=max(0, present - slots))
 
 
 def _growth() -> tuple[list[tuple[float, float]], bool]:
@@ -91,10 +91,6 @@ def _live_nodes() -> dict[str, Node]:
 def _shared_settings(plan: Plan) -> TrainSettings:
     """In fairtrial's own class, since a node cannot import a plug-in task's before the study's code is stored."""
     return TrainSettings(**plan.base_config.train.model_dump(include=set(CHOSEN_ONCE)))
-
-
-def _hardware_here(train: TrainSettings, compiling_pays: bool, allocation: Allocation) -> Hardware:
-    return choose_hardware(train, compiling_pays, allocation.cpus, allocation.gpus > 0)
 
 
 def _require_access(plan: Plan, folder: StudyFolder, nodes: list[str]) -> None:

@@ -6,6 +6,7 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ray import tune
@@ -13,10 +14,10 @@ from ray.tune.search import Searcher
 
 from study.execution.no_node_timeout import NoNodeTimeout
 from study.record.trial import Trial
-from study.search.stages import LOST, Stages
+from study.search.stages import Stages
 from study.spec.resources import Allocation
-from trainables.run.supervisor import KILLED, Death, Report
-from trainables.run.worker import Job
+from trainables.run.reports import KILLED, LOST, Death, Report
+from trainables.run.worker import Job, carry_out
 from trainables.tune import TrialTrainable
 
 TUNE_SETTINGS = {
@@ -63,7 +64,8 @@ class RecordSearcher(Searcher):
             if not self.blocked and len(self.in_slots) < self.allocation.slots and (trial := self.stages.take()):
                 self.dispatched[trial_id] = trial
                 self.in_slots.add(trial_id)
-                return {"job": pickle.dumps(self.make_job(trial)), "stall_minutes": self.stall_minutes}
+                work = pickle.dumps(partial(carry_out, self.make_job(trial)))
+                return {"work": work, "stall_minutes": self.stall_minutes}
             if not self.blocked and not self.stages.finished:
                 return None
         return Searcher.FINISHED
@@ -81,7 +83,7 @@ class RecordSearcher(Searcher):
                 return False
             if report.state == "bad device" and trial_id not in self.left_out:
                 self._leave_out(trial_id, report.message)
-            self._return(trial_id, report.death or LOST)
+            self._return(trial_id, report.death)
             if trial_id in self.left_out:
                 return bool(self.blocked) or self.stages.finished
             # A trial that Ray has no room for yet needs the actor too.
@@ -172,6 +174,7 @@ class _Stopper(tune.Stopper):
 
 def execute(searcher: RecordSearcher) -> None:
     allocation = searcher.allocation
+    bundle = {"CPU": allocation.cpus, "GPU": allocation.gpus}
     os.environ.update(TUNE_SETTINGS)
     # It would warn, for each trial, that the loggers turned off above wrote nothing.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
@@ -183,7 +186,7 @@ def execute(searcher: RecordSearcher) -> None:
             stop=_Stopper(searcher),
             callbacks=[_ActorWatcher(searcher)],
             num_samples=-1,
-            resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
+            resources_per_trial=tune.PlacementGroupFactory([bundle] * allocation.workers),
             max_concurrent_trials=allocation.slots + allocation.spare,
             reuse_actors=True,
             storage_path=scratch,

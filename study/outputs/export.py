@@ -93,7 +93,8 @@ def best_config(record: Record, summary: Summary, trial: Trial) -> str:
         **config.model_dump(include={"task", "seed", "data", "model", "train"}),
         "arms": {trial.arm: config.regularizers},
         "search": {"metric": config.metric},
-        "resources": {"gpus": int(record.launch.hardware.device == "cuda")},
+        "resources": {"gpus": trial.workers * (record.launch.hardware.device == "cuda")}
+        | ({"workers": trial.workers} if trial.workers > 1 else {}),
     }
     comments = [f"The arm '{trial.arm}' is {summary.label(trial.arm)}.", *record.notes.notices]
     return "".join(f"# {plain(comment, keep='')}\n" for comment in comments) + dump_yaml(content)

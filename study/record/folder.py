@@ -104,6 +104,10 @@ class StudyFolder:
             raise InputError(f"{path} holds no study. Name the folder that `fairtrial run` had as --out.")
         return cls(path)
 
+    @property
+    def downloads(self) -> Location:
+        return self.fits / "downloads"
+
     def run(self, key: str) -> RunFolder:
         return RunFolder(self.trials / key)
 

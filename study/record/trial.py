@@ -37,6 +37,8 @@ class Ending(BaseModel):
     # Of training and corrections. Work that trials share counts for the first of them.
     seconds: float = 0.0
     ended: float | None = None
+    # That trained it together.
+    workers: int = 1
 
 
 class Trial(Ending):

@@ -23,14 +23,11 @@ from study.spec.plan import Plan
 from study.spec.study_file import BASELINE
 from trainables.config import RunConfig
 from trainables.errors import InputError
+from trainables.run.reports import LOST, Death
 from trainables.run.resolved import ResolvedConfig
-from trainables.run.supervisor import Death
 from trainables.storage.files import digest, write_text
 from trainables.storage.run_folder import write_failure
 from trainables.tasks import without_corrections
-
-# Nodes get pre-empted, and a run goes on elsewhere. Only a cluster that can never keep one stops the study.
-LOST = Death("10 nodes or workers in a row were lost before a new checkpoint", attempts=10, of_machine=True)
 
 
 class Stages:
@@ -150,6 +147,7 @@ class Stages:
             curve=[score for epoch in history if (score := epoch.validation.get(trial.config.metric)) is not None],
             seconds=trial.seconds + training + correcting,
             ended=time.time(),
+            workers=result.workers,
         )
         self.record.end(trial, ending)
         return True

@@ -20,7 +20,7 @@ from trainables.conventions import HUB_PREFIX
 from trainables.data.overview import Overview
 from trainables.errors import InputError
 from trainables.metrics import BLANK_METRIC
-from trainables.models.acceleration import choose_hardware, worth_compiling
+from trainables.models.acceleration import choose_hardware
 from trainables.models.build import expectations
 from trainables.models.weights import needs_download
 from trainables.regularizers import build_regularizer
@@ -79,19 +79,9 @@ class Plan(Design):
     def overview(self) -> Overview:
         return self.data.describe()
 
-    @property
-    def compiling_pays(self) -> bool:
-        """Whether it does on a GPU, for every model that the study may choose."""
-        train = self.base_config.train
-        steps = train.epochs * (train.steps_per_epoch or self.overview.sizes.get("train", 0) // train.batch_size)
-        configs = [config for arm in self.arms.values() for config in arm.extremes]
-        whole_steps = all(config.train.accumulate == 1 for config in configs)
-        return self.task.compilable and whole_steps and worth_compiling((each.model.name for each in configs), steps)
-
     def hardware(self, stored: Hardware | None, cpus: float, use_gpu: bool) -> Hardware:
         """For this machine. It changes results, so what has begun with `stored` goes on with that."""
-        available = choose_hardware(self.base_config.train, not stored and self.compiling_pays, cpus, use_gpu)
-        return settled_hardware(stored, available)
+        return settled_hardware(stored, choose_hardware(self.base_config.train, cpus, use_gpu))
 
     @property
     def locations(self) -> list[tuple[str, Location]]:
@@ -144,11 +134,21 @@ def make_plan(file: StudyFile, fetch_weights: bool = True) -> Plan:
     models = [config.model for arm in design.arms.values() for config in arm.extremes]
     for ignored in {model.weights for model in models if model.weights and model.pretrained is False}:
         logging.getLogger(__name__).warning(f"model.pretrained is false, so the weights {ignored} are not loaded.")
+    _check_team(design)
     plan = Plan(design.file, load_data(design.base_config))
     if plan.margin and plan.margin >= 0.5 and plan.task.metrics[plan.verdict_metric].is_rate:
         raise InputError(f"confirm.margin: rates run from 0 to 1. Use {plan.margin / 100:g}.")
     _check_models(plan, fetch_weights)
     return plan
+
+
+def _check_team(design: Design) -> None:
+    if (workers := design.file.resources.team_size) == 1:
+        return
+    if design.base_config.train.kernels == "compiled":
+        raise InputError("train.kernels: a trial with several workers cannot be compiled. Use auto.")
+    if min(config.train.batch_size for arm in design.arms.values() for config in arm.extremes) < workers:
+        raise InputError(f"train.batch_size: this is the whole batch, so {workers} workers need at least {workers}.")
 
 
 def _check_models(plan: Plan, fetch_weights: bool) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -117,15 +118,29 @@ class Confirm(Section):
 class Resources(Section):
     """What is left out is chosen from the machines."""
 
-    # For each trial.
+    # For each of a trial's workers.
     cpus: PositiveFloat | None = None
+    # For each trial. With more than one, it has a worker for each.
     gpus: NonNegativeFloat | None = None
+    workers: PositiveInt | None = None
     # The most trials at a time.
     at_once: PositiveInt | None = None
     # For a cluster to start a node that fits a trial.
     wait_minutes: NonNegativeFloat | None = None
     # A trial fails once it has made no progress for so long.
     stall_minutes: PositiveFloat = 60.0
+
+    @property
+    def team_size(self) -> int:
+        return self.workers or math.ceil(self.gpus or 1)
+
+    @model_validator(mode="after")
+    def _one_gpu_each(self) -> Self:
+        if self.gpus and max(self.gpus, self.team_size) > 1 and self.gpus != self.team_size:
+            raise ValueError(
+                f"gpus: each of a trial's workers takes one whole GPU. Use {self.team_size}, or 0 for CPUs."
+            )
+        return self
 
 
 class StudyFile(Section):

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from tests.helpers import CPU, DIGITS, merged, noise, plan_of, start_run
+from tests.helpers import CPU, DIGITS, merged, noise, start_run
 from trainables.config import TrainSettings
 from trainables.errors import InputError
-from trainables.models.acceleration import choose_hardware, compiling_works
+from trainables.models.acceleration import choose_hardware
 from trainables.predict import load_model
 from trainables.tasks import parse_config
 from trainables.testing import GENERATION, finish
@@ -35,9 +35,10 @@ def gpu_flags():
 
 
 @pytest.mark.parametrize(("use_gpu", "strict"), [(True, False), (True, True), (False, False)])
-def test_only_a_gpu_that_is_not_strict_gets_tf32_and_autotuning(use_gpu, strict):
+def test_only_a_gpu_that_is_not_strict_gets_tf32_and_autotuning(use_gpu, strict, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     Hardware("cuda", "float32", 1, relaxed=strict or not use_gpu).activate()
-    choose_hardware(TrainSettings(precision="float32", strict=strict), False, 1, use_gpu).activate()
+    choose_hardware(TrainSettings(precision="float32", strict=strict), 1, use_gpu).activate()
     matmul, convolutions, autotuning, deterministic = gpu_flags()
     CPU.activate()
     assert {matmul == "tf32", convolutions == "tf32", autotuning, not deterministic} == {use_gpu and not strict}
@@ -58,19 +59,9 @@ def test_an_export_predicts_in_the_precision_it_was_scored_in_and_leaves_the_use
 
 @pytest.mark.slow
 def test_a_compiled_run_follows_an_eager_one(tmp_path):
-    assert compiling_works(CPU)
     eager = start_run(tmp_path / "eager")
     compiled = start_run(tmp_path / "compiled", DIGITS, Hardware("cpu", "float32", 1, "compiled"))
     assert compiled.train_epoch().train == pytest.approx(eager.train_epoch().train, rel=0.01)
-
-
-def test_compiling_must_pay_for_every_model_of_a_study():
-    def pays(*names, **train):
-        return plan_of(model={"name": {"choice": list(names)}}, train=train).compiling_pays
-
-    assert pays("small_cnn", "resnet8", steps_per_epoch=5000)
-    assert not pays("small_cnn", "test_resnet", steps_per_epoch=5000)
-    assert not pays("small_cnn", "resnet8")
 
 
 def test_a_task_that_cannot_be_compiled_says_so():

@@ -14,7 +14,8 @@ from study.search.retention import Retention
 from study.search.stages import Stages
 from study.tracking.optuna_view import OptunaView
 from tests.helpers import CPU, DIGITS, merged, plan_of
-from trainables.run.supervisor import KILLED
+from trainables.run.faults import report_of
+from trainables.run.reports import KILLED
 from trainables.run.worker import Worker
 
 ARMS = {"zut": {"zero_input": {}}, "adjusted": {"logit_adjust": {"tau": 1}}}
@@ -40,13 +41,15 @@ class Study:
             if self.stages.finished:
                 break
             trial = chance.choice(list(self.stages.active.values()))
+            death = KILLED
             if not loses_worker(trial):
                 worker.start(make_job(self.stages, 0, trial))
-                while not worker.advance():
-                    pass
+                report = report_of(lambda: list(iter(worker.advance, True)))
+                assert report.state in ("ended", "died"), report.message
+                death = report.death
                 self.trained.append(trial.key)
             if len(self.trained) != stop_after:
-                self.stages.returned(trial, KILLED)
+                self.stages.returned(trial, death)
                 retention.drop_unneeded_weights(study_ended=False)
         retention.drop_unneeded_weights(study_ended=self.stages.finished)
         return self

@@ -43,7 +43,7 @@ from trainables.regularizers import ZeroInput
 # The nodes' GPUs exist only in Ray's books, so the driver is made to train on CPUs.
 if sys.argv[1:2] == ["run"] and "--address" in " ".join(sys.argv):
     from study.execution import preflight
-    preflight._hardware_here = lambda train, _, allocation: choose_hardware(train, False, allocation.cpus, False)
+    preflight.choose_hardware = lambda train, cpus, _: choose_hardware(train, cpus, False)
 
 class Witness(ZeroInput):
     def probe(self, batch):

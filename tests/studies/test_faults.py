@@ -118,7 +118,7 @@ def test_lost_nodes_fail_no_trial(tmp_path):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="It needs a machine without a usable GPU.")
 def test_a_gpu_that_cannot_be_used_is_an_error_and_is_left_out(tmp_path):
     with pytest.raises(InputError, match=f"{socket.gethostname()} counts a GPU that PyTorch cannot use"):
-        choose_hardware(TrainSettings(), False, 1, use_gpu=True)
+        choose_hardware(TrainSettings(), 1, use_gpu=True)
     study, worker = Study(tmp_path), Worker()
     job = make_job(study.stages, 0, study.stages.take())
     worker.start(replace(job, hardware=replace(job.hardware, device="cuda")))

@@ -98,10 +98,15 @@ def test_allocation():
     assert allocate(Resources(cpus=1, gpus=0, at_once=3), nodes) == Allocation(
         1, 0, 3, spare=sum(node.cpus for node in nodes) - 3
     )
+    assert allocate(Resources(gpus=4), nodes * 3) == Allocation(8, 1, 1, workers=4)
+    assert allocate(Resources(gpus=0, workers=3), nodes) == Allocation(1, 0, 6, workers=3)
+    for unequal in ({"gpus": 1.5}, {"gpus": 1, "workers": 2}, {"gpus": 2, "workers": 1}):
+        with pytest.raises(ValueError, match="takes one whole GPU"):
+            Resources(**unequal)
     assert allocate(Resources(gpus=0.3), nodes).slots == 6
     for request, message in [
-        (Resources(gpus=4), "no machine has more than 2 GPUs. Use 1."),
-        (Resources(gpus=2), "at most one GPU"),
+        (Resources(gpus=4), "asks for 4 workers, but there is room for 2"),
+        (Resources(gpus=0, cpus=8, workers=3), "asks for 3 workers, but there is room for 2"),
         (Resources(cpus=32), "Use 16 or less"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from trainables.errors import InputError
 from trainables.regularizers.base import Batch, Context, Regularizer
 from trainables.regularizers.correction import Correction
+from trainables.training import team
 from trainables.training.randomness import derive_seed
 
 
@@ -29,8 +30,8 @@ class Probed:
         return torch.cat([*self.probes, self.batch.inputs]) if self.probes else self.batch.inputs
 
     def head_passes(self) -> list[slice]:
-        """The rows that pass through a decode head together, in order."""
-        probes = sum(self.probe_counts)
+        """The rows that pass through a decode head together, in order. A follower's first pass has none."""
+        probes = sum(self.probe_counts) * team.leads()
         return [slice(probes), slice(probes, None)] if self.probes_head_alone else [slice(None)]
 
     def real(self, outputs: Tensor) -> Tensor:

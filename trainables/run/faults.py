@@ -3,14 +3,18 @@
 import errno
 import os
 import socket
+import traceback
+from collections.abc import Callable
 from urllib.error import URLError
 
 import torch
 
 from trainables import plugins
 from trainables.errors import UnreachableError
+from trainables.run.reports import Death, Report
 from trainables.storage.run_folder import OUT_OF_MEMORY
 from trainables.training.hardware import gpu_error
+from trainables.training.team import TeamLostError
 
 OF_THE_DISK = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE}
 # CUDA's words for what a program has done wrong. Its other errors come from the card or its driver.
@@ -24,6 +28,25 @@ class DeviceError(OSError):
     def of(cls, cause: object) -> "DeviceError":
         device = " ".join(["The GPU", *os.environ.get("CUDA_VISIBLE_DEVICES", "").split()])
         return cls(f"{device} on {socket.gethostname()} is faulty ({str(cause).splitlines()[0]})")
+
+
+def require_sound(device: str) -> None:
+    if device == "cuda" and (error := gpu_error()):
+        raise DeviceError.of(error)
+
+
+def report_of(work: Callable[[], object]) -> Report:
+    try:
+        work()
+    except TeamLostError as error:
+        return Report("cut off", str(error))
+    except DeviceError as error:
+        return Report("bad device", str(error))
+    except (Exception, SystemExit) as error:
+        if of_the_surroundings(error):
+            return Report("blocked", str(error))
+        return Report("died", reason_for(error), Death(reason_for(error), attempts=1, stack=traceback.format_exc()))
+    return Report("ended")
 
 
 def of_the_surroundings(error: BaseException) -> bool:

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,6 +30,7 @@ from trainables.storage.run_folder import Epoch, Result, RunFolder
 from trainables.tasks import Scores, TaskData, task_named
 from trainables.tasks.base import Environment
 from trainables.tasks.offers import HasHead, HasLogits
+from trainables.training import team
 from trainables.training.averaging import Average
 from trainables.training.hardware import Hardware
 from trainables.training.helper_models import HelperModels
@@ -66,7 +69,7 @@ class Run:
         # Of the model as it is now, if known.
         self.validation: Scores | None = None
         self.training_diagnostics: dict[str, dict[str, Any]] = {}
-        if state := folder.read_checkpoint():
+        if state := team.from_leader(folder.read_checkpoint):
             self._restore(state)
         self.checkpoints = Checkpointer(folder, by_time)
 
@@ -84,7 +87,8 @@ class Run:
             self.history.append(epoch := Epoch(number, time.time(), time.monotonic() - started, losses, metrics))
             if self.config.train.select == "best" and metrics and self.best_epoch() is epoch:
                 self.best_weights = copy.deepcopy(unfrozen_state(self.task.model))
-        self.checkpoints.after_epoch(self._state, self.history)
+        if team.leads():
+            self.checkpoints.after_epoch(self._state, self.history)
         return epoch
 
     def flush(self) -> None:
@@ -92,6 +96,11 @@ class Run:
         self.checkpoints.wait()
         self.folder.require_assignment()
         self.folder.write_history(self.history)
+
+    def end_with(self, result: Result, folder: RunFolder) -> None:
+        if team.leads():
+            self.flush()
+            folder.write_result(result)
 
     def best_epoch(self) -> Epoch:
         """The first epoch with the best validation score."""
@@ -120,9 +129,11 @@ class Run:
         if score_test:
             scores["test"] = self._final_scores("test", None)
         self.task.data.intake.require_unchanged()
-        self.folder.require_assignment()
-        save_model(self.task, self.folder)
-        save_evidence(self.task, self.stack, self.context, scores.get("test"), self.folder)
+        if team.leads():
+            self.folder.require_assignment()
+            with team.alone():
+                save_model(self.task, self.folder)
+                save_evidence(self.task, self.stack, self.context, scores.get("test"), self.folder)
         methods = zip(self.config.regularizers, self.stack.methods, strict=True)
         diagnostics = {name: found for name, method in methods if (found := method.diagnostics())}
         doubts = dict(scores["test"].doubts) if score_test else {}
@@ -138,20 +149,22 @@ class Run:
             diagnostics=diagnostics | self.training_diagnostics,
             doubts=doubts,
             correction_seconds=correction_seconds,
+            workers=team.size(),
         )
-        self.flush()
-        self.folder.write_result(result)
+        self.end_with(result, self.folder)
         return result
 
     def load_trained(self, trained: RunFolder) -> None:
         """Take over the model of a finished run that differs from this one only in its corrections."""
-        self.history, result = trained.read_history(), trained.read_result()
+        self.history, result, weights = team.from_leader(
+            lambda: (trained.read_history(), trained.read_result(), trained.read_weights(with_frozen=False))
+        )
         assert result is not None
         self.training_diagnostics = result.diagnostics
         # Its weights are final: averaged, and with any adapters merged.
         self.average = None
         merge_adapters(self.task.model)
-        load_unfrozen(self.task.model, trained.read_weights(with_frozen=False))
+        load_unfrozen(self.task.model, weights)
         if self.config.train.select == "best":
             self.best_weights = unfrozen_state(self.task.model)
 
@@ -173,8 +186,10 @@ class Run:
             corrected = method.correct(
                 Head(layer.weight.cpu().clone(), layer.bias.cpu().clone()), cast(Trained, self.task), self.context
             )
-            layer.weight.copy_(corrected.weight)
-            layer.bias.copy_(corrected.bias)
+            # On GPUs the workers' fits may differ a little, and all must score the model that is saved.
+            weight, bias = team.from_leader(partial(attrgetter("weight", "bias"), corrected))
+            layer.weight.copy_(weight)
+            layer.bias.copy_(bias)
 
     def _early_logits(self, epochs: int) -> Tensor:
         plain = self.config.model_copy(update={"regularizers": {}})
@@ -247,7 +262,8 @@ class Run:
         self.best_weights = state["best_weights"]
         if self.average:
             self.average.load(state["average"])
-        self.folder.write_history(self.history)
+        if team.leads():
+            self.folder.write_history(self.history)
 
 
 def _require_finite(values: dict[str, Any], where: str) -> None:

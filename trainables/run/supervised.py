@@ -1,4 +1,7 @@
-"""A supervisor's child: supervised.py CONNECTION COUNTS STACKS, each the number of an open file."""
+"""A supervisor's child: supervised.py CONNECTION COUNTS STACKS, each the number of an open file.
+
+It is sent its seat, and then one pickled function after another, each of which it calls with the seat.
+"""
 
 import faulthandler
 import gc
@@ -7,30 +10,25 @@ import pickle
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 
 from trainables import heartbeat
-from trainables.run.supervisor import LAST_WORDS, Report
+from trainables.run.supervisor import LAST_WORDS
 
 
 def serve(connection: Connection) -> None:
     # Importing the libraries makes millions of objects that live on. Searching them for garbage costs seconds.
     gc.set_threshold(100_000)
-    from trainables.run.faults import DeviceError
-    from trainables.run.worker import Worker
+    from trainables.run.faults import report_of
 
-    worker = Worker()
+    seat = connection.recv()
     while True:
-        job, report = pickle.loads(connection.recv_bytes()), Report("ended")
+        work = pickle.loads(connection.recv_bytes())
         heartbeat.beat()
-        try:
-            worker.start(job)
-            while not worker.advance():
-                pass
-        except OSError as error:
-            report = Report("bad device" if isinstance(error, DeviceError) else "blocked", str(error))
+        report = report_of(partial(work, seat))
         _end_mlflow_runs()
-        connection.send((report, report.state == "ended" and not worker.cuda_failed))
+        connection.send(report)
 
 
 def _end_mlflow_runs() -> None:
@@ -52,6 +50,8 @@ if __name__ == "__main__":
     threading.Thread(target=_end_with_the_supervisor, daemon=True).start()
     faulthandler.enable(stacks)
     faulthandler.register(LAST_WORDS, stacks, chain=True)
-    with open(counts, "r+b") as file:
+    with os.fdopen(counts, "r+b") as file:
         heartbeat.beat_into(file)
-    serve(Connection(connection))
+    # The supervisor has gone.
+    with suppress(EOFError, ConnectionError):
+        serve(Connection(connection))

@@ -3,12 +3,14 @@
 import gc
 import traceback
 from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 
 from trainables import heartbeat, plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError
+from trainables.models.downloads import take_downloads
 from trainables.run import faults
 from trainables.run.loop import Run
 from trainables.run.resolved import ResolvedConfig
@@ -17,7 +19,9 @@ from trainables.storage.location import Location
 from trainables.storage.run_folder import Result, RunFolder, write_failure
 from trainables.storage.transfer import on_this_machine
 from trainables.tasks import TaskData, load_data, parse_config, without_corrections
-from trainables.training.hardware import Hardware, gpu_error
+from trainables.training import team
+from trainables.training.hardware import Hardware
+from trainables.training.seat import Seat
 
 # The rest is for each process's own CUDA context.
 USABLE_GPU_MEMORY = 0.9
@@ -40,6 +44,8 @@ class Job:
     # Names this dispatch of the job, which the driver has assigned its folders to.
     attempt: str | None = None
     gpu_share: float = 1.0
+    # On a cluster, the pretrained weights that the driver has fetched.
+    downloads: Location | None = None
 
 
 class StudyBlockedError(OSError):
@@ -53,8 +59,6 @@ class Worker:
         self._data: TaskData | None = None
         self._run: Run | None = None
         self._settled = False
-        # After a fault on the GPU, every later call in the process would fail too.
-        self.cuda_failed = False
 
     def start(self, job: Job) -> None:
         self._job, self._run = job, None
@@ -70,15 +74,16 @@ class Worker:
         """Train one epoch, or write a result. Returns whether the job has ended.
 
         A fault of the machine is raised as an `OSError`. It leaves the checkpoint, and is not the trial's result.
+        A trial's own fault is raised too if this process cannot go on after it: in a team, or once CUDA has failed.
         """
-        if not self._folder.result.is_file():
+        if not team.from_leader(self._folder.result.is_file):
             try:
                 self._advance()
             except (Exception, SystemExit) as error:
                 if faults.of_the_surroundings(error):
                     raise
                 self._fail(error)
-        return self._folder.result.is_file()
+        return team.from_leader(self._folder.result.is_file)
 
     def _advance(self) -> None:
         if self._run is None:
@@ -86,11 +91,11 @@ class Worker:
             if self._data is None:
                 self._prepare_process()
             config = parse_config(self._job.config.model_dump())
-            trained = self._training.read_result()
+            trained = team.from_leader(self._training.read_result)
             if trained and trained.outcome == "failed":
-                self._folder.write_result(trained)
+                team.from_leader(partial(self._folder.write_result, trained))
                 return
-            if trained and self._training.weights.is_file():
+            if trained and team.from_leader(self._training.weights.is_file):
                 corrected = self._open(config, self._folder)
                 corrected.load_trained(self._training)
                 corrected.finish(self._job.score_test)
@@ -101,26 +106,27 @@ class Worker:
             run.finish(self._job.score_test)
             self._run = None
         elif pruned := self._pruned(run):
-            run.flush()
-            self._folder.write_result(pruned)
+            run.end_with(pruned, self._folder)
         else:
             run.train_epoch()
 
     def _prepare_process(self) -> None:
-        if self._job.hardware.device == "cuda":
-            if error := gpu_error():
-                raise faults.DeviceError.of(error)
-            if self._job.gpu_share < 1:
-                # Ray's shares are only bookkeeping. With a limit, a trial that takes too much fails alone.
-                torch.cuda.set_per_process_memory_fraction(USABLE_GPU_MEMORY * self._job.gpu_share)
+        faults.require_sound(self._job.hardware.device)
+        if self._job.hardware.device == "cuda" and self._job.gpu_share < 1:
+            # Ray's shares are only bookkeeping. With a limit, a trial that takes too much fails alone.
+            torch.cuda.set_per_process_memory_fraction(USABLE_GPU_MEMORY * self._job.gpu_share)
+        if self._job.downloads:
+            with heartbeat.unwatched():
+                take_downloads(self._job.downloads)
         if self._job.code.exists():
             plugins.search_in([on_this_machine(self._job.code, "the study's plug-ins")])
 
     def _fail(self, error: BaseException) -> None:
-        if cuda_error := faults.cuda_error_behind(error, self._job.hardware.device):
-            self.cuda_failed = True
-            if faults.of_the_device(cuda_error):
-                raise faults.DeviceError.of(cuda_error) from error
+        cuda_error = faults.cuda_error_behind(error, self._job.hardware.device)
+        if cuda_error and faults.of_the_device(cuda_error):
+            raise faults.DeviceError.of(cuda_error) from error
+        if cuda_error or team.size() > 1:
+            raise error
         write_text(self._folder.traceback, traceback.format_exc())
         if self._run:
             self._run.flush()
@@ -157,3 +163,14 @@ class Worker:
                 )
             self._data = data
         return self._data
+
+
+def carry_out(job: Job, seat: Seat | None) -> None:
+    if seat and team.size() == 1:
+        team.join(seat, job.hardware.device)
+    (worker := _worker_of_this_process()).start(job)
+    while not worker.advance():
+        pass
+
+
+_worker_of_this_process = cache(Worker)

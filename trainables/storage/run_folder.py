@@ -45,6 +45,8 @@ class Result:
     doubts: dict[str, str] = field(default_factory=dict)
     # What the corrections after training took. The epochs' times are in the history.
     correction_seconds: float = field(default=0.0, compare=False)
+    # That trained it together.
+    workers: int = 1
 
 
 class RunFolder:

@@ -23,6 +23,7 @@ from trainables.training.accumulation import in_batches
 from trainables.training.hardware import Hardware
 from trainables.training.helper_models import HelperModels
 from trainables.training.optimization import Updater, peak_rates
+from trainables.training.sharding import in_shards, own_draws
 
 
 @dataclass(frozen=True)
@@ -192,11 +193,15 @@ class Task(nn.Module, ABC):
     ) -> tuple[Tensor, ...]:
         """`forward(inputs, has_probes)` over a step's rows, in the run's precision and `train.batch_size` at a time.
 
-        `rows` stand in for `probed.inputs`.
+        A team's workers each take a part of them. `rows` stand in for `probed.inputs`.
         """
-        inputs = probed.inputs if rows is None else rows
-        with self.hardware.autocast():
-            return in_batches(forward, self.model, inputs, sum(probed.probe_counts), self.config.train.accumulate)
+        inputs, probes = probed.inputs if rows is None else rows, sum(probed.probe_counts)
+
+        def by_all(batch: Tensor, has_probes: bool) -> tuple[Tensor, ...]:
+            return in_shards(lambda shard: forward(shard, has_probes), batch, probes=probes * has_probes)
+
+        with self.hardware.autocast(), own_draws(self.config.seed, probed.batch.epoch):
+            return in_batches(by_all, self.model, inputs, probes, self.config.train.accumulate)
 
     def batch(
         self, inputs: Tensor, targets: Tensor, rows: Tensor, epoch: float, outputs: Tensor | None = None

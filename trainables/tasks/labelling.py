@@ -27,6 +27,7 @@ from trainables.tasks.recipe import recipe_for
 from trainables.tasks.shuffled import ShuffledTask
 from trainables.tasks.stored_outputs import MOST_STORED_BYTES, StoredOutputs, analyse, stored_outputs, training_views
 from trainables.tasks.teacher import load_teacher
+from trainables.training import team
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 
@@ -170,8 +171,8 @@ class LabellingTask(ShuffledTask):
 
     @torch.no_grad()
     def head_inputs(self, split: str) -> Tensor:
-        return torch.cat(
-            [with_head_inputs(self.scoring_pass, self.head(), inputs)[1].cpu() for inputs in self.in_order(split)]
+        return team.joined(
+            [with_head_inputs(self.scoring_pass, self.head(), inputs)[1].cpu() for inputs in self._own_batches(split)]
         )
 
     def before_training(self) -> None:
@@ -215,7 +216,7 @@ class LabellingTask(ShuffledTask):
         return parts
 
     def logits(self, split: str, rows: list[int] | None = None) -> Tensor:
-        return finite(torch.cat([self.scoring_pass(inputs) for inputs in self.in_order(split, rows)])).cpu()
+        return finite(team.joined([self.scoring_pass(inputs) for inputs in self._own_batches(split, rows)]))
 
     def predictions(self, split: str, columns: dict[str, np.ndarray], **by_class: np.ndarray) -> Predictions:
         """With the images' names, units and groups around these columns."""
@@ -234,10 +235,11 @@ class LabellingTask(ShuffledTask):
             }
         return scores
 
-    def in_order(self, split: str, rows: list[int] | None = None) -> Iterator[Tensor]:
-        """What `scoring_pass` takes."""
+    def _own_batches(self, split: str, rows: list[int] | None = None) -> Iterator[Tensor]:
+        """What `scoring_pass` takes, in order. A team's workers divide the batches that one would score."""
         chosen = torch.arange(len(self.feed.splits[split])) if rows is None else torch.tensor(rows)
-        return (self.stored or self.feed).plain(split, chosen.split(self.config.train.batch_size))
+        batches = chosen.split(self.config.train.batch_size)
+        return (self.stored or self.feed).plain(split, batches[team.own(len(batches))])
 
     def blank_logits(self) -> Tensor:
         blank = self.preprocessing.blank(1, self.hardware.device)

@@ -12,6 +12,7 @@ from trainables.errors import NonFiniteError
 from trainables.storage.files import digest, read_state, write_state
 from trainables.storage.lease import held
 from trainables.storage.location import Location, read_if_present
+from trainables.training import team
 from trainables.training.hardware import helper_autocast
 from trainables.training.randomness import derive_seed
 
@@ -33,7 +34,7 @@ class HelperModels:
                 # A run must draw the same numbers afterwards whether it made the fit or found it.
                 # Asking for a GPU's state would start CUDA in a run that does not use it.
                 gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-                with torch.random.fork_rng(gpus), torch.enable_grad():
+                with torch.random.fork_rng(gpus), torch.enable_grad(), team.alone():
                     torch.manual_seed(derive_seed(stem))
                     write_state(path, fit())
         return read_state(path.read_bytes())

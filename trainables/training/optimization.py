@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from trainables.config import TrainSettings
 from trainables.errors import InputError
+from trainables.training import team
 from trainables.training.hardware import Hardware
 
 
@@ -100,6 +101,7 @@ class Updater:
         """Take one step on `loss`. Only this updater's parameters receive gradients."""
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward(inputs=self.parameters)
+        team.average_gradients(self.parameters)
         if self.train.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.train.clip_norm)

@@ -33,6 +33,7 @@ from trainables.tasks.shuffled import ShuffledTask
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
+from trainables.training.sharding import in_shards
 
 GANS: dict[str, Callable[..., tuple[nn.Module, nn.Module]]] = {"small_gan": small_gan, "biggan": biggan}
 BATCHES_FOR_STATISTICS = 8
@@ -131,7 +132,7 @@ class Generation(ShuffledTask):
         with torch.no_grad(), self.hardware.autocast():
             fakes, labels = self._fakes(count)
         with self.hardware.autocast():
-            scores = self.discriminator(torch.cat([batch.inputs, fakes]), torch.cat([batch.targets, labels]))
+            scores = _by_all(self.discriminator, torch.cat([batch.inputs, fakes]), torch.cat([batch.targets, labels]))
         real_scores, fake_scores = scores.float().split(count)
         parts = {"discriminator_loss": discriminator_loss(real_scores, fake_scores, stack, batch)}
         updaters["discriminator"].step(parts["discriminator_loss"])
@@ -141,7 +142,7 @@ class Generation(ShuffledTask):
         )
         if not remainder:
             with self.hardware.autocast():
-                parts["generator_loss"] = generator_loss(self.discriminator(*self._fakes(count)).float())
+                parts["generator_loss"] = generator_loss(_by_all(self.discriminator, *self._fakes(count)).float())
             updaters["generator"].step(parts["generator_loss"])
             self._update_average(self.config.train.average_decay if turns > self.config.train.average_start else 0.0)
         return parts
@@ -206,7 +207,7 @@ class Generation(ShuffledTask):
             torch.randn(count, NOISE_SIZE, device=device),
             torch.randint(self.labels, (count,), device=device),
         )
-        return (generator or self.generator)(noise, labels), labels
+        return _by_all(generator or self.generator, noise, labels), labels
 
     @torch.no_grad()
     def _update_average(self, decay: float) -> None:
@@ -229,3 +230,7 @@ def _networks(settings: GanSettings, preprocessing: Preprocessing, labels: int) 
         return build(preprocessing.channels, preprocessing.size, labels, **width | settings.options)
     except TypeError as error:
         raise InputError(f"model: {settings.name} does not take these settings: {error}") from None
+
+
+def _by_all(network: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+    return in_shards(lambda *shards: (network(*shards),), inputs, labels)[0]

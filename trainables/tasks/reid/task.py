@@ -29,6 +29,7 @@ from trainables.tasks.recipe import recipe_for
 from trainables.tasks.reid.losses import ClothesClassifier, clothes_adversarial_loss, triplet_loss
 from trainables.tasks.reid.predictor import ReidCard, Reidentifier, raw_embeddings
 from trainables.tasks.reid.settings import ReidConfig, ReidModelSettings
+from trainables.training import team
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
@@ -253,13 +254,14 @@ class Reid(Task):
         owners, frames = (
             torch.tensor(column).split(self.config.train.batch_size) for column in zip(*clips, strict=True)
         )
+        owners, frames = owners[team.own(len(owners))], frames[team.own(len(frames))]
         # Summed and normalised in place, since a large gallery has no room for a second copy.
         totals = torch.zeros(len(spans), self.model.width, device=device)
         for rows, inputs in zip(owners, self.feed.plain(part, map(self._as_rows, frames)), strict=True):
             totals.index_put_(
                 (rows.to(device),), finite(raw_embeddings(self.model, self.mirror, inputs)), accumulate=True
             )
-        return F.normalize(totals, out=totals)
+        return F.normalize(team.add_up(totals), out=totals)
 
     def _as_rows(self, clips: Tensor) -> Tensor:
         return clips if self.data.video else clips[:, 0]

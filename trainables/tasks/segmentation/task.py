@@ -29,6 +29,7 @@ from trainables.tasks.base import Environment, Scores, Task
 from trainables.tasks.recipe import recipe_for
 from trainables.tasks.segmentation.predictor import SIZE_MULTIPLE, SegmentationCard, Segmenter, segment
 from trainables.tasks.segmentation.settings import SegmentationConfig, SegmentationModelSettings
+from trainables.training import team
 from trainables.training.hardware import to_device
 from trainables.training.optimization import Updater
 from trainables.training.randomness import stream
@@ -155,9 +156,8 @@ class Segmentation(Task):
 
     def evaluate(self, split: str) -> Scores:
         classes, rows = self.data.classes, torch.arange(len(self.data.splits[split].images))
-        by_image = np.stack(
-            [pixel_counts(predicted, mask, len(classes)).cpu() for mask, predicted in self._masks(split, rows)]
-        )
+        masks = self._masks(split, rows[team.own(len(rows))])
+        by_image = team.joined([pixel_counts(predicted, mask, len(classes))[None] for mask, predicted in masks]).numpy()
         counts = dict(zip(COUNTS, np.moveaxis(by_image, 1, 0), strict=True))
         predictions = Predictions(self.data.naming.columns(self.data.splits[split].images), classes, counts)
         return self.scores_from(predictions, blank_top_probability=self.blank_logits().softmax(0).max().item())

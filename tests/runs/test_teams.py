@@ -1,0 +1,155 @@
+"""Two workers train what one would."""
+
+import pickle
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+from tests.helpers import merged, small_run, start_run
+from trainables import plugins
+from trainables.predict import load_model
+from trainables.regularizers import REGULARIZERS
+from trainables.run.supervisor import Supervisor
+from trainables.storage.run_folder import RunFolder
+from trainables.testing import CLASSIFICATION, GENERATION, finish, same_weights
+from trainables.training import team
+from trainables.training.seat import Seat
+from trainables.training.sharding import in_shards, own_draws
+
+PLAIN = """
+from torch import nn
+
+def network(channels, classes):
+    return nn.Sequential(nn.Conv2d(channels, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(144, 16), nn.Linear(16, classes))
+"""
+TASKS = ["classification", "multilabel", "segmentation", "reid", "generation"]
+TASK_OF = {
+    **dict.fromkeys(["oracle_weight", "reference_only", "conditional", "fair_tl"], "generation"),
+    **dict.fromkeys(["asymmetric", "distribution_balanced"], "multilabel"),
+    **dict.fromkeys(["dice", "lovasz", "hard_pixels"], "segmentation"),
+}
+
+
+def following(work, seat):
+    if team.size() == 1:
+        team.join(seat, "cpu")
+    work()
+
+
+@pytest.fixture(scope="module")
+def together():
+    """Calls a function here and in a follower. Otherwise this process works alone."""
+    seat, follower, joined = Seat.of_leader(2, "127.0.0.1"), Supervisor(), []
+    follower.spawn(seat.of_follower(1, "127.0.0.1"))
+    follower.start(pickle.dumps(partial(following, int)))
+    team.join(seat, "cpu")
+    assert follower.watch(60).state == "ended"
+
+    def call(function, *arguments, **named):
+        follower.start(pickle.dumps(partial(following, work := partial(function, *arguments, **named))))
+        joined.pop().__exit__(None, None, None)
+        try:
+            found = work()
+        finally:
+            joined.append(team.alone())
+            joined[0].__enter__()
+        assert (report := follower.watch(60)).state == "ended", report
+        return found
+
+    joined.append(team.alone())
+    joined[0].__enter__()
+    yield call
+    joined.pop().__exit__(None, None, None)
+    team.leave()
+    follower.close()
+
+
+@pytest.fixture(scope="module")
+def bases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    with_files = {task: small_run(task, folder) for task in ("multilabel", "segmentation", "reid")}
+    return {"classification": CLASSIFICATION, "generation": GENERATION} | with_files
+
+
+def train(folder, base, epochs=None, dropout=False, **changes):
+    plugins.search_in([folder.parent])
+    run = start_run(folder, base, **changes)
+    for layer in run.task.modules():
+        if isinstance(layer, torch.nn.modules.dropout._DropoutNd) and not dropout:
+            layer.p = 0.0
+    return finish(run) if epochs is None else [run.train_epoch() for _ in range(epochs)]
+
+
+def assert_two_equal_one(together, folder, base, tolerance, **changes):
+    one, two = train(folder / "one", base, **changes), together(train, folder / "two", base, **changes)
+    assert (one.workers, two.workers) == (1, 2)
+    weights = (load_file(RunFolder(folder / name).weights) for name in ("one", "two"))
+    torch.testing.assert_close(*weights, atol=tolerance, rtol=tolerance)
+    return one, two
+
+
+@pytest.mark.parametrize("method", ["zero_input", "group_dro"])
+def test_without_batch_norm_the_weights_match_to_rounding(together, tmp_path, method):
+    (tmp_path / "plain.py").write_text(PLAIN)
+    changes = {"model": {"name": "plain.py:network"}, "data": {"size": 8}, "train": {"batch_size": 15}}
+    one, two = assert_two_equal_one(together, tmp_path, CLASSIFICATION, 1e-6, regularizers={method: {}}, **changes)
+    assert two.test == pytest.approx(one.test, abs=1e-5)
+
+
+@pytest.mark.parametrize("method", sorted(REGULARIZERS.keys() - {"distil"}))
+def test_every_method_sees_the_whole_batch(together, bases, tmp_path, method):
+    changes = {"train": {"epochs": 1, "steps_per_epoch": 3}, "regularizers": {method: {}}}
+    classes = {"data": {"classes": ["3", "8"]}} if method == "group_thresholds" else {}
+    task = TASK_OF.get(method, "classification")
+    assert_two_equal_one(together, tmp_path, bases[task], 2e-3 if task == "generation" else 1e-4, **changes, **classes)
+
+
+@pytest.mark.parametrize(
+    ("task", "changes"),
+    [
+        ("classification", {"train": {"accumulate": 2}}),
+        ("classification", {"model": {"name": "resnet18", "pretrained": False}, "data": {"size": 40}}),
+        ("multilabel", {}),
+        ("reid", {"train": {"optimizer": "sgd"}}),
+        ("segmentation", {"train": {"optimizer": "sgd"}}),
+        ("segmentation", {"train": {"optimizer": "sgd"}, "regularizers": {"zero_input": {"head_pass": "separate"}}}),
+    ],
+)
+def test_the_probe_counts_once_in_batch_norm(together, bases, tmp_path, task, changes):
+    base = merged(bases[task], {"train": {"epochs": 1, "steps_per_epoch": 2}, "regularizers": {"zero_input": {}}})
+    assert_two_equal_one(together, tmp_path, base, 1e-4, **changes)
+
+
+def scores(folder, base):
+    run = start_run(folder, base)
+    with torch.no_grad():
+        found = run.task.eval().evaluate("test")
+    return found.metrics, found.predictions.to_parquet()
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_each_task_scores_resumes_and_exports(together, bases, tmp_path, task):
+    base = bases[task]
+    assert together(scores, tmp_path / "scored", base) == scores(tmp_path / "scored", base)
+    unbroken = together(train, tmp_path / "unbroken", base, dropout=True)
+    together(train, tmp_path / "resumed", base, epochs=1, dropout=True)
+    assert len(RunFolder(tmp_path / "resumed").read_checkpoint()["history"]) == 1
+    assert together(train, tmp_path / "resumed", base, dropout=True) == unbroken
+    assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
+    assert load_model(tmp_path / "resumed").card["task"] == task
+
+
+def masks_and_later_draws():
+    torch.manual_seed(0)
+    with own_draws(0, 0.5):
+        [masks] = in_shards(lambda rows: (F.dropout(rows),), torch.ones(4, 64))
+    return masks, team.joined([torch.rand(1)])
+
+
+def test_each_shard_has_its_own_dropout_and_other_draws_are_shared(together):
+    masks, later = together(masks_and_later_draws)
+    assert len(masks.unique(dim=0)) == 4
+    assert later[0] == later[1]
