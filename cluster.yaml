@@ -39,7 +39,7 @@ available_node_types:
       ImageId: &ami ami-REPLACE
       # May read and write the bucket, pull the image, start and end instances, and pass them the workers' role.
       IamInstanceProfile: {Name: REPLACE-head}
-      # A private subnet, with NAT: each node fetches pretrained weights from the internet.
+      # A private subnet, with NAT: the head fetches pretrained weights from the internet.
       SubnetIds: &subnets [subnet-REPLACE]
       # Must admit only its own members, and SSH from your network. Without one, Ray opens SSH to everyone.
       SecurityGroupIds: &groups [sg-REPLACE]

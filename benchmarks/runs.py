@@ -23,8 +23,6 @@ from trainables.storage.run_folder import RunFolder
 from trainables.tasks import load_data, parse_config
 from trainables.training.hardware import Hardware
 
-# As in the CIFAR-100-LT preset, so that kernels are chosen as they are for it.
-
 
 def cifar_run(folder: Path, cifar: str, depth: int, device: str, methods: dict[str, Any], kernels: str = "auto") -> Run:
     train = {"epochs": 200, "augment": {"shift": 4, "flip": True}, "kernels": kernels}

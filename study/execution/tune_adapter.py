@@ -76,8 +76,6 @@ class RecordSearcher(Searcher):
         Tune destroys an actor that it has no next trial for, so an ended trial holds its own while one may come.
         """
         with self._stopping_on_faults():
-            if report.state == "blocked":
-                raise OSError(f"{report.message} (in {self.dispatched[trial_id].name})")
             if report.state == "running":
                 self._note_progress(trial_id, report.quiet_seconds)
                 return False

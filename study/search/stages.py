@@ -45,8 +45,8 @@ class Stages:
         self.waiting = deque(trial for trial in record.trials if trial.running and trial.arm in plan.arms)
         # Whether `propose` has found nothing, and no trial has returned since.
         self.exhausted = False
-        # By run, the epochs that it had and the reason, so that only deaths without progress add up.
-        self.deaths: Counter[tuple[str, int, str]] = Counter()
+        # By run, the epochs that it had and the kind of death, so that only deaths without progress add up.
+        self.deaths: Counter[tuple[str, int, bool, int]] = Counter()
         self.reopened: set[str] = set()
         # The runs whose time a trial has been charged with.
         self.charged = {key for trial in record.trials if not trial.running for key in (trial.key, trial.training_key)}
@@ -107,7 +107,8 @@ class Stages:
         if ended:
             return
         run, training = self.folder.run(trial.key), self.folder.run(trial.training_key)
-        self.deaths[place := (trial.key, len(training.read_history()), death.reason)] += 1
+        place = (trial.key, len(training.read_history()), death.of_machine, death.attempts)
+        self.deaths[place] += 1
         if self.deaths[place] == death.attempts:
             if death.of_machine:
                 raise OSError(f"for {trial.name}, {death.reason}")

@@ -61,8 +61,8 @@ def allocate(request: Resources, nodes: Sequence[Node]) -> Allocation:
         )
     if not (slots := room // workers):
         raise InputError(
-            f"resources.{'workers' if request.workers else 'gpus'}: each trial asks for {workers} workers, but there is "
-            f"room for {room} with {cpus:g} CPUs and {gpus:g} GPUs each. Use {room}."
+            f"resources.{'workers' if request.workers else 'gpus'}: each trial asks for {workers} workers, but there "
+            f"is room for {room} with {cpus:g} CPUs and {gpus:g} GPUs each. Use {room}."
         )
     used = min(slots, request.at_once or slots)
     return Allocation(cpus, gpus, used, slots - used, workers)

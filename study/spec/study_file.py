@@ -138,7 +138,7 @@ class Resources(Section):
     def _one_gpu_each(self) -> Self:
         if self.gpus and max(self.gpus, self.team_size) > 1 and self.gpus != self.team_size:
             raise ValueError(
-                f"gpus: each of a trial's workers takes one whole GPU. Use {self.team_size}, or 0 for CPUs."
+                f"each of a trial's workers takes one whole GPU. Set gpus to {self.team_size}, or to 0 for CPUs."
             )
         return self
 

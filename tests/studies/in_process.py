@@ -45,7 +45,7 @@ class Study:
             if not loses_worker(trial):
                 worker.start(make_job(self.stages, 0, trial))
                 report = report_of(lambda: list(iter(worker.advance, True)))
-                assert report.state in ("ended", "died"), report.message
+                assert report.sound or not report.death.of_machine, report.message
                 death = report.death
                 self.trained.append(trial.key)
             if len(self.trained) != stop_after:

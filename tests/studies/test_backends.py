@@ -14,6 +14,7 @@ from study.commands.run import TRIES_AGAIN
 from study.record.folder import StudyFolder, Workspace
 from study.record.journal import Record
 from study.record.snapshots import fetch
+from tests.conftest import PLAIN_ENVIRONMENT
 from tests.helpers import DIGITS, fairtrial, plan_of, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of, trial_runs
 from tests.processes import alive, free_port, started, wait_for
@@ -192,6 +193,16 @@ def test_data_in_s3_equals_the_same_on_disk_and_is_never_stale(s3, tmp_path):
     assert fingerprint(s3) == fingerprint(tmp_path) != first
     with pytest.raises(InputError, match="missing does not exist"):
         fingerprint(s3 / "missing")
+
+
+def test_a_local_study_finds_its_keys_in_the_user_s_home(s3, tmp_path, monkeypatch):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/credentials").write_text(f"[default]\naws_access_key_id=key\naws_secret_access_key={S3_SECRET}\n")
+    for variable in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delitem(PLAIN_ENVIRONMENT, variable)
+    study = write_study(tmp_path / "study.yaml", confirm={"seeds": 1})
+    fairtrial("run", study, "--out", s3, environment={"HOME": str(tmp_path)})
+    assert summary_of(s3)["trials"]["complete"] == 1
 
 
 def test_other_peoples_objects_are_left_alone(s3):

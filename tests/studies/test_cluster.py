@@ -14,9 +14,10 @@ import pytest
 
 from study.record.folder import StudyFolder
 from study.record.journal import Record
-from tests.helpers import fairtrial, write_digits, write_study
+from tests.helpers import fairtrial, start_run, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
 from tests.processes import free_port, named, running, started, wait_for
+from trainables.models.weights import encode_weights
 from trainables.predict import load_model
 from trainables.storage.location import files_under
 
@@ -92,6 +93,7 @@ def cluster(tmp_path_factory):
     (home / "unshared").mkdir()
     variables = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
     }
@@ -174,6 +176,40 @@ def test_a_submitted_study_shares_gpus_and_outlives_a_stop_and_a_lost_node(clust
     assert len(load_model(tmp_path / "export").classes) == 10
     token = cluster.variables["RAY_AUTH_TOKEN"].encode()
     assert not [name for name in files_under(tmp_path) if token in (tmp_path / name).read_bytes()]
+
+
+def test_two_workers_on_two_nodes_outlive_a_kill_and_get_the_driver_s_weights(cluster, tmp_path):
+    def workers():
+        return named("run.supervised", cluster.process)
+
+    def scores(out):
+        return [(trial.workers, trial.validation, trial.test) for trial in Record.read(StudyFolder(out)).trials]
+
+    # As the hub's client leaves a download. The nodes have another cache, and the address leads nowhere.
+    repository = tmp_path / "hub/models--someone--small"
+    (repository / "snapshots" / (revision := "a" * 40)).mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(revision)
+    weights = encode_weights(start_run(tmp_path / "start").task.model.state_dict())
+    (repository / "snapshots" / revision / "model.safetensors").write_bytes(weights)
+    variables = cluster.variables | {"HF_HUB_CACHE": str(tmp_path / "hub")}
+
+    cluster.add("first", cpus=1)
+    cluster.add("second", cpus=1)
+    cluster.notice_losses()
+    changes = {"model": {"weights": "hf-hub:someone/small"}, "train": {"epochs": 12, "steps_per_epoch": 40}}
+    study = write_study(tmp_path / "study.yaml", **changes, confirm={"seeds": 1}, resources={"workers": 2})
+    command = ["run", study, "--address", cluster.address, "--out"]
+    with started(*command, tmp_path / "killed", environment=variables) as driver:
+        wait_for(lambda: list(tmp_path.glob("killed/trials/*/checkpoint-even.pt")), while_running=driver)
+        assert len({worker.parent().ppid() for worker in workers()}) == 2
+        workers()[1].kill()
+        assert driver.wait(300) == 0
+    fairtrial(*command, tmp_path / "unbroken", environment=variables)
+    assert scores(tmp_path / "killed") == scores(tmp_path / "unbroken")
+    assert [workers for workers, *_ in scores(tmp_path / "killed")] == [2, 2]
+    cluster.lose("first")
+    cluster.lose("second")
 
 
 def test_what_no_node_can_do_is_refused_before_any_trial(cluster, tmp_path):

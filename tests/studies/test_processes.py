@@ -2,6 +2,7 @@
 
 import re
 import signal
+import subprocess
 import time
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from tests.helpers import fairtrial, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
 from tests.processes import alive, named, started, wait_for
+from trainables.testing import same_weights
+from trainables.training.hardware import usable_cpus
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +55,21 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(tmp_path):
     fairtrial("run", study, "--out", out)
     assert_all_trials_once(out, 6, epochs=20)
     assert_same_as_unbroken(out, tmp_path)
+
+
+@pytest.mark.skipif(usable_cpus() < 2, reason="Each worker takes a CPU.")
+def test_train_repeats_a_study_s_run_on_two_workers_and_resumes_after_losing_one(tmp_path):
+    changes = {"train": {"epochs": 12, "steps_per_epoch": 40}, "confirm": {"seeds": 1}, "resources": {"workers": 2}}
+    study = write_study(tmp_path / "study.yaml", arms={"fixed": {"posthoc_adjust": {"tau": 1}}}, **changes)
+    fairtrial("run", study, "--out", tmp_path / "out")
+    fairtrial("export", tmp_path / "out", "--to", tmp_path / "export", "--arm", "fixed")
+    command = ["train", tmp_path / "export/best.yaml", "--out", again := tmp_path / "again"]
+    with started(*command, stderr=subprocess.PIPE, text=True) as leader:
+        wait_for((again / "checkpoint-even.pt").exists, while_running=leader)
+        named("run.supervised", leader)[0].kill()
+        assert "A worker has stopped: it crashed (Killed). The same command resumes" in leader.stderr.read()
+    fairtrial(*command)
+    assert same_weights(tmp_path / "export", again)
 
 
 def test_a_full_disk_stops_the_study_which_then_resumes(tmp_path):

@@ -44,7 +44,8 @@ def report_of(work: Callable[[], object]) -> Report:
         return Report("bad device", str(error))
     except (Exception, SystemExit) as error:
         if of_the_surroundings(error):
-            return Report("blocked", str(error))
+            # It may pass, as a cut link does, or be this node's alone.
+            return Report("died", str(error), Death(str(error), of_machine=True))
         return Report("died", reason_for(error), Death(reason_for(error), attempts=1, stack=traceback.format_exc()))
     return Report("ended")
 

@@ -33,9 +33,8 @@ def stalled(minutes: float, stack: str) -> Death:
 
 @dataclass(frozen=True)
 class Report:
-    # `blocked` is a fault of the surroundings, which stops the study. `bad device` is one of this worker alone.
-    # `cut off` is how the rest of a team learns of any of these.
-    state: Literal["bad device", "blocked", "died", "cut off", "running", "ended"]
+    # `cut off` is how the rest of a team learns of the first two.
+    state: Literal["bad device", "died", "cut off", "running", "ended"]
     message: str = ""
     death: Death = LOST
     # Since the last sign of progress.
@@ -48,5 +47,5 @@ class Report:
 
 def of_team(reports: Sequence[Report]) -> Report:
     """A cause goes before its effects. A team runs while any worker does, and is quiet only while all are."""
-    order = ("bad device", "blocked", "died", "cut off", "running", "ended")
+    order = ("bad device", "died", "cut off", "running", "ended")
     return min(reports, key=lambda report: (order.index(report.state), report.quiet_seconds))
