@@ -39,7 +39,7 @@ class TrialTrainable(tune.Trainable):
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank),
             )
             .remote()
-            for rank, bundle in enumerate(self.trial_resources.bundles[1:], 1)
+            for rank, bundle in enumerate(group.bundle_specs[1:], 1)
         ]
         self.reset_config(config)
 

@@ -48,7 +48,7 @@ class ResolvedConfig(BaseModel):
     @property
     def plugins(self) -> list[str]:
         names = [self.task, self.data["format"], self.model.get("name"), *self.regularizers]
-        return [name for name in [*names, self.train.get("augment", {}).get("transform")] if is_plugin(name)]
+        return [str(name) for name in [*names, self.train.get("augment", {}).get("transform")] if is_plugin(name)]
 
     def flat(self) -> dict[str, Any]:
         """By dotted names such as `train.lr` and `zero_input.alpha`."""

@@ -57,7 +57,7 @@ class _Summed(torch.autograd.Function):
         return total.contiguous(memory_format=torch.channels_last) if total.ndim == 4 else total
 
     @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(_: Any, gradient: Tensor) -> Tensor:
         return _Summed.apply(gradient)
 
 
@@ -115,7 +115,7 @@ class _Normalised(torch.autograd.Function):
         return F.batch_norm(shard, mean, variance, weight, bias, eps=context.eps)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, mean, variance = context.saved_tensors
         shard, weight, bias = inputs = [each.detach().requires_grad_() for each in inputs]
         with torch.enable_grad():
