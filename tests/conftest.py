@@ -1,7 +1,7 @@
 import os
+from contextlib import suppress
 
 import pytest
-from hypothesis import settings
 
 from study.no_telemetry import isolate
 
@@ -9,8 +9,12 @@ from study.no_telemetry import isolate
 PLAIN_ENVIRONMENT = dict(os.environ)
 isolate()
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
-settings.load_profile("seeded")
+# `make test-gpu` also runs where the development tools cannot be installed.
+with suppress(ModuleNotFoundError):
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
