@@ -69,12 +69,6 @@ class _Backend(backend_registration._DummyBackendModule):
         """`torch.autocast` asks for these even when it is switched off."""
         return [torch.bfloat16, torch.float16]
 
-    def get_rng_state(self, device):
-        return torch.get_rng_state()
-
-    def set_rng_state(self, state, device):
-        torch.set_rng_state(state)
-
 
 def install():
     backend_registration._setup_privateuseone_for_python_backend(DEVICE, _Backend())

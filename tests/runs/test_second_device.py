@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests import second_device
+from tests import second_device, trees
 from tests.device_cases import method_run, require_same_answers, require_scores, task_runs
 from tests.helpers import CPU, merged, start_run
 from tests.second_device import DEVICE
@@ -56,18 +56,39 @@ def train_with_a_break(folder, run):
     require_same_answers(folder, DEVICE, 1e-5)
 
 
+def require_same_weights(folder):
+    torch.testing.assert_close(*(RunFolder(folder / name).read_weights() for name in ("there", "here")))
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_a_task_resumed_there_trains_as_on_the_cpu(with_device, runs, tmp_path, task):
     with_device(train_with_a_break, tmp_path / "there", runs[task])
     with_device(train, tmp_path / "here", runs[task], CPU)
-    there, here = (RunFolder(tmp_path / name).read_weights() for name in ("there", "here"))
-    torch.testing.assert_close(there, here)
+    require_same_weights(tmp_path)
 
 
 @pytest.mark.parametrize("method", REGULARIZERS)
 def test_a_method_trains_resumes_and_predicts_there(with_device, runs, teacher, tmp_path, method):
     run, settings = method_run(runs, method, teacher)
     with_device(train_with_a_break, tmp_path, run | {"regularizers": {method: settings}})
+
+
+def correct_afterwards(folder, run, trained):
+    correcting = start_run(folder, run, STAND_IN)
+    correcting.load_trained(RunFolder(trained))
+    correcting.finish(score_test=True)
+
+
+def test_a_correction_takes_over_a_trained_model_there(with_device, runs, teacher, tmp_path):
+    run = runs["classification"] | {"regularizers": {"tau_norm": {}}}
+    with_device(correct_afterwards, tmp_path / "there", run, teacher)
+    with_device(train, tmp_path / "here", run, CPU)
+    require_same_weights(tmp_path)
+
+
+def test_clips_of_videos_train_there(with_device, runs, tmp_path):
+    data = {"format": "ccvid", "path": trees.ccvid(tmp_path), "size": 16}
+    with_device(train_with_a_break, tmp_path / "run", runs["reid"] | {"data": data})
 
 
 @pytest.mark.parametrize(
@@ -80,7 +101,7 @@ def test_a_method_trains_resumes_and_predicts_there(with_device, runs, teacher, 
     ],
     ids=["frozen", "stored views", "adapters", "accumulation"],
 )
-def test_other_ways_to_train_work_there(with_device, runs, teacher, tmp_path, changes):
+def test_other_ways_to_train_work_there(with_device, runs, tmp_path, changes):
     run = merged(runs["classification"], changes) | {"regularizers": {"zero_input": {"input": "random"}}}
     with_device(train_with_a_break, tmp_path, run)
 
