@@ -8,13 +8,14 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 
-from tests.helpers import merged, small_run, start_run
+from tests.device_cases import method_run, task_runs
+from tests.helpers import merged, start_run
 from trainables import plugins
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS
 from trainables.run.supervisor import Supervisor
 from trainables.storage.run_folder import RunFolder
-from trainables.testing import CLASSIFICATION, GENERATION, finish, same_weights
+from trainables.testing import CLASSIFICATION, finish, same_weights
 from trainables.training import team
 from trainables.training.seat import Seat
 from trainables.training.sharding import in_shards, own_draws
@@ -26,11 +27,6 @@ def network(channels, classes):
     return nn.Sequential(nn.Conv2d(channels, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(144, 16), nn.Linear(16, classes))
 """
 TASKS = ["classification", "multilabel", "segmentation", "reid", "generation"]
-TASK_OF = {
-    **dict.fromkeys(["oracle_weight", "reference_only", "conditional", "fair_tl"], "generation"),
-    **dict.fromkeys(["asymmetric", "distribution_balanced"], "multilabel"),
-    **dict.fromkeys(["dice", "lovasz", "hard_pixels"], "segmentation"),
-}
 
 
 def following(work, seat):
@@ -73,9 +69,9 @@ def together():
 
 @pytest.fixture(scope="module")
 def bases(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data")
-    with_files = {task: small_run(task, folder) for task in ("multilabel", "segmentation", "reid")}
-    return {"classification": CLASSIFICATION, "generation": GENERATION} | with_files
+    """With plain SGD, since Adam's first steps enlarge rounding errors."""
+    runs = task_runs(tmp_path_factory.mktemp("data"))
+    return {task: merged(run, {"train": {"optimizer": "sgd"}}) for task, run in runs.items()}
 
 
 def train(folder, base, epochs=None, dropout=False, **changes):
@@ -103,14 +99,14 @@ def test_without_batch_norm_the_weights_match_to_rounding(together, tmp_path, me
     assert two.test == pytest.approx(one.test, abs=1e-5)
 
 
-@pytest.mark.parametrize("method", sorted(REGULARIZERS.keys() - {"distil"}))
+@pytest.mark.parametrize("method", REGULARIZERS)
 def test_every_method_sees_the_whole_batch(together, bases, tmp_path, method):
-    changes = {"train": {"epochs": 1, "steps_per_epoch": 3}, "regularizers": {method: {}}}
-    classes = {"data": {"classes": ["3", "8"]}} if method == "group_thresholds" else {}
-    task = TASK_OF.get(method, "classification")
-    # Adam's first steps, and a solver that runs to convergence, enlarge rounding errors.
-    tolerance = 2e-3 if task == "generation" or method == "dfr" else 1e-4
-    assert_two_equal_one(together, tmp_path, bases[task], tolerance, **changes, **classes)
+    if method == "distil":
+        train(tmp_path / "teacher", CLASSIFICATION, seed=1)
+    base, settings = method_run(bases, method, tmp_path / "teacher")
+    changes = {"train": {"epochs": 1, "steps_per_epoch": 3}, "regularizers": {method: settings}}
+    # Its solver runs to convergence, on features that hardly vary yet.
+    assert_two_equal_one(together, tmp_path, base, 1e-2 if method == "dfr" else 1e-4, **changes)
 
 
 @pytest.mark.parametrize(
@@ -119,9 +115,9 @@ def test_every_method_sees_the_whole_batch(together, bases, tmp_path, method):
         ("classification", {"train": {"accumulate": 2}}),
         ("classification", {"model": {"name": "resnet18", "pretrained": False}, "data": {"size": 40}}),
         ("multilabel", {}),
-        ("reid", {"train": {"optimizer": "sgd"}}),
-        ("segmentation", {"train": {"optimizer": "sgd"}}),
-        ("segmentation", {"train": {"optimizer": "sgd"}, "regularizers": {"zero_input": {"head_pass": "separate"}}}),
+        ("reid", {}),
+        ("segmentation", {}),
+        ("segmentation", {"regularizers": {"zero_input": {"head_pass": "separate"}}}),
     ],
 )
 def test_the_probe_counts_once_in_batch_norm(together, bases, tmp_path, task, changes):

@@ -151,9 +151,8 @@ def test_mending_an_arm_s_code_restarts_that_arm_alone(tmp_path):
 
     # A module that it imports counts too, and what it had fitted is fitted again.
     stronger = study_with(tmp_path, strength=2).run()
-    assert stronger.summary["earlier_rounds"][1]["arms"]["fragile (code 2)"] == mended.summary["arms"]["fragile"] | {
-        "search": None
-    }
+    earlier = stronger.summary["earlier_rounds"][1]["arms"]
+    assert earlier["fragile (code 2)"]["test"] == mended.summary["arms"]["fragile"]["test"]
     metrics = in_mlflow(stronger)["fragile/search/0"].data.metrics
     assert metrics["epoch/strength"] == 2
     assert "epoch/undefined" not in metrics

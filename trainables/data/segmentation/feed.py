@@ -76,7 +76,7 @@ class MaskedFeed:
             return [resize(image, fitted_size(image, self.within)), mask[..., 0]]
 
         workers = workers_for(self.device, isinstance(images, StreamedImages))
-        return prefetched(rows.split(1), prepare, lambda _, pair: pair, self.device, workers)
+        return prefetched(rows[:, None], prepare, lambda _, pair: pair, self.device, workers)
 
     def _open_stores(self, split: str) -> tuple[ImageStore, ImageStore]:
         masked = self.splits[split]
