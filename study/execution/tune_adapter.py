@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from ray import tune
-from ray.tune.search import Searcher
+from ray.tune.search import Searcher, SearchGenerator
 
 from study.execution.no_node_timeout import NoNodeTimeout
 from study.record.trial import Trial
@@ -50,6 +50,8 @@ class RecordSearcher(Searcher):
         self.make_job, self.on_news, self.warn = make_job, on_news, warn
         self.stall_minutes = stages.plan.file.resources.stall_minutes
         self.blocked: BaseException | None = None
+        # Whether no trial is to come, unless a worker dies.
+        self.winding_down = False
         # All by Tune's ids.
         self.dispatched: dict[str, Trial] = {}
         self.started: set[str] = set()
@@ -86,7 +88,8 @@ class RecordSearcher(Searcher):
                 return bool(self.blocked) or self.stages.finished
             # A trial that Ray has no room for yet needs the actor too.
             queued = self.dispatched.keys() - self.started
-            return bool(self.blocked or queued) or self.stages.propose() or self.stages.all_taken
+            self.winding_down = self.stages.all_taken
+            return bool(self.blocked or queued) or self.winding_down or self.stages.propose()
         return True
 
     def on_lost_actor(self, trial_id: str, error: str) -> None:
@@ -103,6 +106,7 @@ class RecordSearcher(Searcher):
         if (trial := self.dispatched.pop(trial_id, None)) and not self.blocked:
             self.stages.returned(trial, death)
             self.started.discard(trial_id)
+            self.winding_down = False
             self.on_news(True)
 
     def _leave_out(self, trial_id: str, fault: str) -> None:
@@ -141,6 +145,13 @@ class RecordSearcher(Searcher):
         return {}
 
 
+class _Suggestions(SearchGenerator):
+    """Tune keeps a spare actor, and so a node, until its search has finished. A searcher could not take that back."""
+
+    def is_finished(self) -> bool:
+        return super().is_finished() or cast(RecordSearcher, self.searcher).winding_down
+
+
 class _ActorWatcher(tune.Callback):
     def __init__(self, searcher: RecordSearcher) -> None:
         self.searcher = searcher
@@ -173,19 +184,18 @@ class _Stopper(tune.Stopper):
 def execute(searcher: RecordSearcher) -> None:
     allocation = searcher.allocation
     bundle = {"CPU": allocation.cpus, "GPU": allocation.gpus}
-    os.environ.update(TUNE_SETTINGS)
+    os.environ.update(TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(allocation.slots))
     # It would warn, for each trial, that the loggers turned off above wrote nothing.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True) as scratch:
         tune.run(
             TrialTrainable,
             name="trials",
-            search_alg=searcher,
+            search_alg=_Suggestions(searcher),
             stop=_Stopper(searcher),
             callbacks=[_ActorWatcher(searcher)],
             num_samples=-1,
             resources_per_trial=tune.PlacementGroupFactory([bundle] * allocation.workers),
-            max_concurrent_trials=allocation.slots + allocation.spare,
             reuse_actors=True,
             storage_path=scratch,
             trial_dirname_creator=lambda trial: trial.trial_id,

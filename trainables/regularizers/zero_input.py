@@ -130,7 +130,9 @@ class ZeroInput(Regularizer):
             for channel, mean in enumerate(self.channel_mean):
                 blank[:, channel] = mean
         elif self.settings.input == "random":
-            blank.copy_(torch.randn(blank.shape, generator=stream(self.seed, "probe", self.noise_draws)))
+            blank.copy_(
+                torch.randn(blank.shape, generator=stream(self.seed, "probe", self.noise_draws)), non_blocking=True
+            )
             self.noise_draws += 1
         return blank
 
