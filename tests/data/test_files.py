@@ -1,6 +1,7 @@
 """Files that are left out, that change, or that are damaged in the cache. And what `check` says of them."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests import trees
 from tests.downloads import listed, photos, said, sizes, totals
 from tests.helpers import DIGITS, fairtrial, load_data, noise, plan_of, save_image, start_run, write_digits, write_study
 from trainables.errors import InputError
+from trainables.metrics.predictions import Predictions
 from trainables.testing import finish, same_weights
 
 
@@ -37,6 +39,16 @@ def test_images_without_an_extension_are_used_and_a_loop_adds_none(tmp_path):
     data = load(tmp_path)
     assert totals(data) == {"a": 40, "b": 10}
     assert f"Not used: {tmp_path}/b/LICENSE." in said(data)
+
+
+def test_names_that_are_not_utf_8_are_spelt_out(tmp_path):
+    trees.write_classes(tmp_path / "data", [os.fsdecode(b"caf\xe9"), "tea"])
+    data = {"format": "folder", "path": str(tmp_path / "data"), "long_tail": None}
+    printed = fairtrial("train", write_study(tmp_path / "study.yaml", data=data), "--out", tmp_path / "run").stdout
+    assert "Wrote" in printed
+    predictions = Predictions.from_parquet((tmp_path / "run/predictions.parquet").read_bytes())
+    assert list(predictions.classes) == ["caf\\xe9", "tea"]
+    assert {item.partition("/")[0] for item in predictions.columns["item"]} == {"caf\\xe9", "tea"}
 
 
 def test_lookalike_folders_and_excluding_one(tmp_path):

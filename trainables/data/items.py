@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from trainables.config import DataSettings, UnitInPath
+from trainables.data.files.listing import as_text
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.intake import intake
 from trainables.data.names import PEOPLE, plain_name
@@ -86,8 +87,8 @@ class Naming:
     def _paths(self, ref: ImageRef) -> list[str]:
         """From each root."""
         if not isinstance(ref.source, Path) or not self.roots:
-            return [ref.name]
-        return [os.path.relpath(ref.source, root) for root in self.roots]
+            return [as_text(ref.name)]
+        return [as_text(os.path.relpath(ref.source, root)) for root in self.roots]
 
     def _item(self, ref: ImageRef) -> str | int:
         return self._paths(ref)[0] if ref.item is None else ref.item

@@ -5,13 +5,16 @@ others: of two at once, at least one sees the other. The holder keeps rewriting 
 same for `EXPIRY` seconds is a dead holder's. No two machines' clocks are compared.
 """
 
+import os
 import random
 import socket
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -78,8 +81,7 @@ class Lease:
 def held(folder: Location, wait: bool) -> Iterator[Lease]:
     """Hold the lock that `folder` stands for. If it is taken, wait for it or raise `LockTakenError`."""
     # Processes of one machine take turns under one name. So after a crash here, the lease is free at once.
-    local = cache_folder() / "locks"
-    local.mkdir(parents=True, exist_ok=True)
+    local = _folder_for_locks()
     with FileLock(local / "machine.lock"):
         if not (local / "machine").exists():
             write_text(local / "machine", uuid.uuid4().hex)
@@ -94,6 +96,14 @@ def held(folder: Location, wait: bool) -> Iterator[Lease]:
             raise LockTakenError(f"Another fairtrial is already running in {folder.parent}.")
         with _renewed(lease):
             yield lease
+
+
+def _folder_for_locks() -> Path:
+    cache = cache_folder()
+    read_only = cache.exists() and not os.access(cache, os.W_OK)
+    folder = Path(tempfile.gettempdir(), f"fairtrial-locks-{os.getuid()}") if read_only else cache / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 @contextmanager

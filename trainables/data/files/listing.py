@@ -23,7 +23,12 @@ LITTER = {"__macosx", "icon\r", "thumbs.db", "desktop.ini", "$recycle.bin", "sys
 
 def composed(name: str) -> str:
     """macOS stores accents as separate characters, which would make two classes of one name."""
-    return unicodedata.normalize("NFC", name)
+    return unicodedata.normalize("NFC", as_text(name))
+
+
+def as_text(name: str) -> str:
+    """A file's name need not be UTF-8. Its other bytes are spelt out, so that it can be stored."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def words_of(name: str) -> list[str]:
