@@ -68,10 +68,14 @@ def _checked_plan(
     from study.spec.plan import make_plan
     from study.spec.resources import allocate, this_machine
     from trainables.models.acceleration import choose_hardware
+    from trainables.training.hardware import Hardware, usable_cpus
 
     study_file = checked_file(file, overrides or ())
     study_file = study_file.model_copy(update={"data": data_defaults | study_file.data})
     allocation = allocate(study_file.resources, [this_machine()]) if on_this_machine else None
+    if not on_this_machine:
+        # Ray's launcher sets OMP_NUM_THREADS=1, and the checks decode on PyTorch's number of threads.
+        Hardware("cpu", "float32", usable_cpus()).activate()
     plan = make_plan(study_file, fetch_weights)
     if allocation:
         # Refuses a precision that this machine lacks, before anything is written.

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import urllib.request
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from study.findings.interval import Spread
 from tests import trees
 from tests.helpers import CPU, load_data, noise, plan_of, save_image, start_run, write_parquet
+from tests.processes import free_port
 from trainables.data.generation.bias import Bias, as_in_the_paper
 from trainables.errors import InputError
 from trainables.metrics.density_ratio import effective_share, lowest_possible_loss, reliability
@@ -322,6 +324,15 @@ def test_fid_agrees_with_torchmetrics(tmp_path, monkeypatch):
         for batch in batches:
             metric.update(scorer.preprocessing.pixels(batch).movedim(-1, 1).expand(-1, 3, -1, -1), real=real)
     assert fid == pytest.approx(metric.compute().item(), rel=1e-3)
+
+
+def test_inception_weights_out_of_reach_stop_a_run_before_it_trains(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    proxied = urllib.request.build_opener(urllib.request.ProxyHandler({"https": f"127.0.0.1:{free_port()}"}))
+    monkeypatch.setattr(urllib.request, "_opener", proxied)
+    run = start_run(tmp_path / "run", GAN, train={"scoring": {"fid": True}})
+    with pytest.raises(OSError, match="cannot download the Inception weights"):
+        run.train_epoch()
 
 
 LISTS = {

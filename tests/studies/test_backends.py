@@ -5,6 +5,7 @@ import random
 import subprocess
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -22,7 +23,7 @@ from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server, succeeds
 from tests.trees import write_classes
 from trainables.errors import InputError
 from trainables.predict import load_model
-from trainables.storage.location import files_under
+from trainables.storage.location import ObjectPath, files_under, read_if_present
 from trainables.storage.transfer import bring_up_to_date
 
 pytestmark = pytest.mark.slow
@@ -203,6 +204,20 @@ def test_a_local_study_finds_its_keys_in_the_user_s_home(s3, tmp_path, monkeypat
     study = write_study(tmp_path / "study.yaml", confirm={"seeds": 1})
     fairtrial("run", study, "--out", s3, environment={"HOME": str(tmp_path)})
     assert summary_of(s3)["trials"]["complete"] == 1
+
+
+def test_an_object_that_is_deleted_between_its_head_and_its_get_is_absent(s3):
+    (file := s3 / "lease").write_bytes(b"beat")
+
+    def open_and_delete(key):
+        opened = file.store.open_input_file(key)
+        file.unlink()
+        return opened
+
+    class Vanishing(ObjectPath):
+        store = SimpleNamespace(open_input_file=open_and_delete, get_file_info=file.store.get_file_info)
+
+    assert read_if_present(Vanishing(file.key)) is None
 
 
 def test_other_peoples_objects_are_left_alone(s3):
