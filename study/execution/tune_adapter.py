@@ -7,9 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
+from unittest.mock import patch
 
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.search import Searcher, SearchGenerator
 
 from study.execution.no_node_timeout import NoNodeTimeout
@@ -95,8 +99,11 @@ class RecordSearcher(Searcher):
     def on_lost_actor(self, trial_id: str, error: str) -> None:
         with self._stopping_on_faults():
             # Ray's own guard ends an actor when its node's memory is nearly full.
-            death = KILLED if "low on memory" in error else LOST
-            self._return(trial_id, death if trial_id in self.started else NOT_STARTED)
+            for_memory = "low on memory" in error
+            if trial_id in self.started:
+                self._return(trial_id, KILLED if for_memory else LOST)
+            else:
+                self._return(trial_id, LOST if for_memory else NOT_STARTED)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         self.in_slots.discard(trial_id)
@@ -160,7 +167,8 @@ class _ActorWatcher(tune.Callback):
         self.searcher.started.add(trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.searcher.on_lost_actor(trial.trial_id, str(trial.get_error()))
+        # `get_error` looks in the storage, which Tune fills only later.
+        self.searcher.on_lost_actor(trial.trial_id, Path(trial.error_file).read_text())
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -181,13 +189,29 @@ class _Stopper(tune.Stopper):
         return {}
 
 
+@contextmanager
+def _every_loss_as_a_dead_actor() -> Iterator[None]:
+    """Tune itself would end at any other of Ray's errors, such as the one for an actor killed to free memory."""
+    original = RayActorManager._actor_task_failed
+
+    def on_failure(manager: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        known = isinstance(exception, RayActorError | RayTaskError)
+        original(manager, tracked_actor_task, exception if known else RayActorError(error_msg=str(exception)))
+
+    with patch.object(RayActorManager, original.__name__, on_failure):
+        yield
+
+
 def execute(searcher: RecordSearcher) -> None:
     allocation = searcher.allocation
     bundle = {"CPU": allocation.cpus, "GPU": allocation.gpus}
     os.environ.update(TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(allocation.slots))
     # It would warn, for each trial, that the loggers turned off above wrote nothing.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True) as scratch,
+        _every_loss_as_a_dead_actor(),
+    ):
         tune.run(
             TrialTrainable,
             name="trials",

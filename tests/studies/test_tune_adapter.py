@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 
+import psutil
 import pytest
 
 from study.execution.dispatch import make_job
@@ -17,10 +18,11 @@ from study.spec.study_file import load_study_file
 from study.tracking.trial_runs import MlflowView
 from tests.helpers import DIGITS, merged, write_study
 from tests.outcomes import trial_runs
+from tests.processes import alive
 from tests.studies.in_process import Study
 
 WITNESS = """
-import os, signal, time
+import os, re, signal, time
 from pathlib import Path
 import psutil, torch
 from trainables.regularizers import LogitAdjust
@@ -36,9 +38,10 @@ class Witness(LogitAdjust):
         signs = Path(self.settings.signs)
         (signs / f"{os.getpid()}.pid").touch()
         if self.settings.dies and not (signs / "died").exists():
-            (signs / "died").touch()
+            (signs / "died").write_text(str(os.getpid()))
             os.kill(os.getppid(), signal.SIGKILL)
-            time.sleep(60)
+            # It keeps Python's lock.
+            re.fullmatch("(a+)+b", "a" * 100)
         for number in range(self.settings.faulty_workers):
             if not (sign := signs / f"faulty-{number}").exists():
                 sign.write_text(str(os.getppid()))
@@ -102,7 +105,8 @@ def test_actors_are_reused_from_the_search_to_the_confirm_runs(tmp_path):
 @pytest.mark.slow
 def test_a_trial_whose_actor_dies_runs_again(tmp_path):
     study = on_tune(witnessed(tmp_path, tau=1, dies=True))
-    assert (tmp_path / "died").exists()
+    orphan = int((tmp_path / "died").read_text())
+    assert not alive(each for each in psutil.process_iter() if each.pid == orphan)
     assert [trial.outcome for trial in study.record.trials] == ["complete"] * 6
 
 

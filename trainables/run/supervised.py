@@ -1,14 +1,15 @@
-"""A supervisor's child: supervised.py CONNECTION COUNTS STACKS, each the number of an open file.
+"""A supervisor's child: supervised.py PARENT CONNECTION COUNTS STACKS. The last three are open files' numbers.
 
 It is sent its seat, and then one pickled function after another, each of which it calls with the seat.
 """
 
+import ctypes
 import faulthandler
 import gc
 import os
 import pickle
+import signal
 import sys
-import threading
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -39,15 +40,18 @@ def _end_mlflow_runs() -> None:
             mlflow.end_run()
 
 
-def _end_with_the_supervisor() -> None:
-    # Not through `sys.stdin`, whose lock a forked process would find taken.
-    os.read(0, 1)
-    os._exit(1)
+def _end_with(supervisor: int) -> None:
+    """By the kernel, since a thread could not end a call that keeps Python's lock."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+    if os.getppid() != supervisor:
+        sys.exit(1)
 
 
 if __name__ == "__main__":
-    connection, counts, stacks = map(int, sys.argv[1:])
-    threading.Thread(target=_end_with_the_supervisor, daemon=True).start()
+    supervisor, connection, counts, stacks = map(int, sys.argv[1:])
+    _end_with(supervisor)
     faulthandler.enable(stacks)
     faulthandler.register(LAST_WORDS, stacks, chain=True)
     with os.fdopen(counts, "r+b") as file:

@@ -32,7 +32,7 @@ class Supervisor:
         return self.process is not None and self.process.poll() is None
 
     def spawn(self, seat: Seat | None, changes: Mapping[str, str] | None = None) -> None:
-        """In place of any earlier process. `changes` are to its environment."""
+        """In place of any earlier process. It ends with the calling thread. `changes` are to its environment."""
         self.close()
         self.connection, its_end = Pipe()
         self.stacks = tempfile.TemporaryFile("w+")  # noqa: SIM115
@@ -45,10 +45,10 @@ class Supervisor:
             self.counts = heartbeat.shared_counts(counts)
             files = [each.fileno() for each in (its_end, counts, self.stacks)]
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "trainables.run.supervised", *map(str, files)],
+                [sys.executable, "-P", "-u", "-m", "trainables.run.supervised", *map(str, [os.getpid(), *files])],
                 cwd=variables.pop(USER_FOLDER, None),
                 env=variables,
-                stdin=subprocess.PIPE,
+                stdin=subprocess.DEVNULL,
                 pass_fds=files + listeners,
             )
         for listener in listeners:
@@ -79,7 +79,7 @@ class Supervisor:
     def close(self) -> None:
         if self.process is not None:
             self.process.kill()
-            self.process.communicate()
+            self.process.wait()
             self.connection.close()
             self.stacks.close()
             self.process = None
