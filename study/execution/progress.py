@@ -53,7 +53,8 @@ class StudyProgress:
         self.bar.update(self.row, completed=done, total=total, description=status)
         for trial in news:
             if trial.outcome == "failed":
-                say(self.console, f"{trial.name} failed ({describe_point(trial.params)}): {trial.reason}", "yellow")
+                setting = f" ({describe_point(trial.params)})" if trial.params else ""
+                say(self.console, f"{trial.name} failed{setting}: {trial.reason}", "yellow")
                 if (traceback := self.stages.folder.run(trial.key).traceback).is_file():
                     say(self.console, f"  See {traceback}", "yellow")
             elif not self.console.is_terminal:

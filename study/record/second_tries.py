@@ -6,7 +6,7 @@ from study.record.journal import Journal, Record
 from study.record.trial import Ending, Round
 from study.spec.plan import Plan
 from study.spec.study_file import BASELINE
-from trainables.storage.run_folder import NO_PROGRESS, OUT_OF_MEMORY
+from trainables.storage.run_folder import DIED, NO_PROGRESS, OUT_OF_MEMORY
 
 
 def prepare_second_tries(journal: Journal, plan: Plan, tell: Callable[[str], None]) -> None:
@@ -58,7 +58,7 @@ def _reopen_starved_trials(journal: Journal, plan: Plan, tell: Callable[[str], N
     starved = [
         trial
         for trial in journal.trials
-        if (trial.reason or "").startswith((OUT_OF_MEMORY, NO_PROGRESS))
+        if (trial.reason or "").startswith((OUT_OF_MEMORY, NO_PROGRESS, DIED))
         and trial.arm in plan.arms
         and trial.round in (None, len(journal.notes.rounds))
     ]
@@ -67,4 +67,4 @@ def _reopen_starved_trials(journal: Journal, plan: Plan, tell: Callable[[str], N
             journal.folder.run(key).forget_failure()
         journal.end(trial, Ending(seconds=trial.seconds))
     if starved:
-        tell(f"`resources` has changed, so trials that lacked memory or time are tried again: {len(starved)}.")
+        tell(f"`resources` has changed, so trials that lacked memory, hung or crashed are tried again: {len(starved)}.")

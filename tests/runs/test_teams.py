@@ -26,6 +26,39 @@ from torch import nn
 def network(channels, classes):
     return nn.Sequential(nn.Conv2d(channels, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(144, 16), nn.Linear(16, classes))
 """
+UNUSUAL = """
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from trainables.regularizers import Penalty, Regularizer
+
+class Net(nn.Module):
+    def __init__(self, channels, classes, kind):
+        super().__init__()
+        self.kind, self.stem, self.head = kind, nn.Conv2d(channels, 4, 3), nn.Linear(4, classes)
+        norm = nn.InstanceNorm2d(4, track_running_stats=True) if kind == "instance" else nn.BatchNorm2d(4)
+        self.block = nn.Sequential(nn.Conv2d(4, 4, 1, bias=False), norm, nn.Tanh())
+
+    def forward(self, inputs):
+        maps = self.stem(inputs)
+        if self.kind == "checkpointed" and self.training:
+            maps = maps + checkpoint(self.block, maps, use_reentrant=False)
+        elif not (self.kind == "skipping" and self.training and torch.rand(()) < 0.5):
+            maps = maps + self.block(maps)
+        return self.head(maps.mean((2, 3)))
+
+class Slopes(Regularizer):
+    def needs(self):
+        return {"features"}
+
+    def mix(self, batch):
+        batch.inputs.requires_grad_()
+        return batch
+
+    def penalty(self, logits, probe_logits, batch):
+        slopes = torch.autograd.grad(logits.square().sum(), [batch.inputs, batch.features], retain_graph=True)
+        return Penalty("slopes", logits.square().mean() * sum(each.square().sum() for each in slopes), 0.1)
+"""
 TASKS = ["classification", "multilabel", "segmentation", "reid", "generation"]
 
 
@@ -123,6 +156,24 @@ def test_every_method_sees_the_whole_batch(together, bases, tmp_path, method):
 def test_the_probe_counts_once_in_batch_norm(together, bases, tmp_path, task, changes):
     base = merged(bases[task], {"train": {"epochs": 1, "steps_per_epoch": 2}, "regularizers": {"zero_input": {}}})
     assert_two_equal_one(together, tmp_path, base, 1e-4, **changes)
+
+
+@pytest.mark.parametrize("methods", [{}, {"unusual.py:Slopes": {}}])
+def test_layers_that_are_computed_twice_and_a_method_s_own_gradients(together, tmp_path, methods):
+    (tmp_path / "unusual.py").write_text(UNUSUAL)
+    model = {"name": "unusual.py:Net", "options": {"kind": "plain" if methods else "checkpointed"}}
+    assert_two_equal_one(together, tmp_path, CLASSIFICATION, 1e-5, model=model, regularizers=methods)
+
+
+@pytest.mark.parametrize("kind", ["instance", "skipping"])
+def test_all_workers_score_the_model_that_is_saved(together, tmp_path, kind):
+    (tmp_path / "unusual.py").write_text(UNUSUAL)
+    base = merged(CLASSIFICATION, {"model": {"name": "unusual.py:Net", "options": {"kind": kind}}})
+    together(train, tmp_path / "two", base)
+    alone = start_run(tmp_path / "one", base)
+    alone.load_trained(RunFolder(tmp_path / "two"))
+    alone.finish(score_test=True)
+    assert alone.folder.predictions.read_bytes() == RunFolder(tmp_path / "two").predictions.read_bytes()
 
 
 def scores(folder, base):

@@ -54,7 +54,7 @@ def test_arms_that_raise_hang_and_crash_leave_the_others_their_verdicts(tmp_path
     assert {arm: trial.reason.partition(".")[0] for arm, trial in failed.items()} == {
         "raises": "FileNotFoundError: [Errno 2] No such file or directory: 'prior",
         "hangs": "No progress",
-        "crashes": "Its worker crashed (Segmentation fault) 3 times before a new checkpoint",
+        "crashes": "Its worker crashed (Segmentation fault), in each of 3 tries",
     }
     assert all("bad.py" in folder.run(trial.key).traceback.read_text() for trial in failed.values())
     [sound] = [each for each in summary_of(tmp_path / "out")["comparisons"] if each["arm"] == "sound"]

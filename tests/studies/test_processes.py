@@ -72,6 +72,18 @@ def test_train_repeats_a_study_s_run_on_two_workers_and_resumes_after_losing_one
     assert same_weights(tmp_path / "export", again)
 
 
+@pytest.mark.skipif(usable_cpus() < 2, reason="Each worker takes a CPU.")
+def test_train_names_the_error_of_a_follower(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from torch.distributed import get_rank\nfrom trainables.regularizers import Regularizer\n"
+        "class Mine(Regularizer):\n    def adjust(self, logits, batch): return [logits][get_rank()]"
+    )
+    study = write_study(tmp_path / "study.yaml", arms={"mine": {"mine.py:Mine": {}}}, resources={"workers": 2})
+    assert (
+        "A worker has stopped: IndexError" in fairtrial("train", study, "--out", tmp_path / "o", succeeds=False).stderr
+    )
+
+
 def test_a_full_disk_stops_the_study_which_then_resumes(tmp_path):
     study, disk = (
         write_study(tmp_path / "study.yaml", arms=ARMS, search={"trials": 6}, confirm={"seeds": 1}),

@@ -227,10 +227,18 @@ class Run:
                 self.average.update(epoch * steps + step)
             heartbeat.beat()
         self.task.end_epoch()
+        self._follow_the_leader()
         # Losses are read once an epoch, because reading one makes the host wait for the GPU.
         means = {name: torch.stack(losses).mean().item() for name, losses in logged.items()}
         _require_finite(means, f"in epoch {epoch + 1}")
         return {**self.stack.curve_points(), **means, "lr": self.config.train.peak_lr * factor}
+
+    def _follow_the_leader(self) -> None:
+        """A layer may keep statistics of its own shard. All workers must score, and go on from, what is saved."""
+        if team.size() > 1:
+            state = team.from_leader(self._weights)
+            if not team.leads():
+                self._load_weights(state)
 
     @torch.no_grad()
     def _score(self, split: str) -> Scores:
@@ -244,24 +252,29 @@ class Run:
         _require_finite(scores.metrics, f"on the {split} split")
         return scores
 
-    def _state(self) -> dict[str, Any]:
+    def _weights(self) -> dict[str, Any]:
         return {
             "task": unfrozen_state(self.task),
             "regularizers": unfrozen_state(self.stack),
-            "updaters": {name: updater.state_dict() for name, updater in self.updaters.items()},
-            "best_weights": self.best_weights,
             "average": self.average and self.average.averaged,
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _load_weights(self, state: dict[str, Any]) -> None:
         load_unfrozen(self.task, state["task"])
         load_unfrozen(self.stack, state["regularizers"])
+        if self.average:
+            self.average.load(state["average"])
+
+    def _state(self) -> dict[str, Any]:
+        updaters = {name: updater.state_dict() for name, updater in self.updaters.items()}
+        return self._weights() | {"updaters": updaters, "best_weights": self.best_weights}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._load_weights(state)
         for name, updater in self.updaters.items():
             updater.load_state_dict(state["updaters"][name])
         self.history = [Epoch(**epoch) for epoch in state["history"]]
         self.best_weights = state["best_weights"]
-        if self.average:
-            self.average.load(state["average"])
         if team.leads():
             self.folder.write_history(self.history)
 

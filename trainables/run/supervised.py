@@ -30,6 +30,9 @@ def serve(connection: Connection) -> None:
         report = report_of(partial(work, seat))
         _end_mlflow_runs()
         connection.send(report)
+        if not report.sound:
+            # At once, so that its team stops waiting for it.
+            os._exit(1)
 
 
 def _end_mlflow_runs() -> None:

@@ -14,6 +14,7 @@ from multiprocessing import Pipe
 
 from trainables import heartbeat
 from trainables.run.reports import KILLED, Death, Report
+from trainables.storage.run_folder import DIED
 from trainables.training.seat import Seat
 
 # A local study's Ray has a home and a working folder of its own, and these name the user's.
@@ -86,13 +87,14 @@ class Supervisor:
 
     def _poll(self) -> Report:
         assert self.process is not None
-        beats = self.counts[heartbeat.BEATS]
+        # Asked first, so that a report which was sent just before the end is not missed.
+        beats, code = self.counts[heartbeat.BEATS], self.process.poll()
         try:
             if self.connection.poll(SECONDS_TO_POLL):
                 return self.connection.recv()
         except (EOFError, ConnectionError):
-            self.process.wait()
-        if (code := self.process.poll()) is not None:
+            code = self.process.wait()
+        if code is not None:
             how = f"exited with the code {code}" if code >= 0 else f"crashed ({signal.strsignal(-code)})"
             return Report("died", f"it {how}", KILLED if code == -signal.SIGKILL else self._death(how))
         # Counted in polls, so that the time for which a scheduler suspends both processes is left out.
@@ -103,4 +105,4 @@ class Supervisor:
         if not self.counts[heartbeat.BEATS]:
             advice = "Every node needs fairtrial's dependencies; the log has more"
             return Death(f"a worker {how} as it started. {advice}", of_machine=True)
-        return Death(f"Its worker {how} 3 times before a new checkpoint.", stack=self.last_words())
+        return Death(f"{DIED} {how}, in each of 3 tries.", stack=self.last_words())

@@ -16,7 +16,7 @@ from trainables.storage.location import Location, read_if_present
 Metrics = dict[str, float | None]
 Outcome = Literal["complete", "pruned", "failed"]
 # How the reason starts, for the failures that other `resources` may mend.
-OUT_OF_MEMORY, NO_PROGRESS = "Out of memory.", "No progress."
+OUT_OF_MEMORY, NO_PROGRESS, DIED = "Out of memory.", "No progress.", "Its worker"
 
 
 @dataclass(frozen=True)

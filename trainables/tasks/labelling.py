@@ -211,6 +211,10 @@ class LabellingTask(ShuffledTask):
             logits, *features = forward(rows, True)
         else:
             logits, *features = self.forward_pass(probed, forward, rows)
+            if features and team.size() > 1:
+                # Gathered apart, the logits would have no gradient with respect to the features.
+                with self.hardware.autocast():
+                    logits = self.head()(*features)
         loss, parts = stack.objective(probed, logits, self.criterion, self.reduce, *features)
         updaters["model"].step(loss)
         return parts

@@ -14,7 +14,7 @@ from trainables.storage.lease import held
 from trainables.storage.location import Location, read_if_present
 from trainables.training import team
 from trainables.training.hardware import helper_autocast
-from trainables.training.randomness import derive_seed
+from trainables.training.randomness import derive_seed, gpus_in_use
 
 
 class HelperModels:
@@ -32,9 +32,7 @@ class HelperModels:
         with held(self.folder / f".{stem}.lock", wait=True):
             if read_if_present(path) is None:
                 # A run must draw the same numbers afterwards whether it made the fit or found it.
-                # Asking for a GPU's state would start CUDA in a run that does not use it.
-                gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-                with torch.random.fork_rng(gpus), torch.enable_grad(), team.alone():
+                with torch.random.fork_rng(gpus_in_use()), torch.enable_grad(), team.alone():
                     torch.manual_seed(derive_seed(stem))
                     write_state(path, fit())
         return read_state(path.read_bytes())

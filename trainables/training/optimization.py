@@ -13,6 +13,7 @@ from trainables.config import TrainSettings
 from trainables.errors import InputError
 from trainables.training import team
 from trainables.training.hardware import Hardware
+from trainables.training.sharding import as_one_batch
 
 
 def lr_factor(train: TrainSettings, step: int, steps_per_epoch: int) -> float:
@@ -100,7 +101,8 @@ class Updater:
     def step(self, loss: Tensor) -> None:
         """Take one step on `loss`. Only this updater's parameters receive gradients."""
         self.optimizer.zero_grad()
-        self.scaler.scale(loss).backward(inputs=self.parameters)
+        with as_one_batch():
+            self.scaler.scale(loss).backward(inputs=self.parameters)
         team.average_gradients(self.parameters)
         if self.train.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)

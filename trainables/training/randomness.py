@@ -34,6 +34,11 @@ def host_generators_kept() -> Iterator[None]:
         torch.set_rng_state(of_torch)
 
 
+def gpus_in_use() -> list[int]:
+    """For `fork_rng`, which would otherwise start CUDA in a run that does not use it."""
+    return [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+
+
 def seed_host(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)

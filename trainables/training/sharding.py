@@ -7,15 +7,17 @@ for a parameter of the model as for one that only the loss uses.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from trainables.errors import InputError
 from trainables.training import team
-from trainables.training.randomness import host_generators_kept, seed_globals
+from trainables.training.randomness import derive_seed, gpus_in_use
+
+_plain_batch_norm, _plain_rand = F.batch_norm, torch.rand
 
 
 def in_shards(forward: Callable[..., tuple[Tensor, ...]], *inputs: Tensor, probes: int = 0) -> tuple[Tensor, ...]:
@@ -27,11 +29,26 @@ def in_shards(forward: Callable[..., tuple[Tensor, ...]], *inputs: Tensor, probe
         raise InputError(f"train.batch_size: {count - probes} rows are too few for {team.size()} workers.")
     share = team.own(count - probes)
     start, stop = 0 if team.leads() else probes + share.start, probes + share.stop
-    with _WholeBatchStatistics():
-        outputs = forward(*(each[start:stop] for each in inputs))
+    # The mean of equal tensors changes nothing, but gives every worker their whole gradient.
+    shards = [(_Summed.apply(each) / team.size() if each.requires_grad else each)[start:stop] for each in inputs]
+    with as_one_batch():
+        outputs = forward(*shards)
     if any(len(each) != stop - start for each in outputs):
         raise InputError("resources.workers: with several, a model's outputs need a row for each input row.")
     return tuple(_Summed.apply(F.pad(each, (0, 0) * (each.ndim - 1) + (start, count - stop))) for each in outputs)
+
+
+@contextmanager
+def as_one_batch() -> Iterator[None]:
+    """For a sharded pass and its backward pass, in which a model may compute some layers again.
+
+    PyTorch's `SyncBatchNorm` runs only on a GPU, and would replace the layers that an export must have.
+    """
+    if team.size() == 1:
+        yield
+        return
+    with patch.object(F, "batch_norm", _batch_norm), patch.object(torch, "rand", _rand):
+        yield
 
 
 @contextmanager
@@ -40,12 +57,12 @@ def own_draws(*step: object) -> Iterator[None]:
     if team.size() == 1:
         yield
         return
-    on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    with host_generators_kept():
-        seed_globals(*step, "shard", team.rank())
+    gpus, seed = gpus_in_use(), derive_seed(*step, "shard", team.rank())
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
-    if on_gpu is not None:
-        torch.cuda.set_rng_state(on_gpu)
 
 
 class _Summed(torch.autograd.Function):
@@ -61,11 +78,10 @@ class _Summed(torch.autograd.Function):
         return _Summed.apply(gradient)
 
 
-class _WholeBatchStatistics(TorchFunctionMode):
-    """PyTorch's `SyncBatchNorm` runs only on a GPU, and would replace the layers that an export must have."""
-
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
-        return (_batch_norm if function is F.batch_norm else function)(*arguments, **named or {})
+def _rand(*arguments: Any, **named: Any) -> Tensor:
+    """A single number decides for the whole batch, as whether to skip a block, so all workers take the leader's."""
+    drawn = _plain_rand(*arguments, **named)
+    return team.add_up(drawn * team.leads()) if drawn.shape in ((), (1,)) else drawn
 
 
 def _batch_norm(
@@ -79,7 +95,7 @@ def _batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     if not training:
-        return F.batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+        return _plain_batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
     with torch.no_grad():
         mean, variance, count = _statistics(input)
         if running_mean is not None and running_var is not None:
@@ -112,17 +128,17 @@ class _Normalised(torch.autograd.Function):
     ) -> Tensor:
         context.count, context.eps = rest
         context.save_for_backward(shard, weight, bias, mean, variance)
-        return F.batch_norm(shard, mean, variance, weight, bias, eps=context.eps)
+        return _plain_batch_norm(shard, mean, variance, weight, bias, eps=context.eps)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, mean, variance = context.saved_tensors
         shard, weight, bias = inputs = [each.detach().requires_grad_() for each in inputs]
         with torch.enable_grad():
-            outputs = F.batch_norm(shard, mean, variance, weight, bias, eps=context.eps)
+            outputs = _plain_batch_norm(shard, mean, variance, weight, bias, eps=context.eps)
         direct, of_weight, of_bias = torch.autograd.grad(outputs, inputs, gradient)
         # What flows through the statistics is linear in the normalised input, so it is a BatchNorm's output too.
         totals = team.add_up(torch.stack([of_weight, of_bias]))
         slope, offset = totals * weight * (variance + context.eps).rsqrt() / context.count
-        indirect = F.batch_norm(shard, mean, variance, slope, offset, eps=context.eps)
+        indirect = _plain_batch_norm(shard, mean, variance, slope, offset, eps=context.eps)
         return direct - indirect, of_weight, of_bias, None, None, None, None
