@@ -45,8 +45,7 @@ class PhotoDecoder:
             if stored.mode in ("F", "I") and stored.format != "PPM":
                 raise InputError(f"{ref.name} has 32-bit pixels, whose scale is unknown. Save it with 8 or 16 bits.")
             reduced = self.reduced and stored.width * stored.height > LARGE_IMAGE
-            # A phone's photographs are often MPO files, which are JPEGs with further images attached.
-            # An image that the caller has opened must not be changed.
+            # A phone's MPO files are JPEGs with further images attached. A caller's open image must not be changed.
             drafts = reduced and stored.format in ("JPEG", "MPO") and stored is not ref.source
             scaled = self._draft(stored, ref) if drafts else None
             # Rotation happens in place, so a Pillow image that belongs to the caller is copied first.

@@ -35,7 +35,7 @@ def take_downloads(published: Location) -> None:
     # A revision is named only once it is whole.
     for name in sorted(names, key=lambda name: name.endswith("refs/main")):
         cache, _, rest = name.partition("/")
-        if name.endswith(".partial"):
+        if cache not in caches or name.endswith(".partial"):
             continue
         if not (target := caches[cache] / rest).exists():
             copy_file(published / name, target)
