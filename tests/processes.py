@@ -11,6 +11,22 @@ import psutil
 from tests.conftest import PLAIN_ENVIRONMENT
 from tests.helpers import FAIRTRIAL
 
+PACED = """
+import sys, time
+from trainables.regularizers import ZeroInput
+
+class Paced(ZeroInput):
+    def curve_points(self):
+        time.sleep(SECONDS * ("supervised" in sys.argv[0]))
+        return {}
+"""
+
+
+def paced(folder, seconds):
+    """Names a zero input whose epochs take a worker at least so long, so that no machine outruns a test's kill."""
+    (folder / "paced.py").write_text(PACED.replace("SECONDS", str(seconds)))
+    return "paced.py:Paced"
+
 
 def wait_for(condition, seconds=300, while_running=None):
     deadline = time.monotonic() + seconds

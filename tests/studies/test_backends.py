@@ -18,7 +18,7 @@ from study.record.snapshots import fetch
 from tests.conftest import PLAIN_ENVIRONMENT
 from tests.helpers import DIGITS, fairtrial, plan_of, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of, trial_runs
-from tests.processes import alive, free_port, started, wait_for
+from tests.processes import alive, free_port, paced, started, wait_for
 from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server, succeeds
 from tests.trees import write_classes
 from trainables.errors import InputError
@@ -56,7 +56,7 @@ def kill_again_and_again(out, tmp_path, *options):
     """Returns the number of trials and of epochs in each."""
     searched, seeds, epochs = 3 + KILLS, 2 + KILLS // 4, 8
     sizes = {"search": {"trials": searched}, "confirm": {"seeds": seeds}, "train": {"epochs": epochs}}
-    study = write_study(tmp_path / "study.yaml", arms={"zut": {"zero_input": {}}}, **sizes)
+    study = write_study(tmp_path / "study.yaml", arms={"zut": {paced(tmp_path, 0.1): {}}}, **sizes)
     command, chance, count = ["run", study, "--out", out, *options], random.Random(0), 1 + searched + 2 * seeds
     in_confirm = max(1, KILLS // 3)
     moments = chance.choices(range(1, searched - 1), k=KILLS - in_confirm)

@@ -16,7 +16,7 @@ from study.record.folder import StudyFolder
 from study.record.journal import Record
 from tests.helpers import fairtrial, start_run, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
-from tests.processes import free_port, named, running, started, wait_for
+from tests.processes import free_port, named, paced, running, started, wait_for
 from trainables.models.weights import encode_weights
 from trainables.predict import load_model
 from trainables.storage.location import files_under
@@ -197,7 +197,8 @@ def test_two_workers_on_two_nodes_outlive_a_kill_and_get_the_driver_s_weights(cl
     cluster.add("first", cpus=1)
     cluster.add("second", cpus=1)
     cluster.notice_losses()
-    changes = {"model": {"weights": "hf-hub:someone/small"}, "train": {"epochs": 12, "steps_per_epoch": 40}}
+    changes = {"model": {"weights": "hf-hub:someone/small"}, "train": {"epochs": 12}}
+    changes["arms"] = {"zut": {paced(tmp_path, 0.4): {"alpha": 0.01}}}
     study = write_study(tmp_path / "study.yaml", **changes, confirm={"seeds": 1}, resources={"workers": 2})
     command = ["run", study, "--address", cluster.address, "--out"]
     with started(*command, tmp_path / "killed", environment=variables) as driver:
@@ -207,7 +208,7 @@ def test_two_workers_on_two_nodes_outlive_a_kill_and_get_the_driver_s_weights(cl
         assert driver.wait(300) == 0
     fairtrial(*command, tmp_path / "unbroken", environment=variables)
     assert scores(tmp_path / "killed") == scores(tmp_path / "unbroken")
-    assert [workers for workers, *_ in scores(tmp_path / "killed")] == [2, 2]
+    assert [workers for workers, *_ in scores(tmp_path / "killed")] == [2] * 4
     cluster.lose("first")
     cluster.lose("second")
 

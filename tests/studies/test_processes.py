@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import fairtrial, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of
-from tests.processes import alive, named, started, wait_for
+from tests.processes import alive, named, paced, started, wait_for
 from trainables.testing import same_weights
 from trainables.training.hardware import usable_cpus
 
@@ -40,11 +40,13 @@ def test_a_local_run_names_no_address_beyond_loopback(tmp_path):
 
 
 def test_ctrl_c_and_a_killed_worker_change_nothing(tmp_path):
-    # Long enough for a checkpoint.
-    changes = {"search": {"trials": 3}, "train": {"epochs": 20, "steps_per_epoch": 50}, "confirm": {"seeds": 1}}
-    study, out = write_study(tmp_path / "study.yaml", arms=ARMS, **changes), tmp_path / "out"
+    changes = {"search": {"trials": 3}, "train": {"epochs": 20}, "confirm": {"seeds": 1}}
+    study, out = (
+        write_study(tmp_path / "study.yaml", arms={"zut": {paced(tmp_path, 0.2): {}}}, **changes),
+        tmp_path / "out",
+    )
     with started("run", study, "--out", out) as driver:
-        wait_for(lambda: list(out.glob("trials/*/checkpoint-even.pt")))
+        wait_for(lambda: list(out.glob("trials/*/checkpoint-even.pt")), while_running=driver)
         named("TrialTrainable", driver)[0].kill()
         wait_for(lambda: ended_trials(out) >= 3)
         children, asked = driver.children(recursive=True), time.monotonic()
@@ -59,8 +61,9 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(tmp_path):
 
 @pytest.mark.skipif(usable_cpus() < 2, reason="Each worker takes a CPU.")
 def test_train_repeats_a_study_s_run_on_two_workers_and_resumes_after_losing_one(tmp_path):
-    changes = {"train": {"epochs": 12, "steps_per_epoch": 40}, "confirm": {"seeds": 1}, "resources": {"workers": 2}}
-    study = write_study(tmp_path / "study.yaml", arms={"fixed": {"posthoc_adjust": {"tau": 1}}}, **changes)
+    changes = {"train": {"epochs": 12}, "confirm": {"seeds": 1}, "resources": {"workers": 2}}
+    arms = {"fixed": {paced(tmp_path, 0.4): {"alpha": 0.01}, "posthoc_adjust": {"tau": 1}}}
+    study = write_study(tmp_path / "study.yaml", arms=arms, **changes)
     fairtrial("run", study, "--out", tmp_path / "out")
     fairtrial("export", tmp_path / "out", "--to", tmp_path / "export", "--arm", "fixed")
     command = ["train", tmp_path / "export/best.yaml", "--out", again := tmp_path / "again"]
