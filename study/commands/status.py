@@ -7,7 +7,7 @@ from rich.console import Console
 from study.console import make_table, say
 from study.execution.jobs import StudyJobs, remembered_address
 from study.record.folder import StudyFolder, claimed
-from study.record.journal import Record
+from study.record.journal import Record, require_journal
 from trainables.errors import InputError
 from trainables.storage.location import Location
 
@@ -32,7 +32,7 @@ def show_status(console: Console, place: Location, address: str | None) -> None:
 
 
 def _show_trials(console: Console, folder: StudyFolder) -> None:
-    record = Record.read(folder)
+    require_journal(record := Record.read(folder), folder)
     counts: Counter[tuple[str, str]] = Counter(
         (trial.name.rpartition("/")[0], trial.outcome) for trial in record.trials
     )

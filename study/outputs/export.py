@@ -11,7 +11,7 @@ from study.findings.summarise import shown_trial
 from study.findings.tables import paper_tables
 from study.outputs.trials_table import trials_table
 from study.record.folder import StudyFolder, claim, replace_unedited
-from study.record.journal import Record
+from study.record.journal import Record, require_journal
 from study.record.summary import Summary
 from study.record.trial import Trial
 from study.spec.yaml_io import dump_yaml
@@ -25,7 +25,7 @@ from trainables.storage.transfer import copy_file
 
 def export_study(folder: StudyFolder, to: Path, arm: str | None) -> str:
     """Returns what was exported, with what may be claimed for it."""
-    record = Record.read(folder)
+    require_journal(record := Record.read(folder), folder)
     if not (summary := record.notes.summary):
         raise InputError(f"The study in {folder.path} has not finished. The same `fairtrial run` command resumes it.")
     trial = _exported_trial(record, summary, arm or summary.winner)

@@ -54,6 +54,14 @@ class Record:
         return [trial for trial in self.trials if trial.round == round_number and trial.arm == arm]
 
 
+def require_journal(record: Record, folder: StudyFolder) -> None:
+    """For commands that only read. `run` starts a new one."""
+    if not record.trials and folder.summary.is_file():
+        raise InputError(
+            f"{folder.journal} is missing, though the study had finished. Copy it again, or run the study again."
+        )
+
+
 def data_defaults_of_study(place: Location) -> dict[str, Any]:
     notes = StudyFolder(place).journal / NOTES
     return (

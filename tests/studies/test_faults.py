@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from study.execution.dispatch import make_job
+from study.outputs.export import export_study
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.page import write_report
-from study.record.folder import Workspace
+from study.record.folder import StudyFolder, Workspace
 from study.record.servers import Backends
 from study.spec.study_file import load_study_file
 from study.tracking.trial_runs import MlflowView
@@ -104,6 +105,12 @@ def test_a_fault_of_the_machine_is_no_result_and_keeps_the_checkpoint(tmp_path, 
     assert study.folder.run(trial.key).read_result() is None
     assert study.folder.run(trial.key).read_checkpoint()
     assert {trial.outcome for trial in study_with(tmp_path).run().record.trials} == {"complete"}
+
+
+def test_a_finished_study_without_its_journal_is_not_called_unfinished(tmp_path):
+    (folder := StudyFolder.create(tmp_path / "out")).summary.write_text("{}")
+    with pytest.raises(InputError, match="journal is missing, though the study had finished"):
+        export_study(folder, tmp_path / "export", None)
 
 
 def test_lost_nodes_fail_no_trial(tmp_path):
