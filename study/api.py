@@ -1,30 +1,37 @@
 """Studies from Python, in a script or a notebook."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas
 
+from study.commands.compare import compare_tables, write_comparison
+from study.commands.study_data import StudyData
+from study.findings.outside_runs import Comparing
 from study.findings.tables import verdict_rows
 from study.outputs.export import export_study
 from study.outputs.trials_table import trials_table
 from study.record.folder import StudyFolder
 from study.record.journal import Record
-from study.record.summary import Summary
+from study.record.summary import Findings, Summary
+from study.record.summary import Results as Judged
 from study.spec.paths import PATH_SETTINGS, resolve_paths
+from trainables.data.predicted.cells import Source
+from trainables.data.predicted.reader import TableOptions
 from trainables.errors import InputError
 from trainables.storage.files import write_json
-from trainables.storage.location import locate
+from trainables.storage.location import locate, read_if_present
 
-__all__ = ["InputError", "Results", "load", "run"]
+__all__ = ["Comparison", "InputError", "Results", "compare", "load", "run"]
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,20 @@ class Results:
         """A row for the baseline, and one for each comparison."""
         if not self._summary.round:
             raise InputError("This study has no confirm round, and so no verdicts.")
-        return pandas.DataFrame(map(vars, verdict_rows(self._summary)))
+        return _verdicts(self._summary)
+
+    @property
+    def predictions(self) -> pandas.DataFrame:
+        """Those of the confirm round's complete runs, with the columns `arm` and `seed`, as `compare` takes them."""
+        runs = (trial for arm in self._summary.arms for trial in self.record.confirmed(self._summary.round or 0, arm))
+        stored = [(trial, read_if_present(self.folder.run(trial.key).predictions)) for trial in runs if trial.complete]
+        if not stored or not all(content for _, content in stored):
+            raise InputError("This study has no confirm round that kept its predictions.")
+        frames = [
+            pandas.read_parquet(io.BytesIO(content or b"")).assign(arm=trial.arm, seed=trial.config.seed)
+            for trial, content in stored
+        ]
+        return pandas.concat(frames, ignore_index=True)
 
     @property
     def trials(self) -> pandas.DataFrame:
@@ -63,6 +83,58 @@ class Results:
         finished = self.record.notes.summary
         state = f"winner {finished.winner} ({finished.winner_label})" if finished else "not finished"
         return f"<The study in {self.folder.path}: {len(self.record.trials)} trials, {state}>"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    _results: Judged
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        return self._results.model_dump(mode="json")
+
+    @property
+    def verdicts(self) -> pandas.DataFrame:
+        """A row for the baseline, and one for each comparison."""
+        return _verdicts(self._results)
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {', '.join(f'{each.arm} {each.verdict}' for each in self._results.comparisons)}>"
+
+
+def compare(
+    table: Source | Sequence[Source],
+    metric: str | None = None,
+    *,
+    paired: bool = False,
+    margin: float | None = None,
+    pairs: Sequence[Sequence[str]] = (),
+    unit: str | None = None,
+    group: str | Sequence[str] = (),
+    task: str | None = None,
+    data: str | Path | None = None,
+    name: str | None = None,
+    out: str | Path | None = None,
+) -> Comparison:
+    """As `fairtrial compare` does, for a data frame, an Arrow table or a file, or a list of them.
+
+    Its report and tables are written only to a folder `out`.
+    """
+    results, _ = compare_tables(
+        table if isinstance(table, list | tuple) else [table],
+        StudyData(Path(data)) if data else None,
+        TableOptions(task, unit, [group] if isinstance(group, str) else group),
+        Comparing(metric, margin, paired, pairs),
+        name,
+    )
+    if out:
+        write_comparison(results, Path(out).expanduser())
+    return Comparison(results)
+
+
+def _verdicts(findings: Findings) -> pandas.DataFrame:
+    return pandas.DataFrame(map(vars, verdict_rows(findings)))
 
 
 def load(out: str | Path) -> Results:

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from study.commands import cli_models
+from study.commands.options import Overrides, local
 from study.no_telemetry import isolate
 from trainables.errors import InputError, NonFiniteError
 from trainables.storage.location import locate
@@ -40,21 +42,12 @@ MlflowUrl = Annotated[str | None, typer.Option(metavar="URL", help="An MLflow se
 Dashboard = Annotated[
     str | None, typer.Option(metavar="URL", help="Ray's dashboard. By default the one that the study was submitted to.")
 ]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as train.epochs=5.")
-]
 
 
 def _say(text: str, **options: bool) -> None:
     from study.console import plain
 
     typer.echo(plain(text), **options)  # type: ignore[arg-type]
-
-
-def _local(written: str, option: str) -> Path:
-    if not isinstance(place := locate(written), Path):
-        raise InputError(f"{option}: name a folder on this machine.")
-    return place
 
 
 def _checked_plan(
@@ -93,7 +86,7 @@ def init(
     from study.commands.init.command import init_study
     from study.console import make_console
 
-    init_study(_local(path, "PATH"), _local(to, "--to"), overrides or (), make_console())
+    init_study(local(path, "PATH"), local(to, "--to"), overrides or (), make_console())
 
 
 @app.command()
@@ -221,7 +214,7 @@ def train(
     from study.commands.train import data_defaults_of_run, train_once
     from study.console import make_console
 
-    folder = _local(out, "--out")
+    folder = local(out, "--out")
     train_once(_checked_plan(file, overrides, data_defaults_of_run(folder)), folder, arm, make_console())
 
 
@@ -235,7 +228,7 @@ def export(
     from study.outputs.export import export_study
     from study.record.folder import StudyFolder
 
-    exported = export_study(StudyFolder.existing(locate(study)), _local(to, "--to"), arm)
+    exported = export_study(StudyFolder.existing(locate(study)), local(to, "--to"), arm)
     _say(f"Exported {exported} to {to}. `fairtrial train` on its best.yaml trains it again.")
 
 
@@ -249,44 +242,25 @@ def ui(study: Study, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000
 
 
 @app.command()
-def report(study: Study) -> None:
-    """Write a study's report.html and verdict tables. It works while the study runs, too."""
-    from study.outputs.report.evidence import Evidence
-    from study.outputs.report.page import write_report
-    from study.record.folder import StudyFolder
-    from study.record.journal import Record
-    from trainables.storage.transfer import on_this_machine
-
-    folder = StudyFolder.existing(locate(study))
-    record = Record.read(folder)
-    if not record.trials:
-        raise InputError(f"The study in {folder.path} has not started a trial yet.")
-    write_report(Evidence(folder, record))
-    copy = on_this_machine(folder.report, "the report")
-    _say(f"Wrote {folder.report}." + ("" if copy == folder.report else f" To read it here, open {copy}."))
-
-
-@app.command()
-def audit(
-    model: Annotated[str, typer.Argument(help="An export's or a run's folder, a timm name, or file.py:factory.")],
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="A study file, whose data to compare with.")] = None,
-    overrides: Overrides = None,
+def report(
+    studies: Annotated[list[str], typer.Argument(metavar="DIR...", help="Of studies, exports or comparisons.")],
     to: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The figure: audit.png, or another PNG, SVG or PDF.")
+        str | None, typer.Option(metavar="FILE", help="A page (.html), a table (.tex, .md, .csv) or a figure (.pdf).")
     ] = None,
-    weights: Annotated[str | None, typer.Option(metavar="FILE", help="By default timm's pretrained weights.")] = None,
-    classes: Annotated[Path | None, typer.Option(metavar="FILE", help="The class names, one on each line.")] = None,
-    size: Annotated[int | None, typer.Option(min=1, help="The side of the input, in pixels.")] = None,
-    option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the model's constructor.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(help="A column for the table, in place of the usual ones.")
+    ] = None,
 ) -> None:
-    """Show which classes a model favours when its input is blank."""
-    from study.commands.audit import audit as run_audit
-    from study.commands.outside_model import OutsideModel
-    from study.console import make_console
-    from study.spec.yaml_io import parse_yaml
+    """Write a study's report, also while it runs, or put several studies in one table and one figure."""
+    from study.commands.report import report as write
 
-    options = {key: parse_yaml(value, "--option") for key, _, value in (each.partition("=") for each in option or ())}
-    run_audit(OutsideModel(model, weights, classes, size, options), data, overrides or (), to, make_console())
+    _say(write([*map(locate, studies)], local(to, "--to") if to else None, metric or ()))
+
+
+app.command()(cli_models.predict)
+app.command()(cli_models.evaluate)
+app.command()(cli_models.compare)
+app.command()(cli_models.audit)
 
 
 @app.command("list")

@@ -1,5 +1,6 @@
 """What models, data and study files must agree on."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -33,3 +34,10 @@ def sorted_names(names: Iterable[str]) -> list[str]:
     """Each name once, in alphabetical order, or by value if all are numbers."""
     distinct = sorted(set(names))
     return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct
+
+
+def distinct_names(descriptions: list[str]) -> list[str]:
+    """Of classes such as ImageNet's, which list synonyms: the first, unless another class has that one too."""
+    firsts = [each.partition(",")[0] for each in descriptions]
+    counts = Counter(firsts)
+    return [name if counts[name] == 1 else f"{name} ({place})" for place, name in enumerate(firsts)]

@@ -52,7 +52,7 @@ def save_pictures(pictures: dict[str, Picture], folder: Location) -> None:
 
 def png_bytes(pixels: np.ndarray) -> bytes:
     encoded = io.BytesIO()
-    Image.fromarray(pixels.astype(np.uint8)).save(encoded, "png")
+    Image.fromarray(pixels if pixels.dtype == np.uint16 else pixels.astype(np.uint8)).save(encoded, "png")
     return encoded.getvalue()
 
 

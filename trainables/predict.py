@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from trainables import plugins
 from trainables.errors import InputError
 from trainables.storage.files import read_json
@@ -24,5 +26,8 @@ def load_model(folder: str | Location, device: str = "cpu", code: Path | None = 
     if plugins.is_plugin(card["task"]) or plugins.is_plugin(card["model"].get("name")):
         plugins.search_in([code or on_this_machine(files.path, "the model")])
     predictor = task_named(card["task"]).predictor(card, device)
-    predictor.model.load_state_dict(files.read_weights())
+    try:
+        predictor.model.load_state_dict(files.read_weights())
+    except (RuntimeError, ValueError, SafetensorError):
+        raise InputError(f"{files.weights} is damaged, or is not the model that {files.card.name} describes.") from None
     return predictor

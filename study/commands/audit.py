@@ -1,6 +1,5 @@
 """`fairtrial audit`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,33 +7,27 @@ import numpy as np
 import torch
 from rich.console import Console
 
-from study.commands.outside_model import OutsideModel
+from study.commands.named_model import NamedModel
+from study.commands.study_data import StudyData
 from study.console import describe_point, make_table, say
 from study.outputs.blank_answers import CAVEAT, Answer, answer_to, blank_answers
 from study.outputs.blank_figures import audit_figure
 from study.outputs.plotting import rendered, styled
-from study.spec.arms import build_arms
-from study.spec.study_file import BASELINE, load_study_file
-from trainables.config import RunConfig
 from trainables.data.dataset import SplitData
 from trainables.data.segmentation.priors import position_priors
 from trainables.errors import InputError
-from trainables.predict import load_model
 from trainables.storage.files import write_files
-from trainables.tasks import Predictor, load_data
+from trainables.tasks import Predictor
 
 FIGURE_KINDS = ("png", "svg", "pdf")
 
 
-def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to: Path | None, console: Console) -> None:
+def audit(model: NamedModel, study: StudyData | None, to: Path | None, console: Console) -> None:
     to = to or _unused(Path("audit.png"))
     if to.suffix[1:] not in FIGURE_KINDS or to.exists():
         raise InputError(f"--to: name a new file that ends in {', '.join(FIGURE_KINDS)}, not {to}.")
-    data, config = _data_of(study, overrides) if study else (None, None)
-    exported = Path(model.name).expanduser().is_dir() or ("/" in model.name and ":" not in model.name)
-    if exported and (model.weights or model.classes or model.size or model.options):
-        raise InputError("An exported model brings its own weights, classes, size and options.")
-    predictor = load_model(model.name) if exported else model.load(data, config)
+    config, data = study.load_with_classes() if study else (None, None)
+    predictor = model.load("cpu", data, config)
     if predictor.takes_images and "classes" not in predictor.card:
         raise InputError(f"{model.name} has no classes, so there are none that it could favour.")
     answers, classes = blank_answers(predictor), predictor.classes
@@ -61,14 +54,6 @@ def audit(model: OutsideModel, study: Path | None, overrides: Sequence[str], to:
             to, content = _unused(to.with_suffix(".svg")), rendered(figure, "svg")[0]
     write_files(to.parent, {to.name: content})
     say(console, f"{CAVEAT}\nWrote {to}.")
-
-
-def _data_of(study: Path, overrides: Sequence[str]) -> tuple[SplitData[Any], RunConfig]:
-    config = build_arms(load_study_file(study, overrides))[BASELINE].extremes[0]
-    data = load_data(config)
-    if not isinstance(data, SplitData):
-        raise InputError(f"--data: an audit takes the data of a task with classes, which {config.task} is not.")
-    return data, config
 
 
 def _real(predictor: Predictor, data: SplitData[Any], split: str) -> tuple[np.ndarray, Answer]:

@@ -5,7 +5,8 @@ import json
 from rich.console import Console
 
 from study.console import describe_point, make_table, say
-from study.findings.tables import caveats, headings, verdict_rows
+from study.findings.describing import describe_settings, method_names
+from study.findings.tables import caveats, describe_runs, explanations, headings, verdict_rows
 from study.record.summary import Findings, SearchTrial, Summary
 from study.spec.plan import Plan
 from trainables.validation import flatten
@@ -75,17 +76,18 @@ def show_plan(console: Console, plan: Plan) -> None:
 
 def show_findings(console: Console, summary: Summary) -> None:
     for earlier in summary.earlier_rounds:
-        _show_round(console, earlier, "Earlier confirm round")
+        show_verdicts(console, earlier, "Earlier: mean")
     if summary.round:
-        _show_round(console, summary, "Confirm round")
+        show_verdicts(console, summary)
     else:
         table = make_table("arm", f"best validation {summary.search_metric} (not evidence of a gain)")
         for name in summary.arms:
             table.add_row(name, _number(summary.search_of(name).best_validation))
         console.print(table)
+    methods = method_names(summary)
     for name, arm in summary.arms.items():
-        if arm.params:
-            say(console, f"Best setting of {name}: {describe_point(arm.params)}")
+        if settings := describe_settings(arm):
+            say(console, f"{'Best setting' if arm.params else 'Setting'} of {name} ({methods[name]}): {settings}")
     say(
         console,
         "Search trials: " + ", ".join(f"{count} {outcome}" for outcome, count in summary.trials.items()) + ".",
@@ -107,19 +109,14 @@ def _show_trials(console: Console, title: str, trials: list[SearchTrial]) -> Non
         console.print(table)
 
 
-def _show_round(console: Console, findings: Findings, title: str) -> None:
-    metric, seeds = findings.metric, len(findings.seeds)
-    say(console, f"\n{title} {findings.round}: mean test {metric} over {seeds} fresh seeds", "bold")
+def show_verdicts(console: Console, findings: Findings, start: str = "Mean") -> None:
+    say(console, f"\n{start} test {findings.metric} over {describe_runs(findings)}", "bold")
     table = make_table("arm", "score", *headings(findings)[2:])
     for row in verdict_rows(findings):
         table.add_row(*row.cells(bool(findings.main_metric)), style=STYLES.get(row.verdict))
     console.print(table)
-    for each in findings.comparisons:
-        if each.reason:
-            advice = f". If the difference is as observed, {each.advice}" if each.advice else ""
-            say(console, f"{each.arm} against {each.reference}: {each.reason}{advice}.")
-    for caveat in caveats(findings):
-        say(console, caveat)
+    for sentence in [*explanations(findings), *caveats(findings)]:
+        say(console, sentence)
 
 
 def _number(value: float | None) -> str:

@@ -20,12 +20,14 @@ from study.log import noting_failure, output_captured_in
 from study.record.folder import StudyFolder, Workspace, exclusive, sqlite_url
 from study.record.journal import Journal, Record
 from study.record.launch import require_same_study
+from study.record.privacy import Audience
 from study.record.second_tries import prepare_second_tries
 from study.record.servers import Backends
 from study.record.snapshots import on_local_disk, published_workspace
 from study.record.summary import Summary
 from study.spec.plan import Plan
 from study.tracking.background import BackgroundSync
+from study.tracking.links import server_link
 from trainables.errors import InputError
 from trainables.storage.files import write_json
 from trainables.storage.location import Location, ObjectPath
@@ -80,6 +82,7 @@ def _opened(
     with ExitStack() as stack:
         lease = stack.enter_context(exclusive(folder.path))
         backends = replace(Backends.of(folder), snapshots=shared or not on_local_disk(folder.path), **servers)
+        backends = replace(backends, experiment=None) if "mlflow" in servers else backends
         if backends.snapshots or isinstance(folder.path, ObjectPath):
             workspace = stack.enter_context(published_workspace(folder, lease.require))
         else:
@@ -97,14 +100,18 @@ def _views(
     def optuna() -> "OptunaView":
         from study.tracking.optuna_view import OptunaView
 
-        return OptunaView(record, plan.goal, backends.record or sqlite_url(workspace.optuna), prefix)
+        url = backends.record or sqlite_url(workspace.optuna)
+        return OptunaView(record, plan.goal, url, Audience(plan.file, outside=bool(backends.record)), prefix)
 
     def mlflow() -> "MlflowView":
         from study.tracking.trial_runs import MlflowView
 
         for module in NEEDED_AT_THE_END:
             import_module(module)
-        return MlflowView(record, folder, workspace, backends, plan.file.name, plan.task.breakdowns)
+        view = MlflowView(record, folder, workspace, backends, plan)
+        if backends.mlflow:
+            replace(backends, experiment=view.experiment_id).store(folder)
+        return view
 
     return (
         BackgroundSync("Optuna's database is incomplete", optuna, tell),
@@ -129,7 +136,8 @@ def _show_next_steps(folder: StudyFolder, console: Console) -> None:
     report = (
         f"fairtrial report {place}" if isinstance(folder.path, ObjectPath) else f"open {folder.report} in a browser"
     )
-    say(console, f"\nNext:\n  {report}\n  fairtrial ui {place}\n  fairtrial export {place} --to {target}")
+    browse = f"open {link}" if (link := server_link(Backends.of(folder))) else f"fairtrial ui {place}"
+    say(console, f"\nNext:\n  {report}\n  {browse}\n  fairtrial export {place} --to {target}")
 
 
 def _nothing_won(summary: Summary) -> bool:

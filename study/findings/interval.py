@@ -5,12 +5,12 @@ MultiBERTs", 2022.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from trainables.metrics.estimate import Blocks, Estimate, ratio
 
@@ -90,7 +90,9 @@ class Uncertainty:
     """Of a mean over seeds, which is usually a difference between two arms."""
 
     mean: np.ndarray
+    # Of the arm with fewer.
     seeds: int
+    seed_freedom: np.ndarray
     # The variance that the seeds give the mean, and what the test items add to it.
     seed_variance: np.ndarray
     item_variance: np.ndarray
@@ -104,36 +106,47 @@ class Uncertainty:
     first: Spread
 
     @classmethod
-    def of(cls, arm: Sequence[Spread], reference: Sequence[Spread] | None = None) -> Self:
-        """Runs are paired by their places. Without a `reference`, it is the uncertainty of the arm's own mean."""
+    def of(cls, arm: Sequence[Spread], reference: Sequence[Spread] | None = None, paired: bool = True) -> Self:
+        """Runs that are `paired` go by their places. Without a `reference`, it is that of the arm's own mean."""
 
         def stacked(name: str, runs: Sequence[Spread] | None) -> np.ndarray:
             return np.array([getattr(run, name) for run in runs]) if runs else np.zeros(1)
 
-        scores, deviations, bias = (
-            stacked(name, arm) - stacked(name, reference) for name in ("score", "deviations", "bias")
+        def samples(name: str) -> list[np.ndarray]:
+            """Independent of each other. Their means add up to the difference."""
+            ours, theirs = stacked(name, arm), stacked(name, reference)
+            return [ours - theirs] if paired or not reference else [ours, -theirs]
+
+        first, scores = arm[0], samples("score")
+        mean, shared, bias = (sum(each.mean(0) for each in samples(name)) for name in ("score", "deviations", "bias"))
+        disagreement = sum(
+            np.square(each - each.mean(0)).sum((0, 1)) / max(1, len(each) - 1) / len(each)
+            for each in samples("deviations")
         )
-        seeds, first, shared = len(arm), arm[0], deviations.mean(0)
-        disagreement = np.square(deviations - shared).sum((0, 1)) / max(1, seeds - 1) / seeds
+        seeds = min(map(len, scores))
+        variances = [each.var(0, ddof=1) / len(each) if seeds > 1 else np.nan * each[0] for each in scores]
+        noise = sum(np.square(part) / max(1, len(each) - 1) for part, each in zip(variances, scores, strict=True))
         # Each arm's bias lies between 0 and its largest, so the two may not cancel.
         ours, theirs = (stacked("largest_bias", runs).mean(0) for runs in (arm, reference))
         if reference and first.reduce:
             # But two runs with nearly the same parts have nearly the same bias.
-            apart = stacked("parts", arm) - stacked("parts", reference)
+            own, other = stacked("parts", arm), stacked("parts", reference)
+            apart = own - other if paired else np.concatenate([run - other for run in own])
             limit = np.fmax(np.abs(first.reduce(apart)), np.abs(first.reduce(-apart))).mean(0)
             ours, theirs = (np.clip(each, -limit, limit) for each in (ours, theirs))
-        shifts = np.broadcast_arrays(ours, -theirs, bias.mean(0))
+        shifts = np.broadcast_arrays(ours, -theirs, bias)
         raised, lowered = np.maximum(shifts, 0).sum(0), -np.minimum(shifts, 0).sum(0)
         if first.reduce and not first.counts_hits:
             # Near zero, a distance does not show on which side its arm lies, so the error may go either way.
             raised = lowered = np.maximum(raised, lowered)
         return cls(
-            mean=scores.mean(0),
+            mean=np.asarray(mean),
             seeds=seeds,
-            seed_variance=scores.var(0, ddof=1) / seeds if seeds > 1 else np.full(scores.shape[1:], np.nan),
+            seed_freedom=np.fmax(seeds - 1, ratio(np.square(sum(variances)), np.asarray(noise)) if scores[1:] else 0),
+            seed_variance=np.asarray(sum(variances)),
             item_variance=np.maximum(0, np.square(shared).sum(0) - disagreement),
             item_freedom=np.fmin(first.freedom, _freedom_of_sum(np.square(shared))),
-            disagreement=disagreement,
+            disagreement=np.asarray(disagreement),
             floor=np.maximum(*(stacked("floor", runs).mean(0) for runs in (arm, reference))),
             raised=raised,
             lowered=lowered,
@@ -147,7 +160,7 @@ class Uncertainty:
 
     def interval(self, error_rate: float) -> tuple[np.ndarray, np.ndarray]:
         variance = self.seed_variance + self.item_variance
-        freedom = self._freedom(self.seed_variance, self.item_variance, self.seeds, self.item_freedom)
+        freedom = self._freedom(self.seed_variance, self.item_variance, self.seed_freedom, self.item_freedom)
         quantile = stdtrit(np.where(variance > 0, freedom, self.seeds - 1), 1 - error_rate / 2)
         least = stdtrit(np.maximum(self.first.freedom, 1), 1 - error_rate / 2) * np.sqrt(self.floor)
         margin = np.maximum(quantile * np.sqrt(variance), least)
@@ -161,17 +174,41 @@ class Uncertainty:
         disagreement = np.minimum(self.disagreement, self.seed_variance)
         by_seeds = (self.seed_variance - disagreement * (1 - 1 / more_items)) * self.seeds / seeds
         by_items = self.item_variance / more_items
-        freedom = self._freedom(by_seeds, by_items, seeds, self.item_freedom * more_items)
+        seed_freedom = self.seed_freedom * (seeds - 1) / (self.seeds - 1)
+        freedom = self._freedom(by_seeds, by_items, seed_freedom, self.item_freedom * more_items)
         error = np.sqrt(np.maximum(by_seeds + by_items, self.floor / np.square(more_items)))
         allowance = np.maximum(self.raised, self.lowered) / np.sqrt(more_items)
         return (stdtrit(freedom, 1 - error_rate / 2) + stdtrit(freedom, power)) * error + allowance
 
     @staticmethod
-    def _freedom(by_seeds: np.ndarray, by_items: np.ndarray, seeds: np.ndarray | int, units: np.ndarray) -> np.ndarray:
+    def _freedom(by_seeds: np.ndarray, by_items: np.ndarray, of_seeds: np.ndarray, of_items: np.ndarray) -> np.ndarray:
         """Welch and Satterthwaite's degrees of freedom."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            noise = np.square(by_seeds) / (np.asarray(seeds) - 1) + np.square(by_items) / np.maximum(units, 1)
+            noise = np.square(by_seeds) / of_seeds + np.square(by_items) / np.maximum(of_items, 1)
             return np.square(by_seeds + by_items) / noise
+
+
+def interval_of_model(spread: Spread, error_rate: float, is_rate: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Of one model's score, which only the test items leave uncertain."""
+    found = Uncertainty.of([spread])
+    if not is_rate or spread.reduce:
+        none, one = np.zeros_like(found.mean), np.ones_like(found.mean)
+        return replace(found, seed_variance=none, seed_freedom=one, seeds=2).interval(error_rate)
+    # Near 0 and 1 a rate's error is lopsided. So it gets the exact interval of a share among as many independent
+    # items as would give its variance (Korn and Graubard, 1998).
+    rate, level = np.clip(found.mean, 0, 1), 1 - error_rate / 2
+    most = np.fmin(spread.units, np.sqrt(ratio(np.array(2.0), found.floor)) - 2)
+    if spread.counts_hits:
+        most = np.where(rate * (1 - rate) > 0, most * ratio(spread.items, spread.units), most)
+    elif spread.names is None:
+        most = np.where(rate * (1 - rate) > 0, np.inf, most)
+    items = np.fmin(ratio(rate * (1 - rate), found.item_variance), most)
+    quantiles = (stdtrit(np.maximum(freedom, 1), level) for freedom in (spread.items - 1, spread.freedom))
+    items = items * np.minimum(1, np.square(np.divide(*quantiles)))
+    hits, misses = items * rate, items * (1 - rate)
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, 1 - level), 0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, level), 1)
+    return low - found.raised, high + found.lowered
 
 
 def _freedom_of_sum(squares: np.ndarray) -> np.ndarray:

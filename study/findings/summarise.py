@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from study.findings.describing import described
 from study.findings.rounds import round_findings
 from study.findings.selection import best_trial, chosen_trial, first_complete, search_goal, winning_arm
 from study.record.folder import StudyFolder
 from study.record.journal import Record
 from study.record.summary import ArmFindings, Findings, Infeasible, SearchFindings, SearchTrial, Summary
 from study.record.trial import Round, Trial
+from study.spec.arms import SHARED_SECTIONS
 from study.spec.design import Design
 from study.spec.goal import Goal
 from study.spec.study_file import BASELINE
 from trainables.storage.migration import FORMAT
+from trainables.validation import flatten
 
 
 def summarise(design: Design, record: Record, folder: StudyFolder, current: Round | None) -> Summary:
@@ -21,8 +24,6 @@ def summarise(design: Design, record: Record, folder: StudyFolder, current: Roun
     goal = search_goal(design.goal, searched[BASELINE])
     best = {name: chosen_trial(trials, goal) for name, trials in searched.items()}
     findings = round_findings(design, record, folder, current) if current else _search_findings(design, goal, best)
-    if caveats := record.launch.data.caveats:
-        findings.data_caveats = caveats
     for name, trial in best.items():
         findings.arms[name].search = SearchFindings(
             trials=_outcomes(searched[name]),
@@ -35,7 +36,7 @@ def summarise(design: Design, record: Record, folder: StudyFolder, current: Roun
     # An arm that completed all its runs and still did not win has missed the constraints.
     by_arm = [arm.validation[design.search_metric] for arm in findings.arms.values()] if current else []
     unmet = not findings.winner and (not current or any(scores and None not in scores for scores in by_arm))
-    return Summary(
+    summary = Summary(
         **{name: getattr(findings, name) for name in findings.model_fields_set},
         format=FORMAT,
         name=design.file.name,
@@ -51,12 +52,38 @@ def summarise(design: Design, record: Record, folder: StudyFolder, current: Roun
             round_findings(design, record, folder, each) for each in record.notes.rounds if each != current
         ],
     )
+    return with_descriptions(summary, design, record)
+
+
+def with_descriptions(summary: Summary, design: Design, record: Record) -> Summary:
+    """With the arms' settings and the data's caveats, which the summary of an earlier release lacks."""
+    summary, data = summary.model_copy(deep=True), record.launch.data
+    summary.data_caveats, summary.left_out = data.caveats, data.left_out
+    for name, arm in summary.arms.items():
+        if trial := next(iter(record.confirmed(summary.round or 0, name)), None) or _best_trial(record, summary, name):
+            settings, own = trial.config.flat(), flatten(design.file.arms.get(name, {}))
+            varied = [key for key in settings if key.startswith(("model.", "train."))]
+            arm.methods = trial.config.regularizers
+            arm.recipe = {key: settings[key] for key in varied if _is_among(key, [*own, *trial.params])}
+        else:
+            arm.methods = {method: {} for method in design.file.arms.get(name, {}) if method not in SHARED_SECTIONS}
+    return described(summary, design.task)
+
+
+def _is_among(key: str, written: list[str]) -> bool:
+    """A range is written as keys below the setting's, and a section may be one setting's value."""
+    names = (f"{name.partition('[')[0]}." for name in written)
+    return any(name.startswith(f"{key}.") or key.startswith(name) for name in names)
 
 
 def shown_trial(record: Record, summary: Summary, arm: str) -> Trial | None:
     """The run that stands for an arm in exports, in the report and in MLflow."""
     if summary.round:
         return first_complete(record.confirmed(summary.round, arm))
+    return _best_trial(record, summary, arm)
+
+
+def _best_trial(record: Record, summary: Summary, arm: str) -> Trial | None:
     return next((trial for trial in record.searched(arm) if trial.name == summary.search_of(arm).best_trial), None)
 
 

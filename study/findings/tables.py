@@ -1,28 +1,15 @@
-"""The verdict table as Markdown, LaTeX and CSV. Users' names stay text in each."""
+"""The verdict table as text, and the sentences that go with it."""
 
-import csv
-import io
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from study.console import plain
 from study.findings.verdict import INCLUDES_ZERO, mean_score
 from study.record.summary import Findings, Harm
 from study.spec.study_file import BASELINE
+from trainables.errors import first_few
 
 MOST_NAMED = 5
-LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: "{" + character + "}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
 
 
 @dataclass(frozen=True)
@@ -106,7 +93,7 @@ def describe_harm(harmed: Sequence[Harm]) -> str:
 
 def caveats(findings: Findings) -> list[str]:
     """Sentences that go wherever the round's verdicts do."""
-    said = list(findings.data_caveats)
+    said = [*findings.data_caveats, *left_out_caveat(findings.left_out)]
     if findings.covers == "seeds":
         said.append("These intervals cover seeds only, so they may be too narrow for new images.")
     if findings.baseline_searched is False and findings.comparisons:
@@ -114,92 +101,65 @@ def caveats(findings: Findings) -> list[str]:
     for each in findings.comparisons:
         if each.harmed:
             said.append(f"Shown to be harmed by {each.arm}, against {each.reference}: {describe_harm(each.harmed)}.")
-    if small := [f"{name} ({size})" for name, size in findings.small_groups.items()]:
-        said.append(f"Groups with too few test images or units for an interval: {', '.join(small)}.")
+    said += small_groups_caveat(findings.small_groups)
+    if kind := {"worst_group_accuracy": "group", "worst_class_accuracy": "class"}.get(findings.metric):
+        worst = {name: arm.worst_group if kind == "group" else arm.worst_class for name, arm in findings.arms.items()}
+        if named := [f"{part} for {arm}" for arm, part in worst.items() if part]:
+            said.append(f"The {kind} with the lowest mean is {', '.join(named)}. A single run's worst may be another.")
     for column, gaps in findings.arms[BASELINE].gaps.items():
         if findings.metric in gaps:
             said.append(f"By {column}, chance alone gives the baseline a gap of {gaps[findings.metric].chance:.4f}.")
     return said
 
 
+def left_out_caveat(left_out: Mapping[str, int]) -> list[str]:
+    return [f"Left out: {'; '.join(f'{count:,} {why}' for why, count in left_out.items())}."] if left_out else []
+
+
+def small_groups_caveat(sizes: Mapping[str, int]) -> list[str]:
+    named = first_few(f"{name} ({size})" for name, size in sizes.items())
+    return [f"Groups with too few test images or units for an interval: {named}."] if sizes else []
+
+
 def caption(findings: Findings) -> str:
+    return " ".join(dict.fromkeys([legend(findings), *reasons(findings), *caveats(findings)]))
+
+
+def legend(findings: Findings) -> str:
     count = len(findings.comparisons)
     scope = f" for all {count} comparisons together" if count > 1 else ""
     covered = "Paired t intervals" if findings.covers == "seeds" else "Intervals cover seeds and test images"
     said = [
-        f"Mean test {findings.metric} ({findings.better_is} is better) over {len(findings.seeds)} fresh seeds, "
-        f"in confirm round {findings.round}. {covered}, at 95%{scope}."
+        f"Mean test {findings.metric} ({findings.better_is} is better) over {describe_runs(findings)}. "
+        f"{covered}, at 95%{scope}."
     ]
     if any(each.verdict == "equivalent" for each in findings.comparisons):
         said.append(f"Equivalent means within {findings.margin:g}.")
+    return " ".join(said)
+
+
+def describe_runs(findings: Findings) -> str:
+    if not findings.made_elsewhere:
+        return f"{len(findings.seeds)} fresh seeds, in confirm round {findings.round}"
+    fewest, *_, most = sorted(len(arm.test[findings.metric]) for arm in findings.arms.values())
+    count = str(most) if fewest == most else f"{fewest} to {most}"
+    return f"{count} runs of each arm, {'paired by seed' if findings.paired else 'taken as independent'}"
+
+
+def explanations(findings: Findings) -> list[str]:
+    """Why each comparison has no plain verdict, and what would settle it."""
+    said = []
+    for each in (each for each in findings.comparisons if each.reason):
+        advice = f". If the difference is as observed, {each.advice}" if each.advice else ""
+        said.append(f"{each.arm} against {each.reference}: {each.reason}{advice}.")
+    return said
+
+
+def reasons(findings: Findings) -> list[str]:
+    said = []
     for each in findings.comparisons:
         if each.verdict == "trade-off":
             said.append(f"The cost of {each.arm}: {each.reason}.")
         elif each.reason not in (None, INCLUDES_ZERO):
             said.append(f"Why inconclusive: {each.reason}.")
-    return " ".join(dict.fromkeys([*said, *caveats(findings)]))
-
-
-def paper_tables(findings: Findings) -> dict[str, bytes]:
-    """By file name. A study without a confirm round has none."""
-    writers = {"verdicts.md": _markdown, "verdicts.tex": _latex, "verdicts.csv": _csv}
-    return {name: write(findings).encode() for name, write in writers.items() if findings.round}
-
-
-def _markdown(findings: Findings) -> str:
-    def text(written: str) -> str:
-        # An underscore inside a word is no markup.
-        return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain(" ".join(written.split())))
-
-    lines = [
-        headings(findings),
-        ["---", "---:", "---", "---:", "---", "---", "---"][: len(headings(findings))],
-        *verdict_cells(findings),
-    ]
-    return "".join(f"| {' | '.join(map(text, line))} |\n" for line in lines) + f"\n{text(caption(findings))}\n"
-
-
-def _latex(findings: Findings) -> str:
-    def text(written: str) -> str:
-        return plain(" ".join(written.split())).translate(str.maketrans(LATEX))
-
-    def line(cells: list[str], numbers: tuple[int, ...] = ()) -> str:
-        shown = (
-            re.sub(r"[-+][\d.]+", r"$\g<0>$", cell) if column in numbers else text(cell)
-            for column, cell in enumerate(cells)
-        )
-        return " & ".join(shown) + r" \\"
-
-    lines = [
-        r"\begin{table}  % needs \usepackage{booktabs}",
-        r"\centering",
-        rf"\caption{{{text(caption(findings))}}}",
-        r"\begin{tabular}{" + "lrlrlll"[: len(headings(findings))] + "}",
-        r"\toprule",
-        line(headings(findings)),
-        r"\midrule",
-        *(line(cells, (3, 4, 6)) for cells in verdict_cells(findings)),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _csv(findings: Findings) -> str:
-    def text(cell: object) -> object:
-        """A spreadsheet would run a name that starts like a formula."""
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-    # The byte-order mark tells Excel that the file is UTF-8.
-    content = io.StringIO("\ufeff")
-    content.seek(1)
-    writer = csv.writer(content)
-    writer.writerow([*VerdictRow.__annotations__, "metric", "seeds", "main_metric", "covers"])
-    for row in verdict_rows(findings):
-        writer.writerow(
-            map(
-                text, [*vars(row).values(), findings.metric, len(findings.seeds), findings.main_metric, findings.covers]
-            )
-        )
-    return content.getvalue()
+    return list(dict.fromkeys(said))

@@ -1,8 +1,9 @@
-"""From paired runs to a word."""
+"""From runs to a word."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class ScoredRun:
     # By metric or breakdown. One that the task cannot compute from its predictions has none.
     spreads: Mapping[str, Spread]
     doubts: Mapping[str, str] = field(default_factory=dict)
+    # As in `Scores`.
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 # One for each seed. None stands for a run that failed.
@@ -45,6 +48,8 @@ class Question:
     # The task's main metric, where the verdict goes by another.
     main: str | None = None
     breakdowns: Mapping[str, Breakdown] = field(default_factory=dict)
+    # Whether runs at the same place in two arms share a seed, as a study's do.
+    paired: bool = True
 
 
 def mean_score(scores: Sequence[float | None]) -> float | None:
@@ -59,31 +64,37 @@ def compare_arms(runs: Mapping[str, Runs], question: Question, pairs: Sequence[S
     return [_compare(arm, reference, runs, question, ERROR_RATE / len(everything)) for arm, reference in everything]
 
 
-def difference_in(metric: str, arm: Runs, reference: Runs, error_rate: float = ERROR_RATE) -> Difference | None:
+def difference_in(
+    metric: str, arm: Runs, reference: Runs, paired: bool, error_rate: float = ERROR_RATE
+) -> Difference | None:
     """None unless every seed has both scores. An interval that cannot be estimated is left blank."""
     ours, theirs = (mean_score([run.scores.get(metric) if run else None for run in runs]) for runs in (arm, reference))
     if ours is None or theirs is None:
         return None
-    found = uncertainty_of(metric, arm, reference)
+    found = uncertainty_of(metric, arm, reference, paired=paired)
     if found is None or _why_no_interval(found):
         return Difference(mean=ours - theirs, low=None, high=None)
     low, high = found.interval(error_rate)
     return Difference(mean=ours - theirs, low=float(low), high=float(high))
 
 
-def uncertainty_of(name: str, *arms: Runs) -> Uncertainty | None:
+def uncertainty_of(name: str, *arms: Runs, paired: bool = True) -> Uncertainty | None:
     """Of one arm's mean, or of its difference from a second's."""
     spreads = [[run.spreads[name] for run in runs if run and name in run.spreads] for runs in arms]
     complete = all(runs and len(found) == len(runs) for found, runs in zip(spreads, arms, strict=True))
-    return Uncertainty.of(*spreads) if complete else None
+    return Uncertainty.of(spreads[0], next(iter(spreads[1:]), None), paired) if complete else None
 
 
 def intervals_by_name(found: Uncertainty, error_rate: float) -> dict[str, Difference]:
+    return by_name(found.first, found.mean, found.interval(error_rate))
+
+
+def by_name(spread: Spread, means: np.ndarray, ends: tuple[np.ndarray, np.ndarray]) -> dict[str, Difference]:
     """For each class or group that has a score. One with too few units has no interval."""
-    lows, highs = (np.where(found.first.units < FEWEST_UNITS, np.nan, end) for end in found.interval(error_rate))
+    lows, highs = (np.where(spread.units < FEWEST_UNITS, np.nan, end) for end in ends)
     return {
         name: Difference(mean=mean, low=low if low < high else None, high=high if low < high else None)
-        for name, mean, low, high in zip(found.first.names or (), found.mean, lows, highs, strict=True)
+        for name, mean, low, high in zip(spread.names or (), means, lows, highs, strict=True)
         if not np.isnan(mean)
     }
 
@@ -93,13 +104,13 @@ def _compare(arm: str, reference: str, runs: Mapping[str, Runs], question: Quest
     comparison = Comparison(
         arm=arm,
         reference=reference,
-        difference=difference_in(question.metric, *pair, error_rate),
+        difference=difference_in(question.metric, *pair, question.paired, error_rate),
         verdict="inconclusive",
     )
     if question.main:
-        comparison.main_difference = difference_in(question.main, *pair)
+        comparison.main_difference = difference_in(question.main, *pair, question.paired)
     comparison.harmed = _harmed(question, *pair)
-    found = uncertainty_of(question.metric, *pair)
+    found = uncertainty_of(question.metric, *pair, paired=question.paired)
     if reason := _why_no_verdict({name: runs[name] for name in (arm, reference)}, question.metric, found):
         comparison.reason = reason
         return comparison
@@ -147,7 +158,7 @@ def _harmed(question: Question, arm: Runs, reference: Runs) -> list[Harm]:
     found = {
         key: uncertainty
         for key, breakdown in question.breakdowns.items()
-        if breakdown.shows_harm and (uncertainty := uncertainty_of(key, arm, reference))
+        if breakdown.shows_harm and (uncertainty := uncertainty_of(key, arm, reference, paired=question.paired))
     }
     harmed, count = [], sum(uncertainty.mean.size for uncertainty in found.values())
     for key, uncertainty in found.items():

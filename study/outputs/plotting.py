@@ -14,6 +14,8 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 GREY = "#7a828c"
 CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "PingFang SC", "Microsoft YaHei")
 LONGEST_LABEL = 28
+# Of a report's figures, in inches: a column of a paper, and about a phone's screen.
+WIDTH = 5.2
 
 
 @contextmanager
@@ -25,6 +27,8 @@ def styled() -> Iterator[None]:
         "text.parse_math": False,
         # Text stays text in an SVG, so the reader's fonts draw any script.
         "svg.fonttype": "none",
+        # Many journals refuse the Type 3 fonts that Matplotlib embeds by default.
+        "pdf.fonttype": 42,
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.titlesize": 9.5,
@@ -46,7 +50,7 @@ def rendered(figure: Figure, kind: str) -> tuple[bytes, bool]:
     return content.getvalue(), kind == "svg" or not any("Glyph" in str(warning.message) for warning in caught)
 
 
-def short(name: str) -> str:
+def short(name: str, longest: int = LONGEST_LABEL) -> str:
     """For a tick or a legend. Control characters would break an SVG."""
     name = "".join(character if character.isprintable() else " " for character in name)
-    return name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL // 2]}…{name[1 - LONGEST_LABEL // 2 :]}"
+    return name if len(name) <= longest else f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"

@@ -1,12 +1,22 @@
 """Output folders. fairtrial overwrites only what it wrote itself."""
 
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from trainables import plugins
 from trainables.errors import InputError
-from trainables.storage.files import file_digest, read_json, read_json_if_present, write_json
+from trainables.storage.files import (
+    atomic,
+    cache_folder,
+    digest,
+    file_digest,
+    read_json,
+    read_json_if_present,
+    write_json,
+)
 from trainables.storage.lease import Lease, LockTakenError, held
 from trainables.storage.location import Location
 from trainables.storage.migration import FORMAT, require_format
@@ -30,8 +40,16 @@ def claim(folder: Location, kind: str, entries: Iterable[Location]) -> None:
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from None
 
 
-def replace_unedited(folder: Path, kind: str, staged: Path) -> None:
-    """Make the claimed files of `folder` those in `staged`, unless that would lose what someone has changed."""
+@contextmanager
+def replacing(folder: Path, kind: str, names: Iterable[str]) -> Iterator[Path]:
+    """Yields a folder to write some of `names` to. They then replace all of an earlier output of this `kind`."""
+    claim(folder, kind, [folder / name for name in names])
+    with TemporaryDirectory(prefix=".", dir=folder) as staged:
+        yield Path(staged)
+        _replace_unedited(folder, kind, Path(staged))
+
+
+def _replace_unedited(folder: Path, kind: str, staged: Path) -> None:
     marker = read_json(_marker(folder, kind))
     written = {name: file_digest(staged / name) for name in marker["entries"] if (staged / name).exists()}
     present = {name: file_digest(folder / name) for name in marker["entries"] if (folder / name).exists()}
@@ -49,6 +67,28 @@ def replace_unedited(folder: Path, kind: str, staged: Path) -> None:
             (staged / name).replace(folder / name)
         else:
             (folder / name).unlink()
+
+
+def require_free(file: Path) -> None:
+    """A single file has no folder of ours to be marked in, so the cache remembers what was written to it."""
+    if file.exists() and (file.is_dir() or read_json_if_present(_receipt(file)) != file_digest(file)):
+        raise InputError(f"--to: {file} exists, and is not as fairtrial wrote it. Move it away, or name another file.")
+
+
+@contextmanager
+def replacing_file(file: Path) -> Iterator[Path]:
+    """Yields a path to write to."""
+    require_free(file)
+    with atomic(file) as partial:
+        yield partial
+        require_free(file)
+    # The cache may be read-only.
+    with suppress(OSError):
+        write_json(_receipt(file), file_digest(file))
+
+
+def _receipt(file: Path) -> Path:
+    return cache_folder() / "written" / digest(os.fsencode(file.resolve()).hex())
 
 
 def raise_format(folder: Location, kind: str) -> None:
@@ -88,14 +128,14 @@ class StudyFolder:
         self.fits = path / "fits"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
-        self.verdict_tables = [path / f"verdicts.{suffix}" for suffix in ("md", "tex", "csv")]
+        self.tables = [path / f"{name}.{kind}" for name in ("verdicts", "paper-table") for kind in ("md", "tex", "csv")]
         self.preflight = path / ".preflight"
 
     @classmethod
     def create(cls, path: Location) -> "StudyFolder":
         folder = cls(path)
         entries = (entry for entry in vars(folder).values() if isinstance(entry, Location) and entry != path)
-        claim(path, "study", [*entries, *folder.verdict_tables, *(path / name for name in Workspace.NAMES)])
+        claim(path, "study", [*entries, *folder.tables, *(path / name for name in Workspace.NAMES)])
         return folder
 
     @classmethod

@@ -19,9 +19,12 @@ def relocate_artifacts(store: Path, artifacts: Location) -> None:
         opened.execute(
             f"UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE {of_study}", values
         )
+        models = ":root || '/models/' || model_id || '/artifacts'"
+        opened.execute(f"UPDATE logged_models SET artifact_location = {models} WHERE {of_study}", values)
 
 
-def experiment_id(store: Path) -> int | None:
+def experiment_id(store: Path, tag: str = ID_TAG) -> int | None:
+    """Of the experiment that has this tag."""
     with closing(sqlite3.connect(store, timeout=60)) as opened:
-        found = opened.execute("SELECT experiment_id FROM experiment_tags WHERE key = ?", [ID_TAG]).fetchone()
+        found = opened.execute("SELECT experiment_id FROM experiment_tags WHERE key = ?", [tag]).fetchone()
     return found and found[0]

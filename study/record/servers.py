@@ -26,6 +26,8 @@ class Backends:
     mlflow: str | None = None
     # Whether the folder's databases are snapshots of those on the driver's disk.
     snapshots: bool = False
+    # The study's experiment on the MLflow server, once it has one.
+    experiment: str | None = None
 
     @classmethod
     def of(cls, folder: StudyFolder) -> "Backends":

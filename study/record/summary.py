@@ -80,6 +80,9 @@ class SearchFindings(BaseModel):
 
 class ArmFindings(_Sparse):
     params: Point | None
+    # By method, all its settings. And the arm's own or searched settings of `model` and `train`, by dotted name.
+    methods: dict[str, dict[str, Any]] = {}
+    recipe: dict[str, Any] = {}
     # Earlier rounds do not repeat it.
     search: SearchFindings | None = None
     # By metric, from a confirm round.
@@ -92,6 +95,11 @@ class ArmFindings(_Sparse):
     descriptive_differences: dict[str, Difference] = {}
     # By breakdown, then by group.
     groups: dict[str, dict[str, GroupScore]] = {}
+    # The same for the score by class that shows harm.
+    classes: dict[str, dict[str, GroupScore]] = {}
+    # Those with the lowest mean score.
+    worst_group: str | None = None
+    worst_class: str | None = None
     # By column or intersection, then by metric.
     gaps: dict[str, dict[str, Gap]] = {}
 
@@ -100,7 +108,10 @@ class Findings(_Sparse):
     """Those of a confirm round, or with no `round` those of the search alone."""
 
     round: int | None
-    seeds: list[int]
+    made_elsewhere: bool = False
+    # Of runs that were made elsewhere, the baseline's.
+    seeds: list[int | str]
+    paired: bool = True
     metric: str
     better_is: Literal["higher", "lower"] | None = None
     covers: Coverage | None = None
@@ -112,6 +123,10 @@ class Findings(_Sparse):
     small_groups: dict[str, int] = {}
     # What the data's reading found that bears on the verdicts, such as units in several splits.
     data_caveats: list[str] = []
+    # The number of rows that are in no split, by the reason.
+    left_out: dict[str, int] = {}
+    test_images: int | None = None
+    test_units: int | None = None
     winner: str | None
     arms: dict[str, ArmFindings]
     comparisons: list[Comparison]
@@ -152,10 +167,26 @@ class Infeasible(BaseModel):
     nearest_trial: SearchTrial
 
 
-class Summary(Findings):
+class MetricFacts(BaseModel):
+    label: str
+    better_is: Literal["higher", "lower"]
+    is_rate: bool
+
+
+class Results(Findings):
+    """All that tables and figures need, of a study or of runs that were made elsewhere."""
+
     format: int
     name: str
     task: str
+    metrics: dict[str, MetricFacts] = {}
+    # Those that a paper's table shows.
+    table_metrics: list[str] = []
+    # The sentences that go with the verdicts.
+    caveats: list[str] = []
+
+
+class Summary(Results):
     search_metric: str
     # A count for each outcome of the search trials.
     trials: dict[str, int]

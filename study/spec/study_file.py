@@ -143,6 +143,13 @@ class Resources(Section):
         return self
 
 
+class Privacy(Section):
+    # Whether pictures of the data, and its images' names, may leave the study's own location.
+    share_images: bool = False
+    # Whether the study's own report shows pictures of the data.
+    report_pictures: bool = True
+
+
 class StudyFile(Section):
     """`data`, `model`, `train` and `arms` stay as written, ranges included. The task checks them."""
 
@@ -155,6 +162,7 @@ class StudyFile(Section):
     search: Search = Search()
     confirm: Confirm = Confirm()
     resources: Resources = Resources()
+    privacy: Privacy = Privacy()
     seed: Seed = 0
     format_version: PositiveInt = FORMAT
 

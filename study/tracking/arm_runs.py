@@ -1,96 +1,101 @@
-"""A finished study's verdicts, best configs, report and winning model, on the arms' MLflow runs."""
+"""A finished study's verdicts, best configs and report, on its MLflow runs."""
 
 import math
-import tempfile
 import time
-from importlib.metadata import version
-from pathlib import Path
 
-import mlflow.pyfunc
-import pandas
 from mlflow.entities import RunTag
-from mlflow.models import infer_signature
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-import trainables
 from study.console import describe_point
+from study.findings.describing import describe_settings, method_names
 from study.findings.summarise import shown_trial
 from study.findings.tables import describe_harm
 from study.findings.verdict import mean_score
-from study.outputs.export import best_config, copy_model
+from study.outputs.export import best_config
+from study.outputs.report.evidence import Evidence
+from study.outputs.report.page import report_page
 from study.record.summary import ArmFindings, Summary
-from study.record.trial import Trial
 from study.tracking.trial_runs import MlflowView
-from study.tracking.values import metric_points
-from trainables.config import is_hub_model
-from trainables.predict import load_model
-from trainables.serving import TableModel
+from study.tracking.values import LONGEST_TAG, metric_points
+from study.tracking.winner import log_winner, withdraw_models
 from trainables.storage.files import digest
 from trainables.storage.location import read_if_present
 
-# What the `trainables` package, which is saved with the model, needs for prediction.
-REQUIREMENTS = (
-    *("charset-normalizer", "filelock", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow", "pydantic"),
-    *("python-calamine", "safetensors", "scipy", "timm", "torch", "tqdm"),
-)
+PUBLISHED_TAG = "fairtrial.published"
+# Raise this when an arm's run shows more, so that a resumed study adds it.
+VERSION = 2
 
 
 def publish_findings(view: MlflowView, summary: Summary) -> None:
-    client, record = view.client, view.record
-    for arm, run_id in view.arm_runs().items():
+    client, record, name = view.client, view.record, view.folder.report.name
+    _mark_trials(view, summary)
+    view.save_view()
+    report = _report(view)
+    # The winner comes last, so that a server which cannot take its model still gets all the verdicts.
+    for arm, run_id in sorted(view.arm_runs().items(), key=lambda entry: entry[0] == summary.winner):
         found = summary.arms.get(arm)
         trial = shown_trial(record, summary, arm) if found else None
-        state = digest([found and found.model_dump(), summary.winner, trial and trial.key])
-        run, report = client.get_run(run_id), read_if_present(view.folder.report)
+        state = digest([VERSION, found and found.model_dump(), summary.winner, trial and trial.key])
+        run = client.get_run(run_id)
         artifacts = get_artifact_repository(run.info.artifact_uri, client.tracking_uri)
         present = {each.path for each in artifacts.list_artifacts()}
-        if run.data.tags.get("fairtrial.published") != state:
+        if report:
+            client.log_text(run_id, report, name)
+        elif name in present:
+            artifacts.delete_artifacts(name)
+        if run.data.tags.get(PUBLISHED_TAG) != state:
             for outdated in present & {"model", "best.yaml"}:
                 artifacts.delete_artifacts(outdated)
+            if "model" in present:
+                withdraw_models(view, run_id)
             _describe_arm(view, run_id, summary, arm)
             if trial:
-                client.log_text(run_id, best_config(record, summary, trial), "best.yaml")
+                client.log_text(run_id, best_config(record, summary, trial, view.audience), "best.yaml")
             if trial and arm == summary.winner:
-                _log_model(view, run_id, summary, trial)
-            client.set_tag(run_id, "fairtrial.published", state)
-        if report:
-            client.log_text(run_id, report.decode(), view.folder.report.name)
-        elif view.folder.report.name in present:
-            artifacts.delete_artifacts(view.folder.report.name)
+                log_winner(view, run_id, summary, trial)
+            client.set_tag(run_id, PUBLISHED_TAG, state)
+
+
+def _report(view: MlflowView) -> str | None:
+    own = read_if_present(view.folder.report)
+    if own is None or view.audience.sees_images:
+        return None if own is None else own.decode()
+    return report_page(Evidence(view.folder, view.record), outside=True)
 
 
 def _describe_arm(view: MlflowView, run_id: str, summary: Summary, arm: str) -> None:
-    found = summary.arms.get(arm) or ArmFindings(params=None)
+    found, winner = summary.arms.get(arm) or ArmFindings(params=None), arm == summary.winner
+    method = method_names(summary).get(arm, "")
     tags = {
         "verdict": found.verdict or "none",
-        "winner": str(arm == summary.winner).lower(),
-        "best_setting": describe_point(found.params or {})[:5000],
-        "harmed": next((describe_harm(each.harmed) for each in summary.comparisons if each.arm == arm), "")[:5000],
+        "winner": str(winner).lower(),
+        "result": ", ".join(filter(None, ["winner" * winner, found.verdict])) or "no verdict",
+        "method": method,
+        "settings": ": ".join(filter(None, [method, describe_settings(found)])),
+        "best_setting": describe_point(found.params or {}),
+        "harmed": next((describe_harm(each.harmed) for each in summary.comparisons if each.arm == arm), ""),
         "claim": summary.label(arm) if arm in summary.arms else "no longer in the study",
     }
     numbers = {f"difference_{key}": value for key, value in found.difference or ()}
     numbers |= {f"mean_test_{name}": mean_score(scores) for name, scores in found.test.items()}
+    # Under the names that its trials' scores have, so that they stand in the same columns.
+    for split, metric in (("validation", summary.search_metric), ("test", summary.metric)):
+        numbers[f"{split}_{metric}"] = mean_score(getattr(found, split).get(metric, []))
     # MLflow shows a metric's latest value and cannot delete one, so NaN hides what no longer holds.
     earlier = dict.fromkeys(view.client.get_run(run_id).data.metrics, math.nan)
     points = metric_points(
         earlier | {name: value for name, value in numbers.items() if value is not None}, "", time.time(), 0
     )
-    view.client.log_batch(run_id, points, tags=[RunTag(key, value) for key, value in tags.items()])
+    view.client.log_batch(run_id, points, tags=[RunTag(key, value[:LONGEST_TAG]) for key, value in tags.items()])
 
 
-def _log_model(view: MlflowView, run_id: str, summary: Summary, trial: Trial) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        exported, packaged = Path(scratch, "export"), Path(scratch, "model")
-        copy_model(view.folder, view.record, summary, trial, exported)
-        predictor = load_model(exported, code=view.folder.use_stored_code())
-        example = pandas.DataFrame({predictor.input_column: [predictor.example_input()]})
-        needed = [*REQUIREMENTS, "transformers"] if is_hub_model(trial.config.model.get("name", "")) else REQUIREMENTS
-        mlflow.pyfunc.save_model(
-            packaged,
-            loader_module=TableModel.__module__,
-            data_path=str(exported),
-            code_paths=list(trainables.__path__),
-            signature=infer_signature(example, TableModel(predictor).predict(example)),
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
-        )
-        view.client.log_artifacts(run_id, str(packaged), "model")
+def _mark_trials(view: MlflowView, summary: Summary) -> None:
+    """Each arm's best trial, the front, and the runs behind each verdict. A search that goes on may change them."""
+    best = {summary.search_of(arm).best_trial for arm in summary.arms}
+    front = {each.trial for each in summary.pareto_front} if len(summary.objectives) > 1 else set()
+    for trial in (trial for trial in view.record.trials if trial.complete):
+        roles = {"best": trial.name in best, "pareto_front": trial.name in front}
+        said = ", ".join(["best of its arm"] * roles["best"] + ["on the front"] * roles["pareto_front"])
+        if trial.round and trial.round == summary.round and (verdict := summary.arms[trial.arm].verdict):
+            said = f"a seed of: {verdict}"
+        view.set_marks(trial.name, {"result": said} | {key: "true" * applies for key, applies in roles.items()})

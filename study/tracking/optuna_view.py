@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from study.log import root_cause
 from study.record.journal import Record
+from study.record.privacy import Audience
 from study.record.trial import Ending, Trial
 from study.spec.goal import Goal
 from trainables.errors import InputError
@@ -32,10 +33,10 @@ STATES = {
 class OptunaView:
     """An Optuna study for each arm's search, and for each arm in each confirm round."""
 
-    def __init__(self, record: Record, goal: Goal, url: str, prefix: str = "") -> None:
+    def __init__(self, record: Record, goal: Goal, url: str, audience: Audience, prefix: str = "") -> None:
         """`prefix` starts the studies' names, in a database that others share."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self.record, self.goal, self.prefix = record, goal, prefix
+        self.record, self.goal, self.audience, self.prefix = record, goal, audience, prefix
         self.study_ids: dict[str, int] = {}
         # By the trial's name: Optuna's id of those that it holds as running, and those that need no more writes.
         self.running_ids: dict[str, int] = {}
@@ -48,7 +49,7 @@ class OptunaView:
         for trial in list(self.record.trials):
             if trial.name not in self.settled:
                 with _explained():
-                    self._sync_trial(trial.model_copy())
+                    self._sync_trial(self.audience.trial(trial))
                 yield
 
     def _sync_trial(self, trial: Trial) -> None:

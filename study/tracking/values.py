@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +15,23 @@ from trainables.storage.run_folder import Epoch, Result
 
 # Sent last for each epoch, so it shows how far a run's curves have come.
 LAST_CURVE = "epoch/seconds"
+LONGEST_PARAMETER, LONGEST_TAG = 6000, 5000
+# What fairtrial joins the parts of a group's name with, and what MLflow takes in its place.
+JOINTS = {" & ": " and ", " | ": " in ", "=": " "}
 
 
 def all_settings(trial: Trial) -> dict[str, Any]:
     return {key: value for key, value in trial.config.flat().items() if value is not None}
+
+
+def as_parameters(trial: Trial) -> dict[str, str]:
+    return {safe_name(key): as_text(value)[:LONGEST_PARAMETER] for key, value in all_settings(trial).items()}
+
+
+def telling_settings(trial: Trial) -> dict[str, Any]:
+    """Its methods' settings, fixed ones too, and whatever else was searched."""
+    own = tuple(f"{method}." for method in trial.config.regularizers)
+    return {key: value for key, value in all_settings(trial).items() if key in trial.params or key.startswith(own)}
 
 
 def curve_points(epoch: Epoch) -> list[Metric]:
@@ -37,13 +51,20 @@ def finding_points(result: Result, breakdowns: Mapping[str, Breakdown], time: fl
             f"{key}/{group}": score
             for key, breakdown in breakdowns.items()
             if breakdown.by_group and breakdown.shows_harm
-            for group, score in findings.get(key, {}).items()
+            for group, score in _without_joints(findings.get(key, {})).items()
         }
         for name, found in (findings | by_group).items():
             for step, value in enumerate(found if isinstance(found, list) else [found]):
                 if isinstance(value, int | float):
                     points += metric_points({name: value}, f"{owner}/", time, step)
     return points
+
+
+def _without_joints(by_group: dict[str, Any]) -> dict[str, Any]:
+    """Two names that would then be one stay as they are."""
+    plain = {name: re.sub("|".join(map(re.escape, JOINTS)), lambda found: JOINTS[found[0]], name) for name in by_group}
+    counts = Counter(plain.values())
+    return {plain[name] if counts[plain[name]] == 1 else name: score for name, score in by_group.items()}
 
 
 def metric_points(values: dict[str, Any], prefix: str, time: float, step: int) -> list[Metric]:

@@ -9,6 +9,7 @@ from study.findings.summarise import summarise
 from study.record.folder import StudyFolder, sqlite_url
 from study.record.journal import Journal
 from study.record.launch import note_launch, require_same_study
+from study.record.privacy import Audience
 from study.record.second_tries import prepare_second_tries
 from study.search.retention import Retention
 from study.search.stages import Stages
@@ -56,7 +57,7 @@ class Study:
 
     def in_optuna(self, name):
         url = sqlite_url(self.folder.path / "optuna.db")
-        list(OptunaView(self.record, self.plan.goal, url).sync())
+        list(OptunaView(self.record, self.plan.goal, url, Audience(self.plan.file, False)).sync())
         return optuna.load_study(study_name=name, storage=url)
 
     @property

@@ -6,7 +6,8 @@ import torch
 from safetensors.torch import save_file
 
 from study.commands.audit import audit
-from study.commands.outside_model import OutsideModel
+from study.commands.named_model import NamedModel
+from study.commands.study_data import StudyData
 from study.console import make_console
 from study.outputs import plotting
 from study.outputs.blank_answers import Answer
@@ -20,7 +21,12 @@ from trainables.testing import GENERATION, finish
 
 
 def printed_by(name, study=None, to=None, weights=None, classes=None, size=None):
-    audit(OutsideModel(str(name), weights, classes, size, {}), study, (), to, make_console(printed := io.StringIO()))
+    audit(
+        NamedModel(str(name), weights, classes, size),
+        study and StudyData(study),
+        to,
+        make_console(printed := io.StringIO()),
+    )
     return printed.getvalue()
 
 

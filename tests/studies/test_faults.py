@@ -58,7 +58,7 @@ def study_with(folder, mistake="pass", strength=1, **changes):
 
 
 def in_mlflow(study):
-    list(MlflowView(study.record, study.folder, Workspace(study.folder.path), Backends("id"), "name", {}).sync())
+    list(MlflowView(study.record, study.folder, Workspace(study.folder.path), Backends("id"), study.plan).sync())
     return {run.info.run_name: run for run in trial_runs(study.folder.path)[1]}
 
 

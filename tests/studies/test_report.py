@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from study.console import make_console, make_table, say
-from study.findings.tables import paper_tables
 from study.findings.verdict import INCLUDES_ZERO
 from study.outputs.report.evidence import Evidence
+from study.outputs.report.findings_page import headline
 from study.outputs.report.importance import variance_explained
-from study.outputs.report.page import headline, write_report
+from study.outputs.report.page import write_report
+from study.outputs.tables.files import table_files
 from study.record.summary import Findings
 from tests import trees
 from tests.helpers import noise, save_image
@@ -74,7 +75,7 @@ def test_the_page_has_every_section_and_users_text_stays_text(odd_study):
 
 def test_tables_for_a_paper(odd_study):
     summary = odd_study.summary
-    tables = {name: content.decode("utf-8-sig") for name, content in paper_tables(odd_study.findings).items()}
+    tables = {name: content.decode("utf-8-sig") for name, content in table_files(odd_study.findings).items()}
     _, row, failed = csv.DictReader(io.StringIO(tables["verdicts.csv"]))
     assert (row["arm"], failed["score"]) == ("'" + ARM, "")
     assert [float(row[key]) for key in ("difference", "low", "high")] == list(
@@ -113,7 +114,7 @@ def test_the_headline_says_what_was_found():
         ]
         arms = {arm: {"params": {}, "test": {"macro_f1": []}} for arm in ("baseline", *verdicts)}
         findings = Findings(round=1, seeds=[], metric="macro_f1", winner=None, arms=arms, comparisons=comparisons)
-        return headline(findings, True, Multilabel.label_of("macro_f1"))
+        return headline(findings, Multilabel.label_of("macro_f1"))
 
     assert (
         said(a="better", b="worse", c="better")

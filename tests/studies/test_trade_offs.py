@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from study.commands.display import show_findings
 from study.console import make_console
 from study.findings.selection import best_trial, search_goal
-from study.findings.tables import paper_tables
+from study.outputs.tables.files import table_files
 from study.record.trial import Trial
 from study.spec.goal import Goal
 from study.spec.study_file import Search
@@ -129,7 +129,7 @@ def test_a_constant_predictor_is_neither_better_nor_the_winner(tmp_path):
     assert findings.arms["searched"].params == {"posthoc_adjust.tau": 0.1}
     assert findings.winner != "constant"
     show_findings(make_console(printed := io.StringIO()), findings)
-    for shown in (printed.getvalue(), *(table.decode() for table in paper_tables(findings).values())):
+    for shown in (printed.getvalue(), *(table.decode() for table in table_files(findings).values())):
         assert all(text in shown for text in ("trade-off", "0.5", "class 3"))
     assert all(text in printed.getvalue() for text in ("The baseline had no search", "chance alone gives"))
 
@@ -187,4 +187,4 @@ def test_groups_are_summarised_with_intervals_and_the_small_ones_are_named(tmp_p
     assert north.change.mean == pytest.approx(north.score.mean - before["north"].score.mean)
     assert north.score.low < north.score.mean < north.score.high
     assert (by_group["tiny"].score.low, by_group["tiny"].change.low) == (None, None)
-    assert "too few test images or units for an interval: tiny (6)" in paper_tables(findings)["verdicts.md"].decode()
+    assert "too few test images or units for an interval: tiny (6)" in table_files(findings)["verdicts.md"].decode()

@@ -91,7 +91,7 @@ def test_tune_prunes_the_same_trials_as_a_plain_loop_and_the_views_show_it(tmp_p
     assert pruned
     assert all(len(trial.curve) < 4 for trial in pruned)
 
-    list(MlflowView(study.record, study.folder, Workspace(study.folder.path), Backends("id"), "name", {}).sync())
+    list(MlflowView(study.record, study.folder, Workspace(study.folder.path), Backends("id"), study.plan).sync())
     killed = {run.info.run_name for run in trial_runs(study.folder.path)[1] if run.info.status == "KILLED"}
     assert killed == {trial.name for trial in pruned}
 

@@ -39,12 +39,16 @@ class TaskData(ABC):
     @abstractmethod
     def overview(self) -> Overview: ...
 
+    def images_by_split(self) -> dict[str, ImageList]:
+        """`train`, `validation` and `test`, so that a saved model is never scored on what it has trained on."""
+        return {}
+
     def describe(self) -> Overview:
         """The overview, with all that its reading has to say."""
         overview, log = self.overview(), self.intake
         unused = unused_file_notes(log.paths, log.files.keys()) if log.unused is None else log.unused
         notes = [*log.notes, *overview.notes, *unused]
-        return replace(overview, notes=notes, caveats=log.caveats, left_out=dict(log.left_out))
+        return replace(overview, notes=notes, caveats=[*log.caveats, *overview.caveats], left_out=dict(log.left_out))
 
 
 class Split(Protocol):
@@ -73,6 +77,14 @@ class SplitData(TaskData, Generic[SplitT]):
     def counts(self, split: str) -> np.ndarray:
         return self.splits[split].counts(len(self.classes))
 
+    def images_by_split(self) -> dict[str, ImageList]:
+        return {name: split.images for name, split in self.splits.items()}
+
+    def for_predictions(self, split: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The columns that name its images, their units and their groups, and their part of `Predictions.about`."""
+        groups, about = self.groups.for_predictions(split) if self.groups else ({}, {})
+        return self.naming.columns(self.splits[split].images) | groups, about
+
     def fingerprint(self) -> dict[str, str]:
         parts = {"class names": digest(self.classes)}
         for name, split in self.splits.items():
@@ -86,11 +98,11 @@ class SplitData(TaskData, Generic[SplitT]):
             if absent := [name for name, count in by_class.items() if count == 0]:
                 effect = "" if split == "train" else ", so they have no accuracy there"
                 notes.append(f"The {split} split has no {self.counted} of {first_few(absent)}{effect}.")
-        groups = {}
+        groups, caveats = {}, [note for note in notes if note.startswith("The test split")]
         if self.groups:
             groups = {split: self.groups.counts(split) for split in counts if split in self.groups.finest}
             notes += [note for split in groups for note in self.groups.notes(split)]
-        return Overview(f"{self.counted}s of class", counts, sizes, notes, self.classes, groups)
+        return Overview(f"{self.counted}s of class", counts, sizes, notes, self.classes, groups, caveats)
 
 
 def read_source(settings: DataSettings, readers: Mapping[str, Callable[[Any], Source]], kind: type[Source]) -> Source:

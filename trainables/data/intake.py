@@ -22,6 +22,10 @@ class DataError(InputError):
         self.answers = dict(answers or {})
 
 
+class NoTrainingSplitError(InputError):
+    """Such data can still be read `for_scoring_only`."""
+
+
 class DataChangedError(UnreachableError):
     @classmethod
     def of(cls, name: object) -> "DataChangedError":
@@ -32,6 +36,8 @@ class Intake:
     def __init__(self, paths: Sequence[Path] = ()) -> None:
         # Those that the settings name.
         self.paths = paths
+        # Whether all the images are to be the test split. They then stand in for the other splits too.
+        self.for_scoring_only = False
         self.notes: list[str] = []
         # Those of the notes that bear on what a verdict means.
         self.caveats: list[str] = []
@@ -57,13 +63,11 @@ class Intake:
             if text not in said:
                 said.append(text)
 
-    def leave_out(self, count: int, why: str, caveat: bool = False, examples: str = "") -> None:
+    def leave_out(self, count: int, why: str, examples: str = "") -> None:
         """`why` completes "Left out: 3 ...", as in "rows of unknown label"."""
         if count:
             self.left_out[why] += int(count)
             self.notes.append(f"Left out: {count:,} {why}{examples and f' ({examples})'}.")
-            if caveat:
-                self.caveats.append(f"Left out: {count:,} {why}.")
 
     def fault(self, text: str, heading: str = "", answers: Mapping[str, Any] | None = None) -> None:
         """Reading goes on until `settle`. A `heading` completes "3 ...", over all the faults that have it."""

@@ -66,7 +66,7 @@ class Naming:
 
     def report(self, splits: Mapping[str, ImageList]) -> None:
         """Count the units of the finished splits."""
-        if self.unit:
+        if self.unit and not intake().for_scoring_only:
             units = {name: set(map(plain_name, self.units(images))) for name, images in splits.items()}
             intake().note("Units: " + ", ".join(f"{len(found):,} {name}" for name, found in units.items()) + ".")
             report_shared_units(units, "units")
@@ -82,7 +82,7 @@ class Naming:
         if all(units) and 2 < len(set(units)) < len(units):
             intake().answers["data.unit"] = {"pattern": pattern}
             advice = f"Without `unit: {{pattern: '{pattern}'}}`, scores may be too high and intervals too narrow."
-            intake().note(f"Several images share a part of their path such as {units[0]}. {advice}", caveat=True)
+            intake().note(f"Several images share a numbered part of their path. {advice}", caveat=True)
 
     def _paths(self, ref: ImageRef) -> list[str]:
         """From each root."""

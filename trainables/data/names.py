@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 
 from trainables.config import TableSettings
 from trainables.data.intake import intake
-from trainables.errors import first_few
+from trainables.errors import InputError, first_few
 
 UNKNOWN_WORDS = {"na", "n/a", "nan", "none", "null", "unknown", "?"}
 # These name a unit by themselves.
@@ -56,3 +56,23 @@ def unknown_among(values: Iterable[str], unknown: Collection[str]) -> Set[str]:
     numbers = {value: plain_number(value) for value in values}
     meant = set(map(plain_number, unknown)) - ({"-1"} if set(numbers.values()) == {"-1", "1"} else set())
     return {value for value, number in numbers.items() if number in meant}
+
+
+def matched_classes(ours: Sequence[str], theirs: Sequence[str], whose: str, subset: bool = False) -> list[int]:
+    """For each of the data's classes, its position in `theirs`. Unless it may be a `subset`, it must have them all."""
+    exact, alike = defaultdict(list), defaultdict(list)
+    for place, name in enumerate(theirs):
+        exact[name].append(place)
+        alike[plain_name(name)].append(place)
+    found = {name: exact.get(name) or alike.get(plain_name(name), []) for name in ours}
+    uses = Counter(place for places in found.values() for place in places)
+    if unclear := [name for name, places in found.items() if sum(map(uses.__getitem__, places)) > 1]:
+        raise InputError(f"The data's classes {first_few(unclear)} do not each match one class of the {whose}.")
+    only_ours = [name for name, places in found.items() if not places]
+    only_theirs = [name for place, name in enumerate(theirs) if place not in uses]
+    if only_ours or (only_theirs and not subset):
+        sides = {"data": only_ours, whose: only_theirs}
+        said = [f"Only the {side} has {first_few(names)}." for side, names in sides.items() if names]
+        advice = "" if only_ours else " If the data is meant to have only some of them, add --subset."
+        raise InputError(f"The {whose}'s classes are not the data's. {' '.join(said)}{advice}")
+    return [place for [place] in found.values()]

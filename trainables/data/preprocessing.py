@@ -77,11 +77,7 @@ def choose_preprocessing(
     """Settle what `data` leaves open, from the model's pretrained weights or else from the training images."""
     channels = data.channels or (len(model.statistics[0]) if model.statistics else 1 if train.grey else 3)
     size = data.size or model.size or _native_size(train)
-    if data.bits is None and (used := train.bits_used) is not None and used <= 12:
-        raise InputError(
-            f"data.bits: the 16-bit images use only {used} bits, so they would be read as nearly black. "
-            f"Set data.bits to {max(8, used)}, or to 16 if they are meant to be that dark."
-        )
+    require_known_bits(data.bits, train)
     crop_share = crop_share or model.crop_share
     fit, crop_share = "stretch" if fit == "crop" and crop_share is None else fit, crop_share or 1.0
     reduced = data.reduced_decoding and fit != "original" and bool(train.sizes.prod(1).max() > LARGE_IMAGE)
@@ -108,6 +104,14 @@ def choose_preprocessing(
         bicubic=model.bicubic,
         reduced=reduced,
     )
+
+
+def require_known_bits(bits: int | None, images: ImageList) -> None:
+    if bits is None and (used := images.bits_used) is not None and used <= 12:
+        raise InputError(
+            f"data.bits: the 16-bit images use only {used} bits, so they would be read as nearly black. "
+            f"Set data.bits to {max(8, used)}, or to 16 if they are meant to be that dark."
+        )
 
 
 def _native_size(images: ImageList) -> tuple[int, int]:

@@ -44,25 +44,28 @@ class Reading:
     data: bytes
 
 
-def read_once(task: str, settings: DataSettings, read: Callable[[Any], TaskData], for_user: bool) -> TaskData:
+def read_once(
+    task: str, settings: DataSettings, read: Callable[[Any], TaskData], for_user: bool, for_scoring_only: bool = False
+) -> TaskData:
     """Notes depend on which settings were written out. Unless they are `for_user`, any such reading serves."""
     paths = [getattr(settings, key) for key in sorted(settings.path_keys())]
     places = digest([str(path.absolute()) for path in paths] or settings.format)
     # What a plug-in's result depends on is unknown, so it always runs.
     if is_plugin(task) or is_plugin(settings.format):
         with _knowing_files(places, paths) as log:
+            log.for_scoring_only = for_scoring_only
             data = read(settings)
         return _finished(data, log)
 
     # The order of keys can matter, and JSON alone would not tell the key 1 from "1".
     values = [settings.model_dump_json(exclude=FOR_THE_MODEL), repr(settings.model_dump(exclude=FOR_THE_MODEL))]
-    stem = digest([task, places, values])
+    stem = digest([task, places, values, for_scoring_only])
     own = cache_folder() / "readings" / f"{stem}-{digest(sorted(settings.model_fields_set - FOR_THE_MODEL))}"
     for file in [own] if for_user else own.parent.glob(f"{stem}-*"):
         if recalled := _recalled(file):
             return recalled
     with _knowing_files(places, paths) as log:
-        log.watched = {}
+        log.watched, log.for_scoring_only = {}, for_scoring_only
         for path in paths:
             watch_below(path)
         data = read(settings)

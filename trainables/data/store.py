@@ -112,8 +112,7 @@ def in_order(count: int, batch_size: int) -> tuple[Tensor, ...]:
 def _cache_limit() -> float:
     if gigabytes := os.environ.get("FAIRTRIAL_CACHE_GB"):
         return float(gigabytes) * 1e9
-    (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
-    return min(usable_memory(), shutil.disk_usage(folder).free) / 2
+    return min(usable_memory(), shutil.disk_usage(cache_folder()).free) / 2
 
 
 def _collate(images: list[np.ndarray]) -> Pixels:

@@ -43,8 +43,14 @@ class Predictions:
         return order[names.searchsorted(self.columns[column], sorter=order)]
 
     @property
+    def item_numbers(self) -> np.ndarray:
+        """A different one for each row, by the order of the items' names."""
+        return _ranks(self.columns["item"]).argsort(kind="stable").argsort()
+
+    @property
     def units(self) -> np.ndarray:
-        return self.columns.get("unit", np.arange(len(self)))
+        """As numbers, which depend neither on the order of the rows nor on the format that they were saved in."""
+        return _ranks(self.columns["unit"]) if "unit" in self.columns else self.item_numbers
 
     def groupings(self) -> dict[str, Grouping]:
         columns = {name: self.columns[name] for name in self.about.get("group_columns", ())}
@@ -64,7 +70,10 @@ class Predictions:
         for prefix, values in self.by_class.items():
             columns |= zip((f"{prefix}.{name}" for name in self.classes), map(pa.array, values.T.copy()), strict=True)
         layout = {"columns": list(self.columns), "classes": self.classes, "by_class": list(self.by_class)}
-        table = pa.table(columns, metadata={METADATA_KEY: json.dumps(layout | {"about": self.about})})
+        noted = json.dumps(layout | {"about": self.about})
+        # pandas keeps the second through `read_parquet`, `concat` and `to_parquet`, for `compare` to find.
+        metadata = {METADATA_KEY: noted, b"PANDAS_ATTRS": json.dumps({METADATA_KEY.decode(): noted})}
+        table = pa.table(columns, metadata=metadata)
         pq.write_table(table, sink := pa.BufferOutputStream(), use_dictionary=list(self.columns))
         return sink.getvalue().to_pybytes()
 
@@ -78,6 +87,14 @@ class Predictions:
             for prefix in layout["by_class"]
         }
         return cls({name: _as_numpy(arrays[name]) for name in layout["columns"]}, classes, by_class, layout["about"])
+
+
+def _ranks(names: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(names, return_inverse=True)
+    if distinct.dtype.kind != "U" or not np.char.isdecimal(distinct).all():
+        return places
+    # Numbers that are written as text.
+    return np.char.str_len(distinct).argsort(kind="stable").argsort()[places]
 
 
 def _as_numpy(column: pa.ChunkedArray) -> np.ndarray:

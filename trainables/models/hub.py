@@ -12,10 +12,11 @@ from PIL import Image
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings
-from trainables.conventions import Expectations, Statistics
+from trainables.conventions import Expectations, Statistics, distinct_names
 from trainables.errors import InputError, UnreachableError, suggestion
 from trainables.models.backbone import trial_outputs
 from trainables.models.extras import import_extra
+from trainables.models.weights import load_weights
 
 
 class HubNetwork(nn.Module):
@@ -25,9 +26,7 @@ class HubNetwork(nn.Module):
         super().__init__()
         self.body = body
         self.head: nn.Module = nn.Identity()
-        takes = inspect.signature(body.forward).parameters
-        # Position embeddings are scaled to any size of image.
-        self.flags = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
+        takes, self.flags = inspect.signature(body.forward).parameters, _flags(body)
         self.gives_maps, self.shuffles = not classes, "noise" in takes and hasattr(body.config, "mask_ratio")
         ramp = torch.linspace(-1, 1, 3 * size[0] * size[1]).view(1, 3, *size)
         first, second = (trial_outputs(self, ramp)[-1] for _ in range(2))
@@ -39,8 +38,7 @@ class HubNetwork(nn.Module):
             self.head = nn.Linear(len(first), classes)
 
     def forward(self, inputs: Tensor) -> Tensor | list[Tensor]:
-        inputs = inputs.expand(-1, getattr(self.body.config, "num_channels", 3), -1, -1)
-        inputs = inputs.flip(1) if getattr(self.body.config, "takes_bgr", False) else inputs
+        inputs = _as_published(inputs, self.body.config)
         return self._maps(inputs) if self.gives_maps else self.head(self._pooled(inputs))
 
     def _outputs(self, inputs: Tensor, **flags: Any) -> Any:
@@ -76,6 +74,47 @@ class HubNetwork(nn.Module):
         chosen = [blocks[max(0, len(blocks) * quarter // 4 - 1)] for quarter in range(1, 5)]
         # The class token and any registers come first.
         return [tokens[:, -rows * columns :].unflatten(1, (rows, columns)).movedim(-1, 1) for tokens in chosen]
+
+
+class HubClassifier(nn.Module):
+    """The published model with its own head. With a file of weights, that has so many `classes`."""
+
+    def __init__(self, settings: ModelSettings, classes: int | None) -> None:
+        super().__init__()
+        loader, config = _transformers().AutoModelForImageClassification, hub_config(settings)
+        try:
+            if settings.weights:
+                config.num_labels = classes or config.num_labels
+                self.body = loader.from_config(config, dtype=torch.float32)
+                load_weights(self.body, settings.weights, heads=())
+            else:
+                options = {"config": config, "dtype": torch.float32, "output_loading_info": True}
+                self.body, loading = _fetched(loader, settings.name, **options)
+                if lacking := sorted(loading["missing_keys"]):
+                    raise InputError(f"{settings.name} has no trained classifier: its weights lack {lacking[0]}.")
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{settings.name} is no image classifier: {str(error).splitlines()[0]}") from None
+        if classes not in (None, config.num_labels):
+            raise InputError(f"--classes: {settings.name} has {config.num_labels} classes, not {classes}.")
+        names = [str(config.id2label[label]) for label in range(config.num_labels)]
+        # Only ImageNet's names are lists of synonyms.
+        self.classes = distinct_names(names) if names[0].startswith("tench, ") or len({*names}) < len(names) else names
+        self.task = "multilabel" if config.problem_type == "multi_label_classification" else "classification"
+        self.flags = _flags(self.body.base_model)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.body(pixel_values=_as_published(inputs, self.body.config), **self.flags).logits
+
+
+def _flags(body: Any) -> dict[str, bool]:
+    """Position embeddings are scaled to any size of image."""
+    scales = "interpolate_pos_encoding" in inspect.signature(body.forward).parameters
+    return {"interpolate_pos_encoding": True} if scales else {}
+
+
+def _as_published(inputs: Tensor, config: Any) -> Tensor:
+    inputs = inputs.expand(-1, getattr(config, "num_channels", 3), -1, -1)
+    return inputs.flip(1) if getattr(config, "takes_bgr", False) else inputs
 
 
 def hub_network(settings: ModelSettings, size: tuple[int, int], classes: int) -> HubNetwork:

@@ -63,6 +63,7 @@ __all__ = [
     "ZeroInput",
     "build_regularizer",
     "regularizer_named",
+    "title_of",
     "uniformity_loss",
 ]
 
@@ -110,6 +111,11 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
 
 def regularizer_named(name: str, key: str = "regularizers") -> type[Regularizer]:
     return lookup_class(name, REGULARIZERS, Regularizer, f"{key}.{name}", "method")
+
+
+def title_of(name: str) -> str:
+    """A plug-in goes by its class's name, so that it need not be imported."""
+    return REGULARIZERS[name].title if name in REGULARIZERS else name.rpartition(":")[2]
 
 
 def build_regularizer(name: str, settings: Any, key: str = "regularizers") -> Regularizer:

@@ -13,6 +13,8 @@ from trainables.validation import Section
 class Adversary(Regularizer):
     """A small network guesses the group from the features, and the backbone is trained to defeat it."""
 
+    title = "Adversarial debiasing"
+
     class Settings(Section):
         # What the adversary's gradient is multiplied by as it enters the backbone, reversed.
         weight: NonNegativeFloat = 1.0

@@ -24,6 +24,8 @@ def error_weights(logits: Tensor, labels: Tensor, gamma: float) -> Tensor:
 class Afr(Correction):
     """Trains without a part of the training images, then tunes the head on those, weighted by how wrong it is."""
 
+    title = "AFR"
+
     class Settings(Section):
         share: Annotated[float, Field(gt=0, lt=1)] = 0.2
         gamma: NonNegativeFloat = 10.0

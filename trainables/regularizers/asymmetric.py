@@ -13,6 +13,8 @@ from trainables.validation import Section
 class Asymmetric(Regularizer):
     """Discounts easy negatives more than easy positives, and ignores the easiest negatives."""
 
+    title = "Asymmetric loss"
+
     class Settings(Section):
         gamma_positive: NonNegativeFloat = 0.0
         gamma_negative: NonNegativeFloat = 4.0

@@ -120,6 +120,8 @@ class Penalty:
 class Regularizer(nn.Module):
     """A fairness method. Every hook is optional, returns a value and changes only the method's own state."""
 
+    # What papers call a built-in method.
+    title: ClassVar[str]
     Settings: ClassVar[type[Section]] = Section
     # The ranges and choices to search when an arm gives the method no settings.
     search_space: ClassVar[dict[str, Any]] = {}

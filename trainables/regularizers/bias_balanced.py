@@ -14,6 +14,8 @@ from trainables.validation import Section
 class BiasBalanced(Regularizer):
     """Logit adjustment within each group. Predictions need no group."""
 
+    title = "Bias-balanced loss"
+
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
 

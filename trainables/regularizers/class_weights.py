@@ -16,6 +16,8 @@ from trainables.validation import Section
 class ClassWeights(Regularizer):
     """Weighs each class by the inverse of its count, or of its effective number."""
 
+    title = "Class weights"
+
     class Settings(Section):
         kind: Literal["inverse", "effective"] = "inverse"
         power: NonNegativeFloat = 1.0

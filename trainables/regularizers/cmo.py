@@ -15,6 +15,8 @@ from trainables.validation import Section
 class Cmo(Mixer):
     """CutMix whose pasted boxes come from images that are drawn by the rarity of their class."""
 
+    title = "CMO"
+
     class Settings(Section):
         alpha: PositiveFloat = 1.0
         probability: Share = 0.5

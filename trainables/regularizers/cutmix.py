@@ -13,6 +13,8 @@ from trainables.validation import Section
 class CutMix(Mixer):
     """Pastes in a box from another image of the batch, and mixes their losses by area."""
 
+    title = "CutMix"
+
     class Settings(Section):
         alpha: PositiveFloat = 1.0
         # The share of batches that are mixed.

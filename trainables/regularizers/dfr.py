@@ -15,6 +15,8 @@ from trainables.validation import Section
 class Dfr(Correction):
     """After training, fits a new head on group-balanced held-out images, which score no trial."""
 
+    title = "DFR"
+
     class Settings(Section):
         # The inverse strength of the L1 penalty.
         c: PositiveFloat = 1.0

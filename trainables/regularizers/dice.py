@@ -23,6 +23,8 @@ def by_class(logits: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
 class Dice(Regularizer):
     """Adds one minus the classes' mean soft Dice score over the batch."""
 
+    title = "Dice loss"
+
     class Settings(Section):
         weight: NonNegativeFloat = 1.0
 

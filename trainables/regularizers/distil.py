@@ -17,6 +17,8 @@ from trainables.validation import Section
 class Distil(Regularizer):
     """Adds blank or noise rows to each batch, on which the model must answer as a teacher does."""
 
+    title = "Distillation on blank inputs"
+
     class Settings(Section):
         # An export's folder, or a pretrained model's name.
         teacher: ModelName = "resnet18.a1_in1k"

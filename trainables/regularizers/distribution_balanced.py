@@ -15,6 +15,8 @@ from trainables.validation import Section
 class DistributionBalanced(Regularizer):
     """Draws classes equally often, weighs away what that does to classes that occur together, and spares negatives."""
 
+    title = "Distribution-balanced loss"
+
     class Settings(Section):
         negative_scale: PositiveFloat = 5.0
         # Where a class's weight rises, and how far the logits shift towards the classes' shares.

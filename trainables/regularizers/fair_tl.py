@@ -13,6 +13,8 @@ from trainables.validation import Section
 class FairTl(Regularizer):
     """Trains on both sets as the baseline does, and then goes on with the reference alone."""
 
+    title = "fairTL"
+
     class Settings(Section):
         # The share of the epochs that come first. At least the last one is on the reference.
         start: Share = 0.75

@@ -12,6 +12,8 @@ from trainables.validation import Section
 class Focal(Regularizer):
     """Scales each loss by (1 - p) to the power gamma, where p is the probability of the true label."""
 
+    title = "Focal loss"
+
     class Settings(Section):
         gamma: NonNegativeFloat = 2.0
 

@@ -13,6 +13,8 @@ from trainables.validation import Section
 class GapPenalty(Regularizer):
     """Penalises the gap between the groups' mean probabilities in each batch."""
 
+    title = "Gap penalty"
+
     class Settings(Section):
         weight: NonNegativeFloat = 1.0
         gap: Literal["equalised_odds", "demographic_parity"] = "equalised_odds"

@@ -15,6 +15,8 @@ from trainables.validation import Section
 class GroupDro(Regularizer):
     """Minimises a mixture of the groups' losses that keeps shifting towards the worst."""
 
+    title = "Group DRO"
+
     class Settings(Section):
         step_size: NonNegativeFloat = 0.01
         # Draw the groups equally often, as the authors do.

@@ -20,6 +20,8 @@ MOST_ROUNDS = 10
 class GroupThresholds(Correction):
     """For two classes: after training, shifts the decision for each group, which it guesses from the features."""
 
+    title = "Thresholds by group"
+
     class Settings(Section):
         gap: Literal["equalised_odds", "demographic_parity"] = "equalised_odds"
         # The shifts give the best balanced accuracy with a gap of at most this, or else the smallest gap.

@@ -14,6 +14,8 @@ from trainables.validation import Section
 class HardPixels(Regularizer):
     """Averages the loss over the pixels whose true class has a low probability."""
 
+    title = "Hard-pixel mining"
+
     class Settings(Section):
         threshold: Annotated[float, Field(gt=0, le=1)] = 0.7
         # At least this share of the batch's pixels is kept, from the hardest.

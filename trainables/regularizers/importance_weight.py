@@ -33,6 +33,8 @@ def tempered(ratios: Tensor, flatten: float, clip: float | None) -> Tensor:
 class ImportanceWeight(RowWeights):
     """Weighs each biased image by its estimated density ratio. Reference images keep the weight 1."""
 
+    title = "Importance weights"
+
     class Settings(DensityRatioSettings):
         # The paper's alpha: weights are raised to this power, so 0 is no weighting.
         flatten: NonNegativeFloat = 1.0

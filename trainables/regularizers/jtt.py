@@ -14,6 +14,8 @@ from trainables.validation import Section
 class Jtt(Regularizer):
     """Trains briefly, then afresh with the images that the first model got wrong drawn more often."""
 
+    title = "JTT"
+
     class Settings(Section):
         first_epochs: PositiveInt = 1
         upweight: Annotated[float, Field(ge=1)] = 20.0

@@ -13,6 +13,8 @@ from trainables.validation import Section
 class Ldam(Regularizer):
     """Gives the model a cosine classifier, and asks rarer classes to win by a wider margin."""
 
+    title = "LDAM"
+
     class Settings(Section):
         # That of the rarest class, in cosines.
         margin: NonNegativeFloat = 0.5

@@ -14,6 +14,8 @@ from trainables.validation import Section
 class Lff(Regularizer):
     """Trains a second network to lean on what is easy, and weighs each image by how hard that one finds it."""
 
+    title = "LfF"
+
     class Settings(Section):
         # How strongly the biased network favours the images that it already gets right.
         q: Annotated[float, Field(gt=0, le=1)] = 0.7

@@ -17,6 +17,8 @@ from trainables.validation import Section
 class Lisa(Mixer):
     """Mixes images of one class from different groups, or of one group from different classes."""
 
+    title = "LISA"
+
     class Settings(Section):
         alpha: PositiveFloat = 2.0
         # The share of batches whose pairs have the same class.

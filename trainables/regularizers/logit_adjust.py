@@ -21,6 +21,8 @@ def log_shares(class_counts: Tensor) -> Tensor:
 class LogitAdjust(Regularizer):
     """Adds tau times the log of each class's share to the training logits. Predictions use the raw ones."""
 
+    title = "Logit adjustment"
+
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
 

@@ -14,6 +14,8 @@ from trainables.validation import Section
 class Lovasz(Regularizer):
     """Adds a convex stand-in for one minus the mean IoU of the classes in the batch."""
 
+    title = "Lovász loss"
+
     class Settings(Section):
         weight: NonNegativeFloat = 1.0
 

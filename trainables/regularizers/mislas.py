@@ -29,6 +29,8 @@ def smoothed_loss(logits: Tensor, labels: Tensor, counts: Tensor, head: float, t
 class Mislas(Correction):
     """After training, tunes the head and a factor for each logit on balanced batches, with smoothing by class size."""
 
+    title = "MiSLAS"
+
     class Settings(Section):
         epochs: PositiveInt = 10
         lr: PositiveFloat = 0.1

@@ -12,6 +12,8 @@ from trainables.validation import Section
 class Mixup(Mixer):
     """Blends each image with another of its batch, and their losses alike."""
 
+    title = "Mixup"
+
     class Settings(Section):
         # Of the Beta distribution that the blend is drawn from. 0 is no mixing.
         alpha: NonNegativeFloat = 1.0

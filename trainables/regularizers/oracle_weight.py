@@ -9,6 +9,8 @@ from trainables.regularizers.base import Context, RowWeights
 class OracleWeight(RowWeights):
     """Weighs each biased image by its group's share of the reference over its share of the biased set."""
 
+    title = "Oracle weights"
+
     def needs(self) -> set[str]:
         return {"reference", "source_groups"}
 

@@ -13,6 +13,8 @@ from trainables.validation import Section
 class PosthocAdjust(Correction):
     """After training, subtracts tau times the log of each class's training share from its logit."""
 
+    title = "Post-hoc adjustment"
+
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
 

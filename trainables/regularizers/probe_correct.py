@@ -12,6 +12,8 @@ from trainables.validation import Section
 class ProbeCorrect(Correction):
     """After training, subtracts tau times the model's logits for the zero input."""
 
+    title = "Probe correction"
+
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
 

@@ -9,6 +9,8 @@ from trainables.regularizers.base import Context, Regularizer
 class ReferenceOnly(Regularizer):
     """Draws only reference images, for as many steps as the other arms take."""
 
+    title = "Reference only"
+
     def needs(self) -> set[str]:
         return {"reference", "source_labels"}
 

@@ -17,6 +17,8 @@ def inverse_frequencies(members: Tensor) -> Tensor:
 class Resample(Regularizer):
     """Draws images with replacement, so that each class or group is seen equally often at power 1."""
 
+    title = "Resampling"
+
     class Settings(Section):
         over: Literal["class", "group"] = "class"
         power: NonNegativeFloat = 1.0

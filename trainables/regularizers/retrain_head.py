@@ -20,6 +20,8 @@ BATCH_SIZE = 128
 class RetrainHead(Correction):
     """After training, fits a new head to the frozen features, on class-balanced batches."""
 
+    title = "Classifier retraining"
+
     class Settings(Section):
         epochs: PositiveInt = 10
         lr: PositiveFloat = 0.05

@@ -12,6 +12,8 @@ from trainables.validation import Section
 class SpectralDecoupling(Regularizer):
     """Penalises the squared logits of real images. It is a control for zero input, which also shrinks logits."""
 
+    title = "Spectral decoupling"
+
     class Settings(Section):
         weight: NonNegativeFloat = 0.1
 

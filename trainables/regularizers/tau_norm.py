@@ -12,6 +12,8 @@ from trainables.validation import Section
 class TauNorm(Correction):
     """After training, divides each class's logit by the length of its weight vector to the power tau."""
 
+    title = "τ-normalisation"
+
     class Settings(Section):
         tau: NonNegativeFloat = 1.0
 

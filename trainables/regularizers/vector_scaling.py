@@ -13,6 +13,8 @@ from trainables.validation import Section
 class VectorScaling(Regularizer):
     """Logit adjustment that also shrinks the training logits of rarer classes."""
 
+    title = "Vector scaling"
+
     class Settings(Section):
         gamma: NonNegativeFloat = 0.3
         tau: NonNegativeFloat = 1.0

@@ -55,6 +55,8 @@ def _space(low: float, high: float) -> dict[str, Any]:
 class ZeroInput(Regularizer):
     """Adds one blank row to each batch, and penalises the model for favouring any class on it."""
 
+    title = "Zero input"
+
     class Settings(Section):
         alpha: NonNegativeFloat = 0.01
         input: BlankInput = "zero"

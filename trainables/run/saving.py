@@ -2,6 +2,7 @@
 
 import torch
 
+from trainables.data.seen import encode_seen, scored_digest
 from trainables.models.adaptation import frozen_names
 from trainables.models.reuse import origin_of
 from trainables.models.weights import encode_weights
@@ -11,6 +12,7 @@ from trainables.storage.files import digest, write_bytes, write_json
 from trainables.storage.migration import FORMAT
 from trainables.storage.run_folder import RunFolder
 from trainables.tasks import Scores, Task
+from trainables.tasks.predictor import Scoring
 
 
 def save_model(task: Task, folder: RunFolder) -> None:
@@ -24,8 +26,22 @@ def save_model(task: Task, folder: RunFolder) -> None:
         if not (shared := folder.frozen_weights(metadata["frozen"])).is_file():
             write_bytes(shared, encode_weights(frozen))
     write_bytes(folder.weights, encode_weights(weights, metadata))
-    scored_with = {"tf32": True} if task.hardware.relaxed else {}
-    write_json(folder.card, {"format": FORMAT, "task": task.config.task, **task.card(), **scored_with})
+    card, config, images = task.card(), task.config, task.data.images_by_split()
+    if task.hardware.relaxed:
+        card["tf32"] = True
+    card["scoring"] = Scoring(
+        test=scored_digest(task.data),
+        batch_size=config.train.batch_size,
+        threads=task.hardware.threads,
+        seed=config.seed,
+    )
+    if images:
+        card["seen"] = digest(task.data.fingerprint())
+        if not folder.in_study:
+            write_bytes(folder.seen, encode_seen(images))
+        elif not (shared := folder.shared_seen(card["seen"])).is_file():
+            write_bytes(shared, encode_seen(images))
+    write_json(folder.card, {"format": FORMAT, "task": config.task, **card})
 
 
 @torch.no_grad()

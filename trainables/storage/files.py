@@ -4,12 +4,14 @@ import hashlib
 import io
 import json
 import os
+import stat
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from trainables.errors import InputError
 from trainables.storage.location import Location, ObjectPath, read_if_present
 
 Stamp = tuple[int, int, int]
@@ -94,6 +96,26 @@ def stamp_of(file: Path | str | int) -> Stamp:
 
 
 def cache_folder() -> Path:
-    """Where decoded images and downloads are kept. It can be deleted whenever nothing runs."""
+    """Where decoded images and downloads are kept, closed to other users. It can be deleted whenever nothing runs."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("FAIRTRIAL_CACHE") or user_cache / "fairtrial").expanduser().absolute()
+    folder = Path(os.environ.get("FAIRTRIAL_CACHE") or user_cache / "fairtrial").expanduser().absolute()
+    if not _closed_to_others(folder) and os.access(folder, os.W_OK):
+        folder /= f"fairtrial-{os.getuid()}"
+        if not _closed_to_others(folder):
+            raise InputError(f"The cache {folder} is not yours alone. Set FAIRTRIAL_CACHE to a folder of your own.")
+    return folder
+
+
+def _closed_to_others(folder: Path) -> bool:
+    """Make it so, unless it is someone else's, a place for everyone such as /tmp, or on a read-only disk."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        # A file server may show a user's own folders under another id.
+        if status.st_mode & 0o077:
+            if status.st_uid != os.getuid() or status.st_mode & stat.S_ISVTX:
+                return False
+            folder.chmod(status.st_mode & 0o700)
+    except OSError:
+        return False
+    return True

@@ -10,6 +10,8 @@ from trainables.storage.format_1_defaults import Values
 
 # Of study files, study folders, run folders, exports and model cards.
 FORMAT = 2
+# The runs of a format-1 round kept no predictions, and its intervals left the test images out.
+SEEDS_ONLY = {"covers": "seeds", "margin": None}
 
 NATIVE_KERNELS_NOTICE = (
     "The 'native' kernels of fairtrial 0.1 no longer exist. Training now uses 'eager' ones, "
@@ -43,7 +45,20 @@ def migrate_card(card: Values, place: object) -> Values:
     if _is_current(card, place):
         return card
     defaults = format_1_defaults.TASKS.get(card["task"], {}).get("model", {})
-    return card | {"format": FORMAT, "model": defaults | card["model"]}
+    return card | {"format": FORMAT, "model": defaults | card["model"], "trained_in_format": 1}
+
+
+def data_defaults_of_card(card: Values, data: Values) -> Values:
+    """Those that decided a saved model's splits, where today's differ."""
+    first = card.get("trained_in_format", card.get("format", 1)) == 1
+    return format_1_defaults.data_defaults(card["task"], data) if first else {}
+
+
+def migrate_summary(summary: Values, place: object) -> Values:
+    if _is_current(summary, place):
+        return summary
+    earlier = [each | SEEDS_ONLY for each in summary["earlier_rounds"]]
+    return summary | (SEEDS_ONLY if summary["round"] else {}) | {"format": FORMAT, "earlier_rounds": earlier}
 
 
 def migrate_run(run: Values, place: object) -> Values:
@@ -100,12 +115,8 @@ def migrate_notes(notes: Values, place: object) -> Values:
         "spaces": spaces,
         **{key: notes[key] for key in ("code", "data", "commands", "versions")},
     }
-    # Its runs kept no predictions, and its intervals left the test images out.
-    seeds_only = {"covers": "seeds", "margin": None}
-    rounds = [each | seeds_only for each in notes.get("rounds", [])]
-    if summary := notes.get("summary"):
-        earlier = [each | seeds_only for each in summary["earlier_rounds"]]
-        summary = summary | (seeds_only if summary["round"] else {}) | {"format": FORMAT, "earlier_rounds": earlier}
+    rounds = [each | SEEDS_ONLY for each in notes.get("rounds", [])]
+    summary = notes.get("summary") and migrate_summary(notes["summary"], place)
     data_defaults = format_1_defaults.data_defaults(file["task"], file["data"])
     file["data"] = data_defaults | file["data"]
     return {"launch": launch, "rounds": rounds, "summary": summary, "notices": notices, "data_defaults": data_defaults}

@@ -62,12 +62,14 @@ class RunFolder:
         self.card = path / "model.json"
         self.pictures = path / "pictures"
         self.predictions = path / "predictions.parquet"
+        self.seen = path / "seen.npz"
         self.traceback = path / "traceback.txt"
         self._assignment = path / "attempt"
 
     @property
     def outputs(self) -> list[Location]:
-        return [*self.checkpoints, self.history, self.result, self.weights, self.card, self.pictures, self.predictions]
+        model = [self.weights, self.card, self.seen]
+        return [*self.checkpoints, self.history, self.result, *model, self.pictures, self.predictions]
 
     @property
     def in_study(self) -> bool:
@@ -126,6 +128,10 @@ class RunFolder:
     def frozen_weights(self, name: str) -> Location:
         """Of a run in a study's `trials/`."""
         return self.path.parent.parent / "fits" / f"frozen-{name}.safetensors"
+
+    def shared_seen(self, name: str) -> Location:
+        """In place of `seen`, for a run in a study's `trials/`."""
+        return self.path.parent.parent / "fits" / f"seen-{name}.npz"
 
     def read_result(self) -> Result | None:
         return Result(**stored) if (stored := read_json_if_present(self.result)) else None

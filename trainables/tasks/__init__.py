@@ -73,10 +73,11 @@ def parse_config(values: Mapping[str, Any], methods_key: str = "regularizers") -
     return config
 
 
-def load_data(config: RunConfig, for_user: bool = True) -> TaskData:
+def load_data(config: RunConfig, for_user: bool = True, for_scoring_only: bool = False) -> TaskData:
     """What lies in S3 is read from this machine's copy. A table's images lie beside it, or below.
 
     A worker shows no notes, so it does not read `for_user`, and takes what the driver has read.
+    `for_scoring_only` makes all the images the test split.
     """
     copies = {
         key: on_this_machine(place, f"data.{key}", with_neighbours=place.key.suffix != ".parquet")
@@ -84,7 +85,7 @@ def load_data(config: RunConfig, for_user: bool = True) -> TaskData:
         if isinstance(place := locate(getattr(config.data, key)), ObjectPath)
     }
     settings = config.data.model_copy(update=copies)
-    return read_once(config.task, settings, task_named(config.task).load_data, for_user)
+    return read_once(config.task, settings, task_named(config.task).load_data, for_user, for_scoring_only)
 
 
 def without_corrections(config: RunConfig) -> RunConfig:

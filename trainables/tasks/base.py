@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 
 from trainables.config import RunConfig
@@ -34,6 +35,8 @@ class Environment:
     helper_models: HelperModels
     # What the run's regularizers need. Some needs change the model, such as a generator's conditioning.
     needs: frozenset[str] = frozenset()
+    # A finished model, which the task is only to score. The task then builds none, and takes this one's preprocessing.
+    saved: Predictor | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Task(nn.Module, ABC):
     metrics: ClassVar[dict[str, Metric]]
     # By their keys in `Scores.details`.
     breakdowns: ClassVar[Mapping[str, Breakdown]] = {}
+    # A paper's table shows those that are defined, after the verdict's metric and the main one. By default all.
+    table_metrics: ClassVar[tuple[str, ...] | None] = None
     # Whether its step is one forward pass of one shape, which `torch.compile` needs to gain anything.
     compilable: ClassVar[bool] = False
     # For `fairtrial init`: the format that each glob pattern gives away. It names a folder if it ends in `/`.
@@ -117,16 +122,28 @@ class Task(nn.Module, ABC):
         """At least those of the metrics and breakdowns `names` that are defined. Intervals come from these."""
         return {}
 
+    @staticmethod
+    def test_rows(predictions: Predictions) -> np.ndarray:
+        """Those that stand for test images."""
+        return np.arange(len(predictions))
+
     @classmethod
     def main_metric(cls, data_format: Any) -> str:
         """What says whether a model is any good. It stands beside every verdict on another metric."""
         return cls.default_metric(data_format)
 
-    def scores_from(self, predictions: Predictions, **others: float) -> Scores:
+    @classmethod
+    def scores_from(cls, predictions: Predictions, **others: float) -> Scores:
         """`others` are the metrics that do not come from predictions."""
-        found = self.estimates(predictions, Blocks.none(len(predictions)), self.metrics.keys())
-        metrics = {name: found[name].value if name in found else None for name in self.metrics}
+        found = cls.estimates(predictions, Blocks.none(len(predictions)), cls.metrics.keys())
+        metrics = {name: found[name].value if name in found else None for name in cls.metrics}
         return Scores(metrics | others, predictions=predictions)
+
+    @classmethod
+    def details_of(cls, predictions: Predictions, split: str) -> dict[str, Any]:
+        """The scores by class and by group."""
+        found = cls.estimates(predictions, Blocks.none(len(predictions)), cls.breakdowns.keys())
+        return {key: found[key].by_name() for key in cls.breakdowns if key in found}
 
     @classmethod
     def label_of(cls, metric: str) -> str:
@@ -163,9 +180,7 @@ class Task(nn.Module, ABC):
         """The selected epoch's `scores`, with any that are too slow for every epoch, and those by class and group."""
         if scores.predictions is None:
             return scores
-        found = self.estimates(scores.predictions, Blocks.none(len(scores.predictions)), self.breakdowns.keys())
-        details = {key: found[key].by_name() for key in self.breakdowns if key in found}
-        return replace(scores, details=details | scores.details)
+        return replace(scores, details=self.details_of(scores.predictions, split) | scores.details)
 
     def pictures(self) -> dict[str, Picture]:
         """Of the selected epoch's work, by name. They never show test images, since search trials have them too."""

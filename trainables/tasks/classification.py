@@ -30,10 +30,10 @@ from trainables.models.adaptation import training_mode
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
 from trainables.regularizers.correction import Features
-from trainables.tasks.base import Environment, Scores
+from trainables.tasks.base import Environment, Scores, finite
 from trainables.tasks.labelling import LabellingCard, LabellingTask
 from trainables.tasks.labelling_settings import LabellingConfig
-from trainables.tasks.predictor import ImageLike, Predictor
+from trainables.tasks.predictor import Decoded, ImageLike, Predictor
 from trainables.training.randomness import stream
 
 IMAGES_FOR_MISTAKES = 256
@@ -57,6 +57,17 @@ class Classifier(Predictor):
         highest, best = self.probabilities(inputs).max(1)
         return {"label": [self.classes[label] for label in best.tolist()], "probability": highest.tolist()}
 
+    def predicted(self, images: list[Decoded]) -> dict[str, Any]:
+        logits = finite(self.outputs_of(images, self.model))
+        by_class = zip(self.classes, _probabilities(logits).T, strict=True)
+        return {"predicted": [self.classes[best] for best in logits.argmax(1).tolist()]} | {
+            f"p.{name}": column for name, column in by_class
+        }
+
+
+def _probabilities(logits: Tensor) -> np.ndarray:
+    return logits.softmax(1, torch.float64 if logits.shape[1] <= MOST_CLASSES_IN_64_BITS else None).numpy()
+
 
 class Classification(LabellingTask):
     Config = ClassificationConfig
@@ -76,9 +87,11 @@ class Classification(LabellingTask):
         ),
     }
     metrics: ClassVar = {
-        **dict.fromkeys(("accuracy", "balanced_accuracy", "worst_class_accuracy"), Metric.rate()),
-        **dict.fromkeys(("many_shot_accuracy", "medium_shot_accuracy", "few_shot_accuracy"), Metric.rate()),
-        **dict.fromkeys(("worst_group_accuracy", "mean_group_accuracy"), Metric.rate()),
+        **dict.fromkeys(("accuracy", "balanced_accuracy"), Metric.rate()),
+        "worst_class_accuracy": Metric.rate("worst-class accuracy"),
+        **{f"{shots}_shot_accuracy": Metric.rate(f"{shots}-shot accuracy") for shots in ("many", "medium", "few")},
+        "worst_group_accuracy": Metric.rate("worst-group accuracy"),
+        "mean_group_accuracy": Metric.rate(),
         **dict.fromkeys(GAPS, Metric.rate(direction=Direction.LOWER, needs_guard=True)),
         **PROBABILITY_METRICS,
         **BLANK_METRIC,
@@ -88,6 +101,10 @@ class Classification(LabellingTask):
         "group_accuracy": Breakdown("accuracy", by_group=True, shows_harm=True),
         **GROUP_BREAKDOWNS,
     }
+    table_metrics: ClassVar = (
+        *("many_shot_accuracy", "medium_shot_accuracy", "few_shot_accuracy"),
+        *("worst_group_accuracy", "equalised_odds_gap", "auroc"),
+    )
     landmarks: ClassVar = {
         "train-images-idx3-ubyte*": "fashion_mnist",
         "list_attr_celeba.*": "celeba",
@@ -149,17 +166,16 @@ class Classification(LabellingTask):
     def evaluate(self, split: str) -> Scores:
         logits, names = self.logits(split), np.array(self.data.classes)
         columns = {"label": names[self.data.splits[split].labels], "predicted": names[logits.argmax(1).numpy()]}
-        probabilities = logits.softmax(1, torch.float64 if len(names) <= MOST_CLASSES_IN_64_BITS else None).numpy()
         blank = self.blank_logits().softmax(0).max().item()
-        return self.scores_from(self.predictions(split, columns, p=probabilities), blank_top_probability=blank)
+        return self.scores_from(self.predictions(split, columns, p=_probabilities(logits)), blank_top_probability=blank)
 
     @classmethod
     def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
         labels, predicted = map(predictions.class_numbers, ("label", "predicted"))
-        classes, counts = predictions.classes, np.array(predictions.about["train_counts"])
-        found = accuracy_estimates(predicted, labels, classes, counts, blocks)
-        if names & PROBABILITY_METRICS.keys():
-            found |= single_label_estimates(predictions.by_class["p"], labels, blocks)
+        classes, probabilities = predictions.classes, predictions.by_class.get("p")
+        found = accuracy_estimates(predicted, labels, classes, predictions.about.get("train_counts"), blocks)
+        if probabilities is not None and names & PROBABILITY_METRICS.keys():
+            found |= single_label_estimates(probabilities, labels, blocks)
         if not (divisions := list(predictions.groupings().values())):
             return found
         by_class = predictions.about["groups_by_class"]
@@ -175,7 +191,7 @@ class Classification(LabellingTask):
                 found[key] = joined(
                     [rate_by_group(rate[place], each.names) for rate, each in zip(rates, divisions, strict=True)]
                 )
-            probabilities = predictions.by_class["p"]
+        if probabilities is not None and names & GROUP_BREAKDOWNS.keys():
             found |= each_group(
                 lambda rows: single_label_estimates(probabilities[rows], labels[rows], blocks.take(rows)),
                 divisions,
@@ -183,20 +199,21 @@ class Classification(LabellingTask):
             )
         return found
 
-    def final_scores(self, split: str, scores: Scores) -> Scores:
+    @classmethod
+    def details_of(cls, predictions: Predictions, split: str) -> dict[str, Any]:
         """On test, each grouping's gaps, beside what chance alone gives at its groups' sizes."""
-        scores = super().final_scores(split, scores)
-        if split == "test" and (predictions := scores.predictions) and (groupings := predictions.groupings()):
+        details = super().details_of(predictions, split)
+        # The shuffles must not depend on the order of the rows.
+        predictions = predictions.take(predictions.item_numbers.argsort())
+        if split == "test" and (groupings := predictions.groupings()):
             predicted, labels = map(predictions.class_numbers, ("predicted", "label"))
             answers = (predicted, labels, len(predictions.classes))
-            scores.details["gaps"] = {}
+            details["gaps"] = {}
             for column, grouping in groupings.items():
                 gaps = gap_estimates(*class_rates(*answers, grouping, Blocks.none(len(predictions))))
                 chance = gaps_by_chance(*answers, grouping, predictions.units)
-                scores.details["gaps"][column] = {
-                    gap: {"score": gaps[gap].value, "chance": chance[gap]} for gap in GAPS
-                }
-        return scores
+                details["gaps"][column] = {gap: {"score": gaps[gap].value, "chance": chance[gap]} for gap in GAPS}
+        return details
 
     def pictures(self) -> dict[str, Picture]:
         validation, names = self.data.splits["validation"], self.data.classes

@@ -3,7 +3,8 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from dataclasses import asdict
+from typing import Any, NotRequired, cast
 
 import numpy as np
 import torch
@@ -16,16 +17,25 @@ from trainables.errors import InputError
 from trainables.metrics.predictions import Predictions
 from trainables.models.acceleration import compiled
 from trainables.models.build import architecture, build_classifier, build_network, expectations
-from trainables.models.heads import start_from_means, use_cosine_head, with_head_inputs
+from trainables.models.frozen_part import Cut
+from trainables.models.heads import head_name, start_from_means, use_cosine_head, with_head_inputs
+from trainables.models.reuse import state_digest
 from trainables.plugins import is_plugin
 from trainables.regularizers import Batch, Context, Stack
 from trainables.regularizers.base import Teacher
-from trainables.tasks.base import Environment, Scores, finite
+from trainables.tasks.base import Environment, finite
 from trainables.tasks.labelling_settings import LabellingConfig, LabellingModelSettings
-from trainables.tasks.predictor import ModelCard
+from trainables.tasks.predictor import ModelCard, Predictor
 from trainables.tasks.recipe import recipe_for
 from trainables.tasks.shuffled import ShuffledTask
-from trainables.tasks.stored_outputs import MOST_STORED_BYTES, StoredOutputs, analyse, stored_outputs, training_views
+from trainables.tasks.stored_outputs import (
+    MOST_STORED_BYTES,
+    Analysis,
+    StoredOutputs,
+    analyse,
+    stored_outputs,
+    training_views,
+)
 from trainables.tasks.teacher import load_teacher
 from trainables.training import team
 from trainables.training.hardware import to_device
@@ -35,6 +45,8 @@ from trainables.training.optimization import Updater
 class LabellingCard(ModelCard):
     # The name of the layer that was replaced by a cosine head.
     cosine_head: str | None
+    # Where its frozen layers' stored outputs entered it in scoring, as the fields of a `Cut`.
+    cut: NotRequired[dict[str, Any]]
 
 
 class LabellingTask(ShuffledTask):
@@ -47,16 +59,38 @@ class LabellingTask(ShuffledTask):
 
     def __init__(self, config: LabellingConfig, data: SplitData[Any], environment: Environment) -> None:
         super().__init__(config, data, environment)
-        images = {name: split.images for name, split in data.splits.items()}
-        self.preprocessing = choose_preprocessing(
-            config.data, images["train"], expectations(config.model), crop_share=config.data.crop_share
+        images, saved = data.images_by_split(), environment.saved
+        self.preprocessing = (
+            saved.preprocessing
+            if saved
+            else choose_preprocessing(
+                config.data, images["train"], expectations(config.model), crop_share=config.data.crop_share
+            )
         )
         self.feed = Feed(images, self.preprocessing, config.train.augment, self.hardware.device)
-        shape = (self.preprocessing.channels, self.preprocessing.size)
-        model, self.head_name = build_classifier(config.model, *shape, len(data.classes))
+        self.train_counts = saved.card.get("train_counts") if saved else data.counts("train").tolist()
+        self.stored: StoredOutputs | None = None
+        self.head_name: str | None = None
+        if saved:
+            self._take_over(saved)
+        else:
+            self._build()
+        self.scoring_pass = self.stored.part.rest if self.stored else self.model.__call__
+
+    def _take_over(self, saved: Predictor) -> None:
+        self.model, card = saved.model, cast(LabellingCard, saved.card)
+        # Stored outputs round otherwise than a whole pass, so recorded scores are repeated by way of them.
+        if "scoring" in card and "cut" in card:
+            analysis = Analysis(state_digest(self.model), Cut(**card["cut"]))
+            head = head_name(self.model, self.preprocessing.blank(2, self.hardware.device))
+            self.stored = stored_outputs(self.model, head, analysis, self.feed, None, self.hardware)
+
+    def _build(self) -> None:
+        config, shape = self.config, (self.preprocessing.channels, self.preprocessing.size)
+        model, self.head_name = build_classifier(config.model, *shape, len(self.data.classes))
         if not self.head_name and (config.model.head, config.model.head_init) != ("linear", "random"):
             raise InputError(f"model.head: {config.model.name} does not end in a linear layer with a bias.")
-        cosine = config.model.head == "cosine" or "cosine_head" in environment.needs
+        cosine = config.model.head == "cosine" or "cosine_head" in self.environment.needs
         self.cosine_head = self.head_name if cosine else None
         if self.cosine_head:
             use_cosine_head(model, self.cosine_head, config.model.head_scale)
@@ -67,7 +101,6 @@ class LabellingTask(ShuffledTask):
             self.training_pass = self.stored.part.rest
         elif self.hardware.kernels == "compiled":
             self.training_pass = compiled(self.model, self.hardware.device)
-        self.scoring_pass = self.stored.part.rest if self.stored else self.model.__call__
 
     def _stored_outputs(self, model: nn.Module) -> StoredOutputs | None:
         config, stored = self.config, None
@@ -113,13 +146,16 @@ class LabellingTask(ShuffledTask):
         return losses.mean()
 
     def card(self) -> LabellingCard:
-        return {
+        card: LabellingCard = {
             "model": architecture(self.config.model),
             "cosine_head": self.cosine_head,
             "classes": self.data.classes,
             "train_counts": self.data.counts("train").tolist(),
             "preprocessing": self.preprocessing.model_dump(),
         }
+        if self.stored:
+            card["cut"] = asdict(self.stored.cut)
+        return card
 
     @staticmethod
     def network_from(card: LabellingCard) -> nn.Module:
@@ -224,20 +260,20 @@ class LabellingTask(ShuffledTask):
 
     def predictions(self, split: str, columns: dict[str, np.ndarray], **by_class: np.ndarray) -> Predictions:
         """With the images' names, units and groups around these columns."""
-        named = self.data.naming.columns(self.data.splits[split].images)
-        groups, about = self.data.groups.for_predictions(split) if self.data.groups else ({}, {})
-        about["train_counts"] = self.data.counts("train").tolist()
-        return Predictions({"item": named["item"], **columns, **named, **groups}, self.data.classes, by_class, about)
+        named, about = self.data.for_predictions(split)
+        about["train_counts"] = self.train_counts
+        return Predictions({"item": named["item"], **columns, **named}, self.data.classes, by_class, about)
 
-    def final_scores(self, split: str, scores: Scores) -> Scores:
-        scores = super().final_scores(split, scores)
-        if scores.predictions and (groupings := scores.predictions.groupings()):
-            scores.details["group_size"] = {
+    @classmethod
+    def details_of(cls, predictions: Predictions, split: str) -> dict[str, Any]:
+        details = super().details_of(predictions, split)
+        if groupings := predictions.groupings():
+            details["group_size"] = {
                 name: int((grouping.members == number).sum())
                 for grouping in groupings.values()
                 for number, name in enumerate(grouping.names)
             }
-        return scores
+        return details
 
     def _own_batches(self, split: str, rows: list[int] | None = None) -> Iterator[Tensor]:
         """What `scoring_pass` takes, in order. A team's workers divide the batches that one would score."""

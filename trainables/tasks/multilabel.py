@@ -21,10 +21,10 @@ from trainables.metrics.predictions import Predictions
 from trainables.metrics.probabilities import PROBABILITY_METRICS, multi_label_estimates
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context
-from trainables.tasks.base import Environment, Scores
+from trainables.tasks.base import Environment, Scores, finite
 from trainables.tasks.labelling import LabellingCard, LabellingTask
 from trainables.tasks.labelling_settings import LabellingConfig
-from trainables.tasks.predictor import ImageLike, Predictor
+from trainables.tasks.predictor import Decoded, ImageLike, Predictor
 
 
 class MultilabelConfig(LabellingConfig):
@@ -46,6 +46,12 @@ class Tagger(Predictor):
     def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
         """A column of probabilities for each class."""
         return dict(zip(self.classes, self.probabilities(inputs).T.tolist(), strict=True))
+
+    def predicted(self, images: list[Decoded]) -> dict[str, Any]:
+        probabilities = finite(self.outputs_of(images, self.model)).double().sigmoid().numpy()
+        return {"predicted": [list(compress(self.classes, row)) for row in probabilities >= 0.5]} | {
+            f"p.{name}": column for name, column in zip(self.classes, probabilities.T, strict=True)
+        }
 
 
 class Multilabel(LabellingTask):
@@ -79,6 +85,7 @@ class Multilabel(LabellingTask):
         "group_map": Breakdown("mAP", by_group=True, shows_harm=True),
         **GROUP_BREAKDOWNS,
     }
+    table_metrics: ClassVar = ("macro_f1", "micro_f1", "auroc")
     landmarks: ClassVar = {"VOC*/Annotations/": "voc", "Annotations/*.xml": "voc"}
     load_data = staticmethod(load_multilabel)
 
@@ -119,13 +126,16 @@ class Multilabel(LabellingTask):
 
     @classmethod
     def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
-        probabilities, positive, counted = (predictions.by_class[name] for name in ("p", "label", "counted"))
-        by_class = average_precisions(probabilities, positive, counted, blocks)
-        found = threshold_estimates(probabilities >= 0.5, positive, counted, blocks)
-        found["map"] = Estimate(defined_mean(by_class), biased=True)
-        found["class_ap"] = Estimate(by_class, blocks.sums(positive & counted), names=predictions.classes)
-        if names & PROBABILITY_METRICS.keys():
-            found |= multi_label_estimates(probabilities, positive, counted, blocks)
+        # A table from elsewhere may have decisions of its own, and may lack probabilities.
+        given, positive, counted = predictions.by_class, predictions.by_class["label"], predictions.by_class["counted"]
+        predicted = given["predicted"] if "predicted" in given else given["p"] >= 0.5
+        found = threshold_estimates(predicted, positive, counted, blocks)
+        if "p" in given:
+            by_class = average_precisions(given["p"], positive, counted, blocks)
+            found["map"] = Estimate(defined_mean(by_class), biased=True)
+            found["class_ap"] = Estimate(by_class, blocks.sums(positive & counted), names=predictions.classes)
+            if names & PROBABILITY_METRICS.keys():
+                found |= multi_label_estimates(given["p"], positive, counted, blocks)
 
         def within(rows: np.ndarray) -> dict[str, Estimate]:
             inside = cls.estimates(
@@ -135,7 +145,7 @@ class Multilabel(LabellingTask):
                 "true_positive_rate": inside["macro_recall"],
                 "false_positive_rate": inside["macro_false_positive_rate"],
             }
-            return {name: inside[name] for name in ("map", *PROBABILITY_METRICS)} | rates
+            return {name: inside[name] for name in ("map", *PROBABILITY_METRICS) if name in inside} | rates
 
         if names & {"group_map", *GROUP_BREAKDOWNS} and (divisions := list(predictions.groupings().values())):
             found |= each_group(within, divisions, blocks)

@@ -1,9 +1,10 @@
 """Exported models, ready to answer for new images."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any, ClassVar, NotRequired, TypedDict
+from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -12,14 +13,34 @@ from PIL.JpegImagePlugin import JpegImageFile
 from torch import Tensor, nn
 
 from trainables.data.images import ImageRef
+from trainables.data.prefetch import mapped_ahead, workers_for
 from trainables.data.preprocessing import Preprocessing
+from trainables.errors import Faults
 from trainables.pictures import png_bytes
 from trainables.training.hardware import to_device, using_tf32
 
 # A file, a Pillow image, or 8-bit pixels of shape (height, width) or (height, width, 3).
 ImageLike = str | Path | Image.Image | np.ndarray
 
-BATCH_SIZE = 64
+MOST_IN_A_BATCH = 256
+# By whether the device is a CPU.
+PIXELS_IN_A_BATCH = {True: 2**19, False: 2**23}
+
+
+class Scoring(TypedDict):
+    """What decided the rounding of a model's scores, so that they can be repeated exactly."""
+
+    # The hash of the test images.
+    test: str | None
+    batch_size: int
+    threads: int
+    seed: int
+
+
+class Decoded(NamedTuple):
+    ref: ImageRef
+    # As the model's preprocessing decodes it.
+    pixels: np.ndarray
 
 
 class ModelCard(TypedDict):
@@ -34,6 +55,9 @@ class ModelCard(TypedDict):
     task: NotRequired[str]
     # Whether it was scored with TF32.
     tf32: NotRequired[bool]
+    scoring: NotRequired[Scoring]
+    # Names the hashes of the images that it has trained on.
+    seen: NotRequired[str]
 
 
 class Predictor:
@@ -65,23 +89,58 @@ class Predictor:
         """Columns with a row for each input, for MLflow's model interface. An array becomes a PNG."""
         raise NotImplementedError
 
+    def predicted(self, images: list[Decoded]) -> dict[str, Any]:
+        """Columns with a row for each image, for `fairtrial predict`. A column of arrays becomes a folder of PNGs."""
+        with ExitStack() as files:
+            return self.answers([files.enter_context(image.ref.open()) for image in images])
+
     def as_scored(self) -> AbstractContextManager[None]:
         """Within this, `model` on a GPU computes in the precision that it was scored in."""
         return using_tf32(self.card.get("tf32", False))
 
     def inputs(self, images: Iterable[ImageLike]) -> Tensor:
         """The images as the model saw held-out ones: decoded, resized and normalised."""
-        return self._inputs(image_refs(images))
+        return self.normalised([*map(self.preprocessing.decoder, image_refs(images))])
 
     def outputs(self, images: Iterable[ImageLike], forward: Callable[[Tensor], Tensor]) -> Tensor:
-        refs = image_refs(images)
-        batches = (refs[start : start + BATCH_SIZE] for start in range(0, len(refs), BATCH_SIZE))
-        with self.as_scored():
-            return torch.cat([forward(self._inputs(batch)).cpu() for batch in batches])
+        return torch.cat([self.outputs_of(batch, forward) for batch in self.decoded(image_refs(images))])
 
-    def _inputs(self, refs: list[ImageRef]) -> Tensor:
-        pixels = np.stack([self.preprocessing.decoder(ref) for ref in refs])
-        return self.preprocessing.normalise(torch.from_numpy(pixels).to(self.device))
+    def outputs_of(self, images: list[Decoded], forward: Callable[[Tensor], Tensor]) -> Tensor:
+        with self.as_scored():
+            return forward(self.normalised([image.pixels for image in images])).cpu()
+
+    def normalised(self, pixels: list[np.ndarray]) -> Tensor:
+        return self.preprocessing.normalise(torch.from_numpy(np.stack(pixels)).to(self.device))
+
+    def decoded(self, refs: list[ImageRef], unreadable: list[str] | None = None) -> Iterator[list[Decoded]]:
+        """In batches, which threads prepare ahead. With a list for the `unreadable`, those are named and left out."""
+        decoder = self.preprocessing.decoder
+
+        def decode(batch: list[ImageRef]) -> tuple[list[Decoded], Faults]:
+            images, faults = [], Faults()
+            for ref in batch:
+                with faults.noted():
+                    images.append(Decoded(ref, decoder(ref)))
+            return images, faults
+
+        size = self.batch_size
+        batches = [refs[start : start + size] for start in range(0, len(refs), size)]
+        ahead = mapped_ahead(decode, batches, workers_for(self.device, True)) if batches[1:] else map(decode, batches)
+        for images, faults in ahead:
+            if unreadable is None:
+                faults.raise_any()
+            else:
+                unreadable += map(str, faults.errors)
+            if images:
+                yield images
+
+    @property
+    def batch_size(self) -> int:
+        """On a CPU, a batch whose activations stay in the cache is faster than a larger one."""
+        if self.preprocessing.fit == "original":
+            return 1
+        pixels = math.prod(self.preprocessing.size)
+        return max(1, min(MOST_IN_A_BATCH, PIXELS_IN_A_BATCH[self.device == "cpu"] // pixels))
 
 
 def image_refs(images: Iterable[ImageLike]) -> list[ImageRef]:

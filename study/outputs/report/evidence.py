@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from study.findings.summarise import shown_trial, summarise
+from study.findings.summarise import shown_trial, summarise, with_descriptions
+from study.findings.verdict import mean_score
 from study.record.folder import StudyFolder
 from study.record.journal import Record
-from study.record.summary import Findings, Summary
+from study.record.summary import Difference, Findings, GroupScore, Summary
 from study.record.trial import Trial
 from study.spec.design import Design
 from study.spec.study_file import BASELINE
@@ -32,8 +33,8 @@ class Evidence:
     @cached_property
     def summary(self) -> Summary:
         """Mid-run there are no verdicts, since looking at a round before its end invites stopping at a lucky moment."""
-        if self.record.notes.summary:
-            return self.record.notes.summary
+        if stored := self.record.notes.summary:
+            return stored if stored.metrics else with_descriptions(stored, self.design, self.record)
         summary = summarise(self.design, self.record, self.folder, None)
         ended = [each for each in summary.earlier_rounds if self._round_has_ended(each)]
         return summary.model_copy(update={"winner": None, "infeasible": None, "earlier_rounds": ended})
@@ -61,6 +62,31 @@ class Evidence:
 
     def searched(self, arm: str) -> list[Trial]:
         return [trial for trial in self.record.searched(arm) if trial.complete]
+
+    def scores_by_name(self, arm: str, key: str) -> dict[str, GroupScore]:
+        """In the breakdown `key`. A round without predictions has only its runs' means, and no sizes."""
+        found = self.summary.arms[arm]
+        if scores := (found.classes | found.groups).get(key):
+            return scores
+        before, after = (self._mean_scores(name, key) for name in (BASELINE, arm))
+        return {
+            name: GroupScore(
+                size=0,
+                score=Difference(mean=score, low=None, high=None),
+                change=Difference(mean=score - before[name], low=None, high=None)
+                if name in before and arm != BASELINE
+                else None,
+            )
+            for name, score in after.items()
+        }
+
+    def _mean_scores(self, arm: str, key: str) -> dict[str, float]:
+        results = (self.folder.run(trial.key).read_result() for trial in self.trials_of(arm))
+        runs = [result.details.get("test", {}).get(key, {}) for result in results if result]
+        if not runs or len(runs) != len(self.summary.seeds):
+            return {}
+        means = {name: mean_score([run.get(name) for run in runs]) for name in runs[0]}
+        return {name: mean for name, mean in means.items() if mean is not None}
 
     def _round_has_ended(self, findings: Findings) -> bool:
         runs = (

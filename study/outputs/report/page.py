@@ -1,157 +1,138 @@
-"""`report.html`."""
+"""A study's `report.html`."""
 
-import base64
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import jinja2
-from matplotlib.figure import Figure
-
 from study.console import describe_point
-from study.findings.group_tables import gap_table, group_table
-from study.findings.tables import caption, headings, paper_tables, verdict_rows
-from study.findings.verdict import INCLUDES_ZERO
-from study.outputs.blank_answers import CAVEAT
-from study.outputs.plotting import rendered, styled
-from study.outputs.report import result_figures, search_figures
+from study.findings.describing import describe_settings, method_names
+from study.findings.tables import caveats, explanations
+from study.outputs.plotting import styled
+from study.outputs.report import search_figures
+from study.outputs.report.blank_section import blank_section
 from study.outputs.report.evidence import Evidence
-from study.record.summary import Summary
+from study.outputs.report.findings_page import arm_titles, findings_content, verdict_table
+from study.outputs.report.pareto import pareto_section
+from study.outputs.report.rendering import data_url, render
+from study.outputs.tables.files import table_files
+from study.outputs.tables.formats import Row, Table
+from study.record.folder import claim
+from study.record.privacy import Audience
 from study.spec.study_file import BASELINE
 from study.spec.yaml_io import dump_yaml
-from trainables.regularizers.zero_input import BLANK_INPUTS
 from trainables.storage.files import read_json, write_files, write_text
 
 
 def write_report(evidence: Evidence) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    templates.filters |= {"image": _embedded, "point": describe_point, "number": _number, "yaml": dump_yaml}
-    templates.globals |= {
-        "verdict_rows": verdict_rows,
-        "headings": headings,
-        "caption": caption,
-        "blank_inputs": BLANK_INPUTS,
-    }
+    """In the study's own location, with its tables."""
+    folder = evidence.folder
+    claim(folder.path, "study", folder.tables)
     # Nothing of an earlier round may outlive a failure to draw this one.
-    for stale in (evidence.folder.report, *evidence.folder.verdict_tables):
+    for stale in (folder.report, *folder.tables):
         stale.unlink(missing_ok=True)
-    write_files(evidence.folder.path, paper_tables(evidence.summary))
+    write_files(folder.path, table_files(evidence.summary))
+    write_text(folder.report, report_page(evidence, outside=False))
+
+
+def report_page(evidence: Evidence, outside: bool) -> str:
+    """`outside` says that it will leave the study's location."""
+    summary, launch = evidence.summary, evidence.record.launch
+    audience, names, titles = Audience(launch.file, outside), method_names(summary), arm_titles(summary)
+    with_pictures = audience.sees_images and launch.file.privacy.report_pictures
+    trials = [*map(audience.trial, evidence.record.trials)]
+    failed = [
+        Row([each.name, describe_point(each.params), each.reason or ""]) for each in trials if each.outcome == "failed"
+    ]
+    file = launch.file.model_dump(mode="json", exclude_defaults=True)
     with styled():
-        write_text(evidence.folder.report, templates.get_template("report.html.jinja").render(_content(evidence)))
+        content = {
+            "headline": _why_no_verdict(evidence),
+            "winner": summary.winner
+            and {"name": names[summary.winner], "settings": describe_settings(summary.arms[summary.winner])},
+            "ended": None if evidence.finished else sum(not trial.running for trial in trials),
+            "earlier_rounds": [
+                (each.round, verdict_table(each, summary), [*explanations(each), *caveats(each)])
+                for each in summary.earlier_rounds
+            ],
+            "luck": _luck(evidence, titles),
+            "pareto": pareto_section(evidence, names),
+            "searches": [_search(evidence, arm) | {"name": titles[arm]} for arm in evidence.design.arm_names],
+            "blank": blank_section(evidence, names),
+            "pictures": [
+                each for arm in evidence.featured if with_pictures for each in _pictures(evidence, arm, names)
+            ],
+            "diagnostics": _diagnostics(evidence),
+            "failed": Table(["trial", "setting", "reason"], failed),
+            "commands": "\n".join(
+                command if audience.sees_images else command.partition("data.exclude")[0] for command in launch.commands
+            ),
+            "facts": _facts(evidence, audience),
+            "file": dump_yaml(file | {"data": audience.data(file["data"])}),
+        }
+        counts = launch.data.counts.get("train", {})
+        findings = findings_content(summary, evidence.design.task.breakdowns, evidence.scores_by_name, counts)
+        return render("report", **content | findings)
 
 
-def headline(summary: Summary, finished: bool, metric_label: str) -> str:
-    if not finished:
+def _why_no_verdict(evidence: Evidence) -> str:
+    if not evidence.finished:
         return "This study has not finished, so there is no verdict yet."
-    if not summary.round:
-        if summary.infeasible:
-            return "No trial met the constraints, so there is no verdict."
-        return "No verdict: the confirm stage was skipped." if summary.winner else "No verdict: every trial failed."
-    rows = [row for row in verdict_rows(summary) if row.against == BASELINE]
-    untested = {row.arm for row in rows if row.verdict == "inconclusive" and row.reason != INCLUDES_ZERO}
-    outcomes = {row.arm: "untested" if row.arm in untested else row.verdict for row in rows}
-    clauses = {
-        "better": "{arms} {verb} better than the baseline",
-        "trade-off": "{arms} {verb} better at a cost, given below",
-        "equivalent": "{arms} {verb} equivalent to the baseline",
-        "worse": "{arms} {verb} worse than the baseline",
-        "inconclusive": "{arms} {shows} no detectable gain",
-        "untested": "there is no verdict for {arms}, for the reason below",
-    }
-    said = []
-    for outcome, clause in clauses.items():
-        if arms := [arm for arm, found in outcomes.items() if found == outcome]:
-            verb, shows = ("is", "shows") if len(arms) == 1 else ("are", "show")
-            said.append(clause.format(arms=_listed(arms), verb=verb, shows=shows))
-    return f"On {metric_label}, {'; '.join(said)}." if said else "This study has only the baseline."
+    if evidence.summary.infeasible:
+        return "No trial met the constraints, so there is no verdict."
+    return (
+        "No verdict: the confirm stage was skipped." if evidence.summary.winner else "No verdict: every trial failed."
+    )
 
 
-def _content(evidence: Evidence) -> dict[str, Any]:
-    summary, arms = evidence.summary, evidence.design.arm_names
-    answers, classes, audit_figures = result_figures.blank_audit(evidence)
-    return {
-        "summary": summary,
-        "finished": evidence.finished,
-        "launch": evidence.record.launch,
-        "file": evidence.record.launch.file.model_dump(mode="json", exclude_defaults=True),
-        "hardware": vars(evidence.record.launch.hardware),
-        "notices": evidence.record.notes.notices,
-        "trials": evidence.record.trials,
-        "headline": headline(summary, evidence.finished, evidence.design.task.label_of(summary.metric)),
-        "differences": result_figures.differences(evidence),
-        "luck": [_luck(evidence, arm) for arm in arms],
-        "groups": {
-            arm: table for arm in summary.arms if (table := group_table(summary, arm, evidence.design.task.breakdowns))
-        },
-        "gaps": gap_table(summary),
-        "searches": [_search(evidence, arm) for arm in arms],
-        "pareto": search_figures.pareto_front(evidence),
-        "changes": [figure for arm in arms if arm != BASELINE for figure in result_figures.changes(evidence, arm)],
-        "audit": {"answers": answers, "classes": classes, "figures": audit_figures, "caveat": CAVEAT},
-        "pictures": [picture for arm in evidence.featured for picture in _pictures(evidence, arm)],
-        "diagnostics": _diagnostics(evidence),
-    }
-
-
-def _luck(evidence: Evidence, arm: str) -> dict[str, Any]:
-    found = evidence.summary.arms[arm]
-    confirmed = evidence.trials_of(arm)
-    # A mean without the failed seeds would flatter the arm.
-    confirmed = confirmed if len(confirmed) == len(evidence.summary.seeds) else []
-    return evidence.summary.search_of(arm).model_dump() | {
-        "arm": arm,
-        "params": found.params or {},
-        "confirmed": fmean(trial.score for trial in confirmed) if confirmed else None,
-    }
+def _luck(evidence: Evidence, titles: dict[str, str]) -> Table:
+    summary, rows = evidence.summary, []
+    for arm in evidence.design.arm_names:
+        search, runs = summary.search_of(arm), evidence.trials_of(arm)
+        # A mean without the failed seeds would flatter the arm.
+        confirmed = fmean(trial.score for trial in runs) if runs and len(runs) == len(summary.seeds) else None
+        scores = ("" if score is None else f"{score:.4f}" for score in (search.best_validation, confirmed))
+        outcomes = " / ".join(map(str, search.trials.values()))
+        rows.append(Row([titles[arm], describe_settings(summary.arms[arm]), outcomes, *scores]))
+    return Table(["method", "best setting", "complete / pruned / failed", "best in the search", "confirmed"], rows)
 
 
 def _search(evidence: Evidence, arm: str) -> dict[str, Any]:
-    figures = (search_figures.against_alpha(evidence, arm), search_figures.uniformity_curves(evidence, arm))
-    return {
-        "arm": arm,
-        "figures": [figure for figure in figures if figure],
-        "input_by_loss": search_figures.input_by_loss(evidence, arm),
-        "importances": search_figures.importances(evidence, arm),
-    }
+    figures = [*search_figures.against_settings(evidence, arm), search_figures.uniformity_curves(evidence, arm)]
+    tables = [search_figures.input_by_loss(evidence, arm), search_figures.importances(evidence, arm)]
+    return {"figures": [*filter(None, figures)], "tables": [*filter(None, tables)]}
 
 
-def _pictures(evidence: Evidence, arm: str) -> list[dict[str, Any]]:
+def _pictures(evidence: Evidence, arm: str, names: dict[str, str]) -> list[dict[str, Any]]:
     run = evidence.run_of(arm)
     if run is None or not (run.pictures / "captions.json").exists():
         return []
-    texts = read_json(run.pictures / "captions.json")
     return [
-        text | {"arm": arm, "source": _data_url("png", (run.pictures / f"{name}.png").read_bytes())}
-        for name, text in texts.items()
+        text | {"name": names[arm], "source": data_url("png", (run.pictures / f"{name}.png").read_bytes())}
+        for name, text in read_json(run.pictures / "captions.json").items()
     ]
 
 
-def _diagnostics(evidence: Evidence) -> list[tuple[str, str, dict[str, float]]]:
+def _diagnostics(evidence: Evidence) -> Table:
     """The single numbers that each arm's methods, and the models that score it, report about themselves."""
-    found = []
+    rows = []
     for arm in evidence.design.arm_names:
         if (run := evidence.run_of(arm)) and (result := run.read_result()):
             scoring = {"scoring": result.details.get("test", {})} if arm == BASELINE else {}
             for owner, values in (scoring | result.diagnostics).items():
                 if numbers := {name: value for name, value in values.items() if isinstance(value, float)}:
-                    found.append((arm, owner, numbers))
-    return found
+                    rows.append(Row([arm, owner, describe_point(numbers)]))
+    return Table(["arm", "of", "numbers"], rows)
 
 
-def _listed(names: list[str]) -> str:
-    quoted = [f"“{name}”" for name in names]
-    return " and ".join(filter(None, [", ".join(quoted[:-1]), quoted[-1]]))
-
-
-def _number(value: float | None, sign: str = "") -> str:
-    return "" if value is None else f"{value:{sign}.4f}"
-
-
-def _embedded(figure: Figure) -> str:
-    return _data_url("svg+xml", rendered(figure, "svg")[0])
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def _facts(evidence: Evidence, audience: Audience) -> list[tuple[str, str]]:
+    launch = evidence.record.launch
+    first, *later = map(describe_point, launch.versions)
+    # Notes give examples by name.
+    notes = launch.data.notes if audience.sees_images else []
+    return [
+        ("Versions", first),
+        *(("Resumed with", versions) for versions in later),
+        ("Hardware", " ".join([f"{describe_point(vars(launch.hardware))}.", *evidence.record.notes.notices])),
+        ("Confirm seeds", ", ".join(map(str, evidence.summary.seeds)) or "none"),
+        ("Images", " ".join([f"{describe_point(launch.data.sizes)}.", *notes])),
+        ("Data fingerprint", describe_point(launch.inputs.contents)),
+    ]

@@ -1,15 +1,18 @@
-"""Figures of what the confirm stage found."""
+"""Figures of what the confirm stage found. They are narrow enough to be read on a phone."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from study.findings.tables import verdict_rows
-from study.outputs.blank_answers import Answer, blank_answers
-from study.outputs.blank_figures import draw_by_frequency, draw_likeliest_classes, label_classes
-from study.outputs.plotting import COLOURS, GREY, short
-from study.outputs.report.evidence import Evidence
+from study.findings.describing import method_names
+from study.outputs.blank_figures import MOST_NAMED_CLASSES, label_classes
+from study.outputs.plotting import COLOURS, GREY, WIDTH, short
+from study.outputs.tables.breakdowns import ByName
+from study.record.summary import Comparison, Results
 from study.spec.study_file import BASELINE
-from trainables.predict import load_model
+from trainables.metrics import Breakdown
 
 VERDICT_COLOURS = {
     "better": COLOURS[2],
@@ -18,77 +21,71 @@ VERDICT_COLOURS = {
     "trade-off": COLOURS[1],
     "inconclusive": GREY,
 }
+LONGEST_NAME = 62
 
 
-def differences(evidence: Evidence) -> Figure | None:
-    summary = evidence.summary
-    rows = [row for row in verdict_rows(summary) if row.difference is not None] if summary.round else []
-    if not rows:
+def differences(studies: Sequence[Results]) -> Figure | None:
+    """A panel for each study. Those that go by the same metric share a scale."""
+    panels = [(study, rows) for study in studies if (rows := [each for each in study.comparisons if each.difference])]
+    if not panels:
         return None
-    figure = Figure(figsize=(8, 0.9 + 0.38 * len(rows)), facecolor="white")
-    axes = figure.subplots()
-    axes.axvline(0, color="black", linewidth=0.8)
-    if summary.margin:
-        axes.axvspan(-summary.margin, summary.margin, color=GREY, alpha=0.12, linewidth=0)
-    for place, row in enumerate(rows):
-        colour = VERDICT_COLOURS[row.verdict]
-        if row.low is not None and row.high is not None:
-            axes.plot([row.low, row.high], [place, place], color=colour, linewidth=3, solid_capstyle="butt")
-        axes.plot([row.difference or 0], [place], "o", color=colour, markersize=8, markeredgecolor="white")
-        axes.annotate(row.verdict, (1.01, place), xycoords=("axes fraction", "data"), va="center", color=colour)
-    names = [short(row.arm) + ("" if row.against == BASELINE else f" against {short(row.against)}") for row in rows]
-    axes.set_yticks(range(len(rows)), names)
-    axes.set(
-        ylim=(len(rows) - 0.5, -0.5),
-        xlabel=f"difference in test {summary.metric} ({summary.better_is} is better)",
-    )
-    axes.grid(axis="x", color="#e8ebee")
+    figure = Figure(figsize=(WIDTH, sum(0.55 + 0.25 * bool(studies[1:]) + 0.42 * len(rows) for _, rows in panels)))
+    places = figure.subplots(len(panels), squeeze=False, height_ratios=[len(rows) for _, rows in panels])[:, 0]
+    firsts: dict[str, Axes] = {}
+    for axes, (study, rows) in zip(places, panels, strict=True):
+        if (first := firsts.setdefault(study.metric, axes)) is not axes:
+            axes.sharex(first)
+        _draw_differences(axes, study, rows)
+        if studies[1:]:
+            axes.set_title(short(study.name, LONGEST_NAME), fontweight="bold")
     return figure
 
 
-def changes(evidence: Evidence, arm: str) -> list[Figure]:
-    """Each class's and group's mean change from the baseline, over the confirm runs."""
-    runs = [evidence.trials_of(name) for name in (BASELINE, arm)]
-    if not evidence.summary.round or any(len(trials) < len(evidence.summary.seeds) for trials in runs):
-        return []
-    details = [
-        [result.details["test"] for trial in trials if (result := evidence.folder.run(trial.key).read_result())]
-        for trials in runs
-    ]
-    counts, figures = evidence.record.launch.data.counts.get("train", {}), []
-    for kind, breakdown in evidence.design.task.breakdowns.items():
-        if not breakdown.shows_harm or not all(details) or kind not in details[0][0]:
+def _draw_differences(axes: Axes, study: Results, rows: list[Comparison]) -> None:
+    names, behind = method_names(study), {"facecolor": "white", "edgecolor": "none", "pad": 1, "alpha": 0.8}
+    axes.axvline(0, color="black", linewidth=0.8)
+    if study.margin:
+        axes.axvspan(-study.margin, study.margin, color=GREY, alpha=0.12, linewidth=0)
+    for place, row in enumerate(rows):
+        colour, found = VERDICT_COLOURS[row.verdict], row.difference
+        assert found is not None
+        if found.low is not None and found.high is not None:
+            axes.plot([found.low, found.high], [place, place], color=colour, linewidth=3, solid_capstyle="butt")
+        axes.plot([found.mean], [place], "o", color=colour, markersize=8, markeredgecolor="white")
+        name = names[row.arm] + ("" if row.reference == BASELINE else f" against {names[row.reference]}")
+        above = {"y": place - 0.42, "transform": axes.get_yaxis_transform(), "va": "center", "bbox": behind}
+        axes.text(0, s=short(name, LONGEST_NAME), **above)  # type: ignore[arg-type]
+        axes.text(1, s=row.verdict, ha="right", color=colour, **above)  # type: ignore[arg-type]
+    label = f"difference in test {study.metrics[study.metric].label} ({study.better_is} is better)"
+    axes.set(ylim=(len(rows) - 0.65, -0.7), yticks=[], xlabel=label)
+    axes.locator_params(axis="x", nbins=6)
+    axes.spines.left.set_visible(False)
+    axes.grid(axis="x", color="#e8ebee")
+
+
+def changes(
+    scores: Mapping[str, ByName], order: list[str], breakdown: Breakdown, by_frequency: bool
+) -> dict[str, Figure]:
+    """By arm, each class's or group's change from the baseline. All have one scale."""
+    figures, named, ends = dict[str, Figure](), len(order) <= MOST_NAMED_CLASSES, [0.0]
+    what = "groups" if breakdown.by_group else "classes"
+    for arm, own in scores.items():
+        found = [own[name].change if name in own else None for name in order]
+        if not any(found):
             continue
-        prefix, what = ("group ", "groups") if breakdown.by_group else ("", "classes")
-        names = sorted(details[0][0][kind], key=lambda name: -counts.get(prefix + name, 0))
-        before, after = (
-            np.array([[run[kind][name] for name in names] for run in by_run], float).mean(0) for by_run in details
-        )
-        figure = Figure(figsize=(5.4, 3.2))
-        axes = figure.subplots()
-        axes.bar(range(len(names)), after - before, color=np.where(after >= before, COLOURS[0], COLOURS[1]).tolist())
+        mean, low, high = np.array([[*dict(each).values()] if each else [None] * 3 for each in found], float).T
+        axes = figures.setdefault(arm, Figure(figsize=(WIDTH, 3.2))).subplots()
+        gains = breakdown.direction.sign * mean >= 0
+        axes.bar(range(len(order)), mean, color=np.where(gains, COLOURS[0], COLOURS[1]).tolist())
+        if named:
+            axes.vlines(range(len(order)), low, high, color="#1c2128", linewidth=0.9)
+        ends += [*mean, *low, *high] if named else [*mean]
         axes.axhline(0, color="black", linewidth=0.8)
-        axes.set(title=short(arm), ylabel=f"change in test {breakdown.label}")
-        label_classes(axes, names, what, by_frequency=prefix + names[0] in counts)
-        figures.append(figure)
+        axes.set_ylabel(f"change in test {breakdown.label}")
+        label_classes(
+            axes, order, what if by_frequency else f"{what}, from the baseline's worst to its best", by_frequency
+        )
+    room = 0.05 * (np.nanmax(ends) - np.nanmin(ends)) or 0.01
+    for figure in figures.values():
+        figure.axes[0].set_ylim(np.nanmin(ends) - room, np.nanmax(ends) + room)
     return figures
-
-
-def blank_audit(evidence: Evidence) -> tuple[dict[str, dict[str, Answer]], list[str], list[Figure]]:
-    """By featured arm its answers, then the class names, then the figures."""
-    runs = {arm: run for arm in evidence.featured if (run := evidence.run_of(arm)) and run.weights.exists()}
-    models = {arm: load_model(run.path, code=evidence.folder.use_stored_code()) for arm, run in runs.items()}
-    answers = {
-        arm: blank_answers(model)
-        for arm, model in models.items()
-        if model.takes_images and "train_counts" in model.card
-    }
-    if not answers:
-        return {}, [], []
-    model, zero = models[next(iter(answers))], {arm: by_input["zero"] for arm, by_input in answers.items()}
-    figures = [Figure(figsize=(9, 3.2))]
-    draw_by_frequency(figures[0].subplots(), zero, model.classes, np.array(model.card["train_counts"]))
-    if maps := {arm: answer.maps for arm, answer in zero.items() if answer.maps is not None}:
-        figures.append(Figure(figsize=(7, 3)))
-        draw_likeliest_classes(figures[1], maps, model.classes)
-    return answers, model.classes, figures

@@ -71,8 +71,8 @@ def _note_pooled(
     other = 2 if level == 1 else 1
     if len(names := {each[other - 1] for each in folders if each[other - 1 :]}) > 1:
         intake().note(
-            f"Folders such as {min(names)} are pooled in their classes. If each is a patient, a person or a video, "
-            f"scores will be too high: set data.unit to {{folder: {other + has_splits}}}.",
+            f"{len(names):,} folders at level {other + has_splits} are pooled in their classes. If each is a patient, "
+            f"a person or a video, scores will be too high: set data.unit to {{folder: {other + has_splits}}}.",
             caveat="unit" not in settings.model_fields_set,
         )
 

@@ -17,6 +17,7 @@ SETTLING_NANOSECONDS = 3 * 10**9
 UNSETTLED = bytes(STAMP.size)
 BLOCK_BYTES = 2**20
 ABSENT = b"absent"
+OUTPUT_KINDS = ("study", "run", "export", "evaluation", "comparison")
 
 # A file's stamp from just before it was read, and then the SHA-256 of what was read.
 Version = bytes
@@ -67,7 +68,7 @@ def state_of(path: str) -> bytes:
 
 def is_output(folder: str) -> bool:
     """Whether fairtrial wrote it."""
-    return any(map(os.path.exists, (f"{folder}/.fairtrial-{kind}.json" for kind in ("study", "run", "export"))))
+    return any(map(os.path.exists, (f"{folder}/.fairtrial-{kind}.json" for kind in OUTPUT_KINDS)))
 
 
 def _described(entry: os.DirEntry[str]) -> str:

@@ -56,6 +56,9 @@ class GenerationData(TaskData):
     def train(self) -> ImageList:
         return ImageList(self.sets["biased"].refs + self.sets["reference"].refs)
 
+    def images_by_split(self) -> dict[str, ImageList]:
+        return {"train": self.train, "validation": self.sets["validation"], "test": self.sets["test"]}
+
     def fingerprint(self) -> dict[str, str]:
         hashes = {f"{name} images": images.digest for name, images in self.sets.items()}
         if self.groups:

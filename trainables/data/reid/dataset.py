@@ -60,6 +60,13 @@ class ReidData(TaskData):
             parts |= {f"{split} query": query, f"{split} gallery": gallery}
         return parts
 
+    def images_by_split(self) -> dict[str, ImageList]:
+        scored = {split: (query.frames, gallery.frames) for split, (query, gallery) in self.held_out.items()}
+        return {"train": self.train.frames} | {
+            split: query if query is gallery else ImageList([*query.refs, *gallery.refs])
+            for split, (query, gallery) in scored.items()
+        }
+
     def fingerprint(self) -> dict[str, str]:
         hashes: dict[str, str] = {}
         for name, people in self.parts.items():

@@ -15,7 +15,7 @@ from trainables.data.intake import intake
 from trainables.data.items import Naming
 from trainables.data.reid.source import ReidDataSettings, Sighting, Source
 from trainables.data.splitting.hold_out import HELD_OUT_SHARES, Pool
-from trainables.data.splitting.own import originals, readable
+from trainables.data.splitting.own import originals, readable, require_training
 from trainables.data.splitting.strata import linked
 from trainables.errors import InputError
 
@@ -50,6 +50,10 @@ def held_out_identities(
     source: Source, images: Mapping[Path, ImageRef], settings: ReidDataSettings
 ) -> tuple[list[Sighting], dict[str, Retrieval]]:
     """What is left to train on, and each scored split. Identities that share a unit or an image stay together."""
+    if intake().for_scoring_only:
+        query, gallery = (source.query, source.gallery) if source.query else source.divide(source.train)
+        return gallery, dict.fromkeys(("test", "validation"), (query, gallery))
+    require_training(["train"] if source.train else ["query", "gallery"])
     train, sightings = source.train, Counter(each.identity for each in source.train)
     if len(sightings) < 4:
         raise InputError(f"data: {len(sightings)} training identities are too few to hold out 2 and train on 2 more.")

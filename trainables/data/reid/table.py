@@ -23,7 +23,7 @@ def read_reid_table(settings: ReidDataSettings) -> Source:
     image, identity = image_column(table, settings, finder), table.find("identity", "path")
     table = without_excluded(table, settings)
     unknown = matching(table.columns[identity], unknown_among(set(table.columns[identity]), settings.unknown))
-    intake().leave_out(unknown.sum(), "rows whose identity is unknown", caveat=True)
+    intake().leave_out(unknown.sum(), "rows whose identity is unknown")
     table = table.take(~unknown)
     table = with_splits(table, split_columns(table, settings, [image, identity], False), settings, SPLIT_NAMES)
     free, people = (
@@ -55,5 +55,5 @@ def read_reid_table(settings: ReidDataSettings) -> Source:
         frames = frames_in(path) if path.is_dir() else [path]
         parts[part].append(Sighting(frames, identities[cells[identity]], camera, cells.get(clothes), units[row]))
     if seen := {each.identity for each in parts["train"]} & {each.identity for each in parts["query"]}:
-        intake().note(f"{len(seen)} query identities, such as '{min(seen)}', are also in training.", caveat=True)
+        intake().note(f"{len(seen)} query identities are also in training.", caveat=True)
     return Source(parts["train"], parts["query"], parts["gallery"], video)

@@ -14,7 +14,7 @@ from trainables.data.segmentation.masks import MaskDecoder
 from trainables.data.segmentation.source import Layout, SegmentationDataSettings
 from trainables.data.splitting.hold_out import held_out_rows
 from trainables.data.splitting.names import SPLITS
-from trainables.data.splitting.own import own_splits, readable
+from trainables.data.splitting.own import own_splits, readable, require_training
 from trainables.errors import InputError
 from trainables.storage.files import digest
 
@@ -54,9 +54,8 @@ def load_segmentation(settings: SegmentationDataSettings) -> SplitData[Masked]:
         intake().fault(
             f"{masks.refs[row].name} is {mask} pixels, but its image is {image}.", "of the masks do not fit:"
         )
-    if "train" not in splits:
-        raise InputError(f"data.path: found no training split, only {', '.join(layout.pairs) or 'an empty set'}.")
-    classes = mask_classes(masks, splits == "train", layout, settings)
+    require_training(dict.fromkeys(splits.tolist()))
+    classes = mask_classes(masks, (splits == "train") | intake().for_scoring_only, layout, settings)
     # Cityscapes publishes its test images with masks that are all void.
     if not classes.pixels[splits == "test"].any():
         intake().leave_out((splits == "test").sum(), "test images whose masks are all void")

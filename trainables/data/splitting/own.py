@@ -1,18 +1,21 @@
 """The splits that a data set comes with, less the images that cannot be used."""
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
-from typing import Generic, Protocol, Self, TypeVar
+from collections.abc import Collection, Mapping, Set
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from trainables.config import DataSettings, UnitInPath
 from trainables.data.images import ImageList
 from trainables.data.images.survey import survey
-from trainables.data.intake import intake
+from trainables.data.intake import NoTrainingSplitError, intake
 from trainables.data.items import Naming
 from trainables.data.names import plain_name
+from trainables.data.splitting.names import SPLITS
 from trainables.errors import InputError, first_few
+
+HELD_OUT = "The {} split is held out of the training data."
 
 
 class HasImages(Protocol):
@@ -38,7 +41,7 @@ class OwnSplits(Generic[Part]):
 def skip_or_refuse(problems: list[str], what: str, skip: bool) -> None:
     if skip:
         examples = first_few(problem.removesuffix(".") for problem in problems)
-        intake().leave_out(len(problems), f"{what} that are missing or unreadable", True, examples)
+        intake().leave_out(len(problems), f"{what} that are missing or unreadable", examples)
     else:
         for problem in problems:
             intake().fault(problem, f"of the {what} cannot be used. Mend them, or set data.skip_unreadable to true:")
@@ -69,18 +72,29 @@ def originals(images: ImageList, name: str, scored: Mapping[str, Set[bytes]]) ->
     for split, looks in scored.items():
         copies = kept & np.array([look in looks for look in images.looks], bool)
         examples = f"such as {images.refs[copies.argmax()].name}" if copies.any() else ""
-        intake().leave_out(copies.sum(), f"{name} images that are copies of {split} images", True, examples)
+        intake().leave_out(copies.sum(), f"{name} images that are copies of {split} images", examples)
         kept &= ~copies
     return kept
 
 
+def require_training(splits: Collection[str]) -> None:
+    if "train" not in splits and not (splits and intake().for_scoring_only):
+        raise NoTrainingSplitError(f"data.path: found no training split, only {', '.join(splits) or 'an empty set'}.")
+
+
 def own_splits(official: Mapping[str, Part], settings: DataSettings) -> OwnSplits[Part]:
     """Each by the role that it gets. Test stays whole, and no image has a copy in a split that is scored before it."""
-    if "train" not in official:
-        raise InputError(f"data.path: found no training split, only {', '.join(official) or 'an empty set'}.")
+    require_training(official)
     splits = readable_parts(official, settings)
     if "unit" not in settings.model_fields_set:
         Naming.of(settings).suggest_unit(ImageList(ref for part in splits.values() for ref in part.images.refs))
+    if intake().for_scoring_only:
+        for split, part in splits.items() if len(splits) > 1 else ():
+            # Each split numbers its rows from 0.
+            for ref in (ref for ref in part.images.refs if isinstance(ref.item, int)):
+                ref.item = f"{split}/{ref.item}"
+        whole = _joined(list(splits.values()))
+        return OwnSplits(dict.fromkeys(SPLITS, whole), np.ones(len(whole.images), bool), [])
     if "test" not in splits and "validation" in splits:
         splits["test"] = splits.pop("validation")
         intake().note("There is no labelled test split, so the official validation split serves as test.")
@@ -93,8 +107,23 @@ def own_splits(official: Mapping[str, Part], settings: DataSettings) -> OwnSplit
         raise InputError("data.path: every training image is a copy of a validation or test image.")
     missing = [split for split in ("test", "validation") if split not in splits]
     for split in missing:
-        intake().note(f"The {split} split is held out of the training data.")
+        intake().note(HELD_OUT.format(split))
     return OwnSplits(splits, usable, missing)
+
+
+def _joined(parts: list[Any]) -> Any:
+    """Of dataclasses whose lists of images and arrays have a row for each image."""
+
+    def join(values: list[Any]) -> Any:
+        if isinstance(values[0], ImageList):
+            return ImageList(ref for images in values for ref in images.refs)
+        if not any(isinstance(each, np.ndarray) for each in values):
+            return values[0]
+        # One split may lack the groups that another has.
+        pairs = zip(parts, values, strict=True)
+        return np.concatenate([np.full(len(part.images), "") if each is None else each for part, each in pairs])
+
+    return replace(parts[0], **{name: join([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
 
 def apart_from(images: ImageList, name: str, scored: Mapping[str, ImageList], settings: DataSettings) -> ImageList:
@@ -106,7 +135,7 @@ def apart_from(images: ImageList, name: str, scored: Mapping[str, ImageList], se
         naming = Naming.of(settings)
         held = {plain_name(unit) for members in scored.values() for unit in naming.units(members)}
         shared = kept & np.array([plain_name(unit) in held for unit in naming.units(images)])
-        intake().leave_out(shared.sum(), f"{name} images whose unit is in validation or test", caveat=True)
+        intake().leave_out(shared.sum(), f"{name} images whose unit is in validation or test")
         kept &= ~shared
     if not kept.any():
         raise InputError(f"data: every {name} image is a copy of a validation or test image, or shares its unit.")

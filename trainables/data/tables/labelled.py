@@ -78,7 +78,7 @@ def labelled_rows(table: Table, settings: LabelSettings, several: bool) -> tuple
     known = (
         np.array([each is not None for each in labels.unknown]) if several else _with_one_label(table, labels, listing)
     )
-    intake().leave_out((~known).sum(), "rows whose label is unknown", caveat=True)
+    intake().leave_out((~known).sum(), "rows whose label is unknown")
     if not any(labels.present):
         raise DataError(f"data.path: no row of {table.path} has a label.")
     rows, table = np.flatnonzero(known), table.take(known)

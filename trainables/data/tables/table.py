@@ -78,7 +78,7 @@ class Table:
 
     def where(self, row: int) -> str:
         file = self.files[row]
-        return f"{file}, {'row' if file.suffix.lower() in ('.xlsx', '.parquet') else 'line'} {self.lines[row]}"
+        return f"{file}, {'row' if file.suffix.lower() in ('.xlsx', '.parquet', '') else 'line'} {self.lines[row]}"
 
     def fault(self, row: int, text: str) -> None:
         intake().fault(f"{self.where(row)}: {text}", "of the rows cannot be used:")

@@ -36,9 +36,12 @@ class ImageSampler(Predictor):
 
     def sample(self, count: int, seed: int = 0) -> np.ndarray:
         """8-bit images of shape (count, height, width), with a last axis of 3 if they have colour."""
-        batches = draw(self.model, self.card["labels"] - 1, count, stream(seed), self.device)
+        return np.concatenate(list(self.batches(count, seed)))
+
+    def batches(self, count: int, seed: int) -> Iterator[np.ndarray]:
         with self.as_scored():
-            return torch.cat([self.preprocessing.pixels(batch).cpu() for batch in batches]).squeeze(-1).numpy()
+            for batch in draw(self.model, self.card["labels"] - 1, count, stream(seed), self.device):
+                yield self.preprocessing.pixels(batch).cpu().squeeze(-1).numpy()
 
     def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
         """An image for each seed."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -51,6 +52,7 @@ class Generation(ShuffledTask):
         # Noise that the attribute classifier splits evenly has no discrepancy.
         **dict.fromkeys(DISCREPANCIES, Metric(Direction.LOWER, None, (0, math.inf), needs_guard=True)),
     }
+    table_metrics: ClassVar = ("fid", "corrected_discrepancy", "fairness_discrepancy")
     load_data = staticmethod(load_generation)
 
     config: GenerationConfig
@@ -60,14 +62,21 @@ class Generation(ShuffledTask):
         super().__init__(config, data, environment)
         if config.data.mean or config.data.std:
             raise InputError("data.mean: a GAN's pixels run from -1 to 1, so it takes no mean or std.")
+        if isinstance(saved := environment.saved, ImageSampler):
+            self.preprocessing, self.model, self.labels = saved.preprocessing, saved.model, saved.card["labels"]
+        else:
+            self._build()
+        self.scorer = SampleScorer(data, config.train.scoring, self.preprocessing, config.data.seed, environment)
+
+    def _build(self) -> None:
+        config, data = self.config, self.data
         channels = config.data.channels or (1 if data.train.grey else 3)
         half, side = (0.5,) * channels, 64 if config.model.name == "biggan" else 32
         expected = Expectations(statistics=(half, half), size=(side, side))
         self.preprocessing = choose_preprocessing(config.data, data.train, expected, crop_share=config.data.crop_share)
         self.feed = Feed({"train": data.train}, self.preprocessing, config.train.augment, self.hardware.device)
-        self.scorer = SampleScorer(data, config.train.scoring, self.preprocessing, config.data.seed, environment)
         # With two labels, 0 is the biased set and 1 the reference. Samples always take the last.
-        self.labels = 2 if "conditioning" in environment.needs else 1
+        self.labels = 2 if "conditioning" in self.environment.needs else 1
         self.targets = (torch.arange(len(data.train)) >= len(data.sets["biased"])) * (self.labels - 1)
         self.generator, self.discriminator = _networks(config.model, self.preprocessing, self.labels)
         self.model = copy.deepcopy(self.generator).requires_grad_(False)
@@ -180,6 +189,10 @@ class Generation(ShuffledTask):
                 probabilities, samples, aim, columns["label"], blocks
             )
         return found
+
+    @staticmethod
+    def test_rows(predictions: Predictions) -> np.ndarray:
+        return np.flatnonzero(predictions.columns["set"] == "real")
 
     def final_scores(self, split: str, scores: Scores) -> Scores:
         """FID is slow, so unless the search goes by it, only the selected epoch gets one."""

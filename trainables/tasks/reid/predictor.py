@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainables.data.reid.sampling import covering_clips
 from trainables.models.embedder import Embedder
-from trainables.tasks.predictor import ImageLike, ModelCard, Predictor
+from trainables.tasks.predictor import Decoded, ImageLike, ModelCard, Predictor
 
 
 def raw_embeddings(model: Embedder, mirror: bool, inputs: Tensor) -> Tensor:
@@ -33,6 +33,10 @@ class Reidentifier(Predictor):
 
     def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
         return {"embedding": self.embed(inputs).tolist()}
+
+    def predicted(self, images: list[Decoded]) -> dict[str, Any]:
+        raw = self.outputs_of(images, partial(raw_embeddings, self.model, self.card["mirror"]))
+        return {"embedding": F.normalize(raw).numpy()}
 
     def embed_tracklet(self, frames: Sequence[ImageLike]) -> Tensor:
         """One unit vector for the frames of a video."""

@@ -47,6 +47,7 @@ class Reid(Task):
         for suffix in PROTOCOLS
         for score, label in SCORES.items()
     } | BLANK_METRIC
+    table_metrics: ClassVar = tuple(score + suffix for suffix in PROTOCOLS for score in ("rank1", "map"))
     # Three sets have `train` beside `query`, and differ only in their files' names. The narrowest pattern is first.
     landmarks: ClassVar = {
         "bounding_box_train/": "market1501",
@@ -66,11 +67,19 @@ class Reid(Task):
 
     def __init__(self, config: ReidConfig, data: ReidData, environment: Environment) -> None:
         super().__init__(config, data, environment)
+        if isinstance(saved := environment.saved, Reidentifier):
+            self.preprocessing, self.model, self.mirror = saved.preprocessing, saved.model, saved.card["mirror"]
+            self.clip = saved.card["clip"] if data.video else (1, 1)
+        else:
+            self._build()
+        frames = {name: people.frames for name, people in data.parts.items()}
+        self.feed = Feed(frames, self.preprocessing, config.train.augment, self.hardware.device)
+
+    def _build(self) -> None:
+        config, data = self.config, self.data
         if config.train.cal_start is not None and not data.has_outfits:
             raise InputError("train.cal_start: CAL needs clothes labels, which this data lacks. Use null.")
         self.preprocessing = choose_preprocessing(config.data, data.train.frames, expectations(config.model), "stretch")
-        frames = {name: people.frames for name, people in data.parts.items()}
-        self.feed = Feed(frames, self.preprocessing, config.train.augment, self.hardware.device)
         self.clip = (config.data.clip_frames, config.data.clip_stride) if data.video else (1, 1)
         self.mirror = (
             config.train.augment.flip and not data.video if config.model.mirror is None else config.model.mirror

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from trainables.data.augment import resize
 from trainables.data.preprocessing import Preprocessing
+from trainables.data.segmentation.masks import code_of
 from trainables.data.segmentation.transforms import fitted_size
 from trainables.models.semantic_fpn import bilinear
 from trainables.tasks.base import finite
-from trainables.tasks.predictor import ImageLike, ModelCard, Predictor, image_refs
+from trainables.tasks.predictor import Decoded, ImageLike, ModelCard, Predictor, image_refs
 from trainables.training.hardware import without_autotuning
 
 SIZE_MULTIPLE = 32
@@ -31,16 +32,26 @@ class Segmenter(Predictor):
 
     def predict(self, images: Iterable[ImageLike]) -> list[np.ndarray]:
         """For each image, an array of its size that holds positions in `classes`."""
-        masks = []
-        with self.as_scored():
-            for ref in image_refs(images):
-                image = torch.from_numpy(self.preprocessing.decoder(ref))
-                pixels = resize(image, fitted_size(image, self.card["fit_within"])).to(self.device)
-                masks.append(segment(self.model, pixels, self.preprocessing, image.shape[:2]).cpu().numpy())
-        return masks
+        return [self._mask(image) for batch in self.decoded(image_refs(images)) for image in batch]
 
     def answers(self, inputs: list[Any]) -> dict[str, list[Any]]:
         return {"mask": self.predict(inputs)}
+
+    def predicted(self, images: list[Decoded]) -> dict[str, Any]:
+        """In the values or the colours of the masks that it was trained on."""
+        by_colour = any(isinstance(value, str) for value in self.card["mask_values"])
+        codes = [code_of(value, by_colour) for value in self.card["mask_values"]]
+        if by_colour:
+            values = np.array([list(code.to_bytes(3)) for code in codes], np.uint8)
+        else:
+            values = np.array(codes, np.min_scalar_type(max(codes)))
+        return {"predicted": [values[self._mask(image)] for image in images]}
+
+    def _mask(self, decoded: Decoded) -> np.ndarray:
+        image = torch.from_numpy(decoded.pixels)
+        pixels = resize(image, fitted_size(image, self.card["fit_within"])).to(self.device)
+        with self.as_scored():
+            return segment(self.model, pixels, self.preprocessing, image.shape[:2]).cpu().numpy()
 
 
 def segment(model: torch.nn.Module, pixels: Tensor, preprocessing: Preprocessing, size: Sequence[int]) -> Tensor:

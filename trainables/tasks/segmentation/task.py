@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Set
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -65,13 +65,16 @@ class Segmentation(Task):
     def __init__(self, config: SegmentationConfig, data: SplitData[Masked], environment: Environment) -> None:
         super().__init__(config, data, environment)
         self.train_size = len(data.splits["train"].images)
-        self.preprocessing = choose_preprocessing(
-            config.data, data.splits["train"].images, expectations(config.model), fit="original"
-        )
-        self.model = to_device(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
-        self.feed = MaskedFeed(
-            data.splits, self.preprocessing, config.train.augment, config.data.fit_within, self.hardware.device
-        )
+        if isinstance(saved := environment.saved, Segmenter):
+            self.preprocessing, within = saved.preprocessing, saved.card["fit_within"]
+            self.model = cast(SemanticFPN, saved.model)
+        else:
+            self.preprocessing, within = (
+                choose_preprocessing(config.data, data.splits["train"].images, expectations(config.model), "original"),
+                config.data.fit_within,
+            )
+            self.model = to_device(_network(config.model, self.preprocessing, data.classes), self.hardware.device)
+        self.feed = MaskedFeed(data.splits, self.preprocessing, config.train.augment, within, self.hardware.device)
 
     @staticmethod
     def default_metric(data_format: Any) -> str:

@@ -1,0 +1,60 @@
+"""What a reader needs beside the numbers: the methods' names and settings, and the metrics' labels."""
+
+from typing import Any, TypeVar
+
+from study.console import describe_point
+from study.findings.tables import caveats
+from study.findings.verdict import mean_score
+from study.record.summary import ArmFindings, Findings, MetricFacts, Results
+from study.spec.study_file import BASELINE
+from trainables.regularizers import title_of
+from trainables.tasks import Task
+
+ResultsT = TypeVar("ResultsT", bound=Results)
+
+SHOTS = {"many_shot_accuracy", "medium_shot_accuracy", "few_shot_accuracy"}
+
+
+def described(results: ResultsT, task: type[Task]) -> ResultsT:
+    """With all that a table needs of the task, which may be a plug-in that a reader does not have."""
+    metrics = {
+        name: MetricFacts(label=task.label_of(name), better_is=metric.direction.value, is_rate=metric.is_rate)
+        for name, metric in task.metrics.items()
+    }
+    usual = task.table_metrics or [name for name, metric in task.metrics.items() if metric.uses_items]
+    defined = {
+        name for arm in results.arms.values() for name, scores in arm.test.items() if mean_score(scores) is not None
+    }
+    # If all classes are equally common, their one score by shots is the balanced accuracy again.
+    defined -= SHOTS if len(defined & SHOTS) < 2 else set()
+    shown = [results.metric, results.main_metric, *(name for name in usual if name in defined)]
+    said = caveats(results) if results.round else results.data_caveats
+    return results.model_copy(
+        update={"metrics": metrics, "table_metrics": [*dict.fromkeys(filter(None, shown))], "caveats": said}
+    )
+
+
+def method_names(findings: Findings) -> dict[str, str]:
+    """By arm, what papers would call it. Arms with the same methods keep their own names too."""
+    names = {
+        arm: "Baseline" if arm == BASELINE else " + ".join(map(title_of, found.methods)) or arm
+        for arm, found in findings.arms.items()
+    }
+    listed = list(names.values())
+    return {
+        arm: f"{name} ({arm})" if listed.count(name) > 1 and arm not in (name, BASELINE) else name
+        for arm, name in names.items()
+    }
+
+
+def describe_settings(arm: ArmFindings) -> str:
+    """All of them, the fixed ones and the defaults too."""
+
+    def shown(settings: dict[str, Any]) -> str:
+        return describe_point({key: value for key, value in settings.items() if value is not None})
+
+    several = len(arm.methods) > 1
+    methods = [
+        f"{title_of(name)}: {text}" if several else text for name, own in arm.methods.items() if (text := shown(own))
+    ]
+    return "; ".join(filter(None, [*methods, describe_point(arm.recipe)]))

@@ -1,0 +1,150 @@
+"""From a table to each run's `Predictions`, as a run of fairtrial's own would have stored them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trainables.data.classification.source import Labelled
+from trainables.data.dataset import SplitData
+from trainables.data.intake import Intake, intake, new_intake
+from trainables.data.predicted.answers import UNKNOWN, Answers, is_multilabel, multi_labels, single_labels
+from trainables.data.predicted.cells import Source, columns_of, read_cells
+from trainables.data.predicted.runs import Grid, RunName, describe_run, grid_of
+from trainables.data.predicted.truth import by_item, groups_in, require_one_spelling, units_in
+from trainables.data.tables.table import Table
+from trainables.errors import InputError, first_few, suggestion
+from trainables.metrics.predictions import Predictions
+
+TASKS = ("classification", "multilabel")
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    # By default as the columns show.
+    task: str | None = None
+    # Columns to take in place of `unit` and `group`.
+    unit: str | None = None
+    groups: Sequence[str] = ()
+    # Whether the data may lack some of the table's classes.
+    subset: bool = False
+
+
+@dataclass(frozen=True)
+class PredictedRuns:
+    task: str
+    # All have the same items, in the same order.
+    runs: dict[RunName, Predictions]
+    intake: Intake
+
+
+def read_runs(
+    sources: Sequence[Source], options: TableOptions, data: SplitData[Any] | None, required: Sequence[str] = ()
+) -> PredictedRuns:
+    """With `data`, its test split gives the items, with their labels, units and groups."""
+    if options.task not in (None, *TASKS):
+        raise InputError(f"--task: a table of predictions is for {' or '.join(TASKS)}, not {options.task}.")
+    if data and (options.unit or options.groups):
+        raise InputError("--data: the units and groups are the study file's. Set data.unit and data.group_column.")
+    with new_intake() as log:
+        table, layout = read_cells(sources)
+        _require_columns(table, [*required, "item", *([] if data else ["label"])])
+        several = options.task == "multilabel" if options.task else is_multilabel(table)
+        if data:
+            images = data.splits["test"].images
+            grid = grid_of(table, (data.naming.columns(images)["item"], images))
+            # The rows of other images need not be sound.
+            table, grid = (
+                table.take(grid.rows.ravel()),
+                replace(grid, rows=np.arange(grid.rows.size).reshape(grid.rows.shape)),
+            )
+        else:
+            grid = grid_of(table, None)
+        require_one_spelling([arm for arm, _ in grid.runs], "arms")
+        known = data.classes if data else None
+        answers = multi_labels(table, known) if several else single_labels(table, known, options.subset)
+        log.settle()
+        labels = _labels(table, grid, answers, data)
+        if data:
+            columns, about = data.for_predictions("test")
+            noted = {} if data.intake.for_scoring_only else dict(zip(data.classes, data.counts("train"), strict=True))
+        else:
+            columns, about = groups_in(table, grid, options.groups, own := layout.get("about", {}))
+            columns = {"item": grid.items.astype(str), **units_in(table, grid, options.unit), **columns}
+            noted = dict(zip(layout.get("classes", ()), own.get("train_counts") or (), strict=False))
+        counted = all(name in noted for name in answers.classes)
+        about["train_counts"] = [int(noted[name]) for name in answers.classes] if counted else None
+        items = Predictions(columns, answers.classes, {}, about)
+        runs = {
+            run: _run(items, labels, answers, rows, table, describe_run(run))
+            for run, rows in zip(grid.runs, grid.rows, strict=True)
+        }
+        runs = _with_known_labels(runs, labels, answers.classes)
+    return PredictedRuns(TASKS[several], runs, log)
+
+
+def _require_columns(table: Table, names: Sequence[str]) -> None:
+    for name in [*names, *([] if columns_of(table, "p") else ["predicted"])]:
+        if name not in table.columns and not columns_of(table, name):
+            advice = " For the labels of a study file, give --data." if name == "label" else ""
+            others = [table.spelled(column) for column in table.columns if column not in names]
+            raise InputError(f"{table.path} has no column '{name}'. {suggestion(name, others)}{advice}")
+
+
+def _labels(table: Table, grid: Grid, answers: Answers, data: SplitData[Any] | None) -> np.ndarray:
+    written = None if answers.label is None else by_item(answers.label, table, grid, "label")
+    if data is None:
+        assert written is not None
+        return written
+    test = data.splits["test"]
+    labels = test.labels if isinstance(test, Labelled) else np.where(test.counted, test.positive, UNKNOWN)
+    if written is not None:
+        wrong = ((written != labels) & (written != UNKNOWN) & (labels != UNKNOWN)).reshape(len(labels), -1).any(1)
+        if wrong.any():
+            raise InputError(f"The table's labels are not the data's, for {first_few(grid.items[wrong])}.")
+    return labels
+
+
+def _run(
+    items: Predictions, labels: np.ndarray, answers: Answers, rows: np.ndarray, table: Table, name: str
+) -> Predictions:
+    p, predicted = (None if each is None else each[rows] for each in (answers.p, answers.predicted))
+    if p is not None and (blank := np.isnan(p)).any():
+        if predicted is None or not blank.all():
+            lacking = rows[blank.any(1)]
+            raise InputError(f"{table.where(lacking[0])}: {len(lacking):,} rows of {name} lack a probability.")
+        p = None
+    by_class = {} if p is None else {"p": p}
+    if labels.ndim == 2:
+        decided = {} if predicted is None else {"predicted": predicted == 1}
+        return replace(items, by_class={"label": labels == 1, "counted": labels != UNKNOWN} | by_class | decided)
+    if predicted is None:
+        predicted = by_class["p"].argmax(1)
+    elif p is not None and (other := p[np.arange(len(p)), predicted] < p.max(1)).any():
+        intake().note(
+            f"In {name}, {other.sum():,} items are predicted as another class than their likeliest. Accuracies go by "
+            "`predicted`, and AUROC, calibration and the Brier score by the probabilities.",
+            caveat=True,
+        )
+    names = np.array(answers.classes)
+    columns = {"item": items.columns["item"], "label": names[labels], "predicted": names[predicted]}
+    return replace(items, columns=columns | items.columns, by_class=by_class)
+
+
+def _with_known_labels(
+    runs: dict[RunName, Predictions], labels: np.ndarray, classes: list[str]
+) -> dict[RunName, Predictions]:
+    unknown = labels == UNKNOWN
+    if unknown.all() or len(classes) < 2:
+        raise InputError("The table needs known labels, and at least 2 classes.")
+    present = (labels == 1).any(0) if labels.ndim == 2 else np.isin(range(len(classes)), labels)
+    if not present.all():
+        absent = first_few(np.array(classes)[~present])
+        intake().note(f"The test split has no image of {absent}, so they have no accuracy there.", caveat=True)
+    if labels.ndim == 2 and unknown.any():
+        intake().note(f"{unknown.sum():,} labels are unknown, and count in no score.", caveat=True)
+    elif unknown.any():
+        intake().leave_out(unknown.sum(), "items whose label is unknown")
+        return {run: predictions.take(~unknown) for run, predictions in runs.items()}
+    return runs
