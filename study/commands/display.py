@@ -5,7 +5,7 @@ import json
 from rich.console import Console
 
 from study.console import describe_point, make_table, say
-from study.findings.describing import describe_settings, method_names
+from study.findings.describing import describe_settings
 from study.findings.tables import caveats, describe_runs, explanations, headings, verdict_rows
 from study.record.summary import Findings, SearchTrial, Summary
 from study.spec.plan import Plan
@@ -84,10 +84,9 @@ def show_findings(console: Console, summary: Summary) -> None:
         for name in summary.arms:
             table.add_row(name, _number(summary.search_of(name).best_validation))
         console.print(table)
-    methods = method_names(summary)
     for name, arm in summary.arms.items():
-        if settings := describe_settings(arm):
-            say(console, f"{'Best setting' if arm.params else 'Setting'} of {name} ({methods[name]}): {settings}")
+        if arm.params is not None and (settings := describe_settings(arm, with_names=True)):
+            say(console, f"{'Best setting' if arm.params else 'Setting'} of {name}: {settings}")
     say(
         console,
         "Search trials: " + ", ".join(f"{count} {outcome}" for outcome, count in summary.trials.items()) + ".",

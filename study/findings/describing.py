@@ -47,14 +47,12 @@ def method_names(findings: Findings) -> dict[str, str]:
     }
 
 
-def describe_settings(arm: ArmFindings) -> str:
-    """All of them, the fixed ones and the defaults too."""
+def describe_settings(arm: ArmFindings, with_names: bool = False) -> str:
+    """All of them, the fixed ones and the defaults too. Those of a stack always come `with_names` of their methods."""
 
     def shown(settings: dict[str, Any]) -> str:
         return describe_point({key: value for key, value in settings.items() if value is not None})
 
-    several = len(arm.methods) > 1
-    methods = [
-        f"{title_of(name)}: {text}" if several else text for name, own in arm.methods.items() if (text := shown(own))
-    ]
+    named = with_names or len(arm.methods) > 1
+    methods = [": ".join(filter(None, [title_of(name) * named, shown(own)])) for name, own in arm.methods.items()]
     return "; ".join(filter(None, [*methods, describe_point(arm.recipe)]))

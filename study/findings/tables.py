@@ -1,13 +1,13 @@
 """The verdict table as text, and the sentences that go with it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from study.findings.verdict import INCLUDES_ZERO, mean_score
 from study.record.summary import Findings, Harm
 from study.spec.study_file import BASELINE
-from trainables.errors import first_few
 
 MOST_NAMED = 5
 
@@ -87,12 +87,15 @@ def headings(findings: Findings) -> list[str]:
 
 
 def describe_harm(harmed: Sequence[Harm]) -> str:
-    named = (f"{harm.kind} {harm.name} ({harm.change.mean:+z.4f})" for harm in harmed[:MOST_NAMED])
-    return ", ".join(named) + (f" and {len(harmed) - MOST_NAMED} more" if len(harmed) > MOST_NAMED else "")
+    return _first_named([f"{harm.kind} {harm.name} ({harm.change.mean:+z.4f})" for harm in harmed])
 
 
-def caveats(findings: Findings) -> list[str]:
-    """Sentences that go wherever the round's verdicts do."""
+def _first_named(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else "")
+
+
+def caveats(findings: Findings, called: Callable[[str], str] = str) -> list[str]:
+    """Sentences that go wherever the round's verdicts do. `called` gives an arm's name in them."""
     said = [*findings.data_caveats, *left_out_caveat(findings.left_out)]
     if findings.covers == "seeds":
         said.append("These intervals cover seeds only, so they may be too narrow for new images.")
@@ -100,12 +103,15 @@ def caveats(findings: Findings) -> list[str]:
         said.append("The baseline had no search, so a gain may be one that tuning it would give too.")
     for each in findings.comparisons:
         if each.harmed:
-            said.append(f"Shown to be harmed by {each.arm}, against {each.reference}: {describe_harm(each.harmed)}.")
+            pair = f"{called(each.arm)}, against {called(each.reference)}"
+            said.append(f"Shown to be harmed by {pair}: {describe_harm(each.harmed)}.")
     said += small_groups_caveat(findings.small_groups)
     if kind := {"worst_group_accuracy": "group", "worst_class_accuracy": "class"}.get(findings.metric):
-        worst = {name: arm.worst_group if kind == "group" else arm.worst_class for name, arm in findings.arms.items()}
-        if named := [f"{part} for {arm}" for arm, part in worst.items() if part]:
-            said.append(f"The {kind} with the lowest mean is {', '.join(named)}. A single run's worst may be another.")
+        worst = defaultdict(list)
+        for name, arm in findings.arms.items():
+            worst[arm.worst_group if kind == "group" else arm.worst_class].append(called(name))
+        if named := [f"{part}, in {', '.join(arms)}" for part, arms in worst.items() if part]:
+            said.append(f"The {kind} with the lowest mean is {'; '.join(named)}. A single run's worst may be another.")
     for column, gaps in findings.arms[BASELINE].gaps.items():
         if findings.metric in gaps:
             said.append(f"By {column}, chance alone gives the baseline a gap of {gaps[findings.metric].chance:.4f}.")
@@ -117,7 +123,7 @@ def left_out_caveat(left_out: Mapping[str, int]) -> list[str]:
 
 
 def small_groups_caveat(sizes: Mapping[str, int]) -> list[str]:
-    named = first_few(f"{name} ({size})" for name, size in sizes.items())
+    named = _first_named([f"{name} ({size})" for name, size in sorted(sizes.items(), key=lambda entry: entry[1])])
     return [f"Groups with too few test images or units for an interval: {named}."] if sizes else []
 
 
@@ -155,11 +161,11 @@ def explanations(findings: Findings) -> list[str]:
     return said
 
 
-def reasons(findings: Findings) -> list[str]:
+def reasons(findings: Findings, called: Callable[[str], str] = str) -> list[str]:
     said = []
     for each in findings.comparisons:
         if each.verdict == "trade-off":
-            said.append(f"The cost of {each.arm}: {each.reason}.")
+            said.append(f"The cost of {called(each.arm)}: {each.reason}.")
         elif each.reason not in (None, INCLUDES_ZERO):
             said.append(f"Why inconclusive: {each.reason}.")
     return list(dict.fromkeys(said))

@@ -15,6 +15,8 @@ from study.outputs.export import best_config
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.page import report_page
 from study.record.summary import ArmFindings, Summary
+from study.spec.study_file import BASELINE
+from study.tracking.links import ABOVE_TRIALS, SORT_KEY
 from study.tracking.trial_runs import MlflowView
 from study.tracking.values import LONGEST_TAG, metric_points
 from study.tracking.winner import log_winner, withdraw_models
@@ -29,7 +31,6 @@ VERSION = 2
 def publish_findings(view: MlflowView, summary: Summary) -> None:
     client, record, name = view.client, view.record, view.folder.report.name
     _mark_trials(view, summary)
-    view.save_view()
     report = _report(view)
     # The winner comes last, so that a server which cannot take its model still gets all the verdicts.
     for arm, run_id in sorted(view.arm_runs().items(), key=lambda entry: entry[0] == summary.winner):
@@ -65,13 +66,13 @@ def _report(view: MlflowView) -> str | None:
 
 def _describe_arm(view: MlflowView, run_id: str, summary: Summary, arm: str) -> None:
     found, winner = summary.arms.get(arm) or ArmFindings(params=None), arm == summary.winner
-    method = method_names(summary).get(arm, "")
     tags = {
         "verdict": found.verdict or "none",
         "winner": str(winner).lower(),
-        "result": ", ".join(filter(None, ["winner" * winner, found.verdict])) or "no verdict",
-        "method": method,
-        "settings": ": ".join(filter(None, [method, describe_settings(found)])),
+        "result": ", ".join(filter(None, ["winner" * winner, found.verdict]))
+        or ("" if arm == BASELINE else "no verdict"),
+        "method": method_names(summary).get(arm, ""),
+        "settings": describe_settings(found, with_names=True) or "no method",
         "best_setting": describe_point(found.params or {}),
         "harmed": next((describe_harm(each.harmed) for each in summary.comparisons if each.arm == arm), ""),
         "claim": summary.label(arm) if arm in summary.arms else "no longer in the study",
@@ -81,6 +82,8 @@ def _describe_arm(view: MlflowView, run_id: str, summary: Summary, arm: str) -> 
     # Under the names that its trials' scores have, so that they stand in the same columns.
     for split, metric in (("validation", summary.search_metric), ("test", summary.metric)):
         numbers[f"{split}_{metric}"] = mean_score(getattr(found, split).get(metric, []))
+    if arm in summary.arms:
+        numbers[SORT_KEY] = ABOVE_TRIALS + (0 if winner else -1 - list(summary.arms).index(arm))
     # MLflow shows a metric's latest value and cannot delete one, so NaN hides what no longer holds.
     earlier = dict.fromkeys(view.client.get_run(run_id).data.metrics, math.nan)
     points = metric_points(
@@ -97,5 +100,5 @@ def _mark_trials(view: MlflowView, summary: Summary) -> None:
         roles = {"best": trial.name in best, "pareto_front": trial.name in front}
         said = ", ".join(["best of its arm"] * roles["best"] + ["on the front"] * roles["pareto_front"])
         if trial.round and trial.round == summary.round and (verdict := summary.arms[trial.arm].verdict):
-            said = f"a seed of: {verdict}"
+            said = f"one seed ({verdict})"
         view.set_marks(trial.name, {"result": said} | {key: "true" * applies for key, applies in roles.items()})

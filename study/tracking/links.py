@@ -3,11 +3,12 @@
 import json
 
 from study.record.servers import Backends
-from trainables.metrics import Direction
 
 VIEW = "fairtrial"
 # MLflow keeps a saved view in a tag of the experiment.
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+# A view cannot pin runs, so it sorts by this metric: the winner, the other arms, and then the trials from the best.
+SORT_KEY, ABOVE_TRIALS = "sort_key", 10**9
 
 
 def runs_link(experiment_id: object, has_view: bool = True) -> str:
@@ -20,19 +21,14 @@ def server_link(backends: Backends) -> str | None:
     return f"{str(backends.mlflow).rstrip('/')}/{runs_link(backends.experiment)}" if known else None
 
 
-def saved_view(search_metric: str, direction: Direction, verdict_metric: str | None, pinned: list[str]) -> str:
-    """Sorted by the search's metric, under the `pinned` runs."""
-    widths = {"attributes.`Run Name`": 190, "attributes.`Created`": 130, "tags.`result`": 170}
-    widths[f"metrics.`validation_{search_metric}`"] = 150
-    if verdict_metric:
-        widths[f"metrics.`test_{verdict_metric}`"] = 150
-    widths["tags.`settings`"] = 520
+def saved_view(search_metric: str, verdict_metric: str | None) -> str:
+    scores = [f"validation_{search_metric}", *([f"test_{verdict_metric}"] if verdict_metric else [])]
+    widths = {"tags.`result`": 180, **{f"metrics.`{name}`": 110 for name in scores}, "tags.`settings`": 600}
     view = {
-        "orderByKey": f"metrics.`validation_{search_metric}`",
-        "orderByAsc": direction is Direction.LOWER,
-        "selectedColumns": list(widths)[2:],
+        "orderByKey": f"metrics.`{SORT_KEY}`",
+        "orderByAsc": False,
+        "selectedColumns": list(widths),
         "columnOrder": list(widths),
         "columnWidths": widths,
-        "runsPinned": pinned,
     }
     return json.dumps(view)

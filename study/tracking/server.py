@@ -7,12 +7,17 @@ from typing import Any
 
 import uvicorn
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from study.record.folder import Workspace, sqlite_url
 
 REFUSAL = "Open the whole link that `fairtrial ui` printed, with its token.\n"
+# Takes the token out of the address bar. On a first visit MLflow would also open a chat panel over the scores.
+WELCOME = """<script>
+localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
+location.replace("/" + location.hash);
+</script>"""
 
 
 class RequireToken:
@@ -29,8 +34,7 @@ class RequireToken:
     def _own_answer(self, request: HTTPConnection) -> Response | None:
         in_link = self._is_token(request.query_params.get("token"))
         if in_link and request.url.path == "/":
-            # This takes the token out of the address bar. The browser keeps the part after `#`.
-            (response := RedirectResponse("/")).set_cookie(self.cookie, self.token, httponly=True, samesite="lax")
+            (response := HTMLResponse(WELCOME)).set_cookie(self.cookie, self.token, httponly=True, samesite="lax")
             return response
         offered = (request.cookies.get(self.cookie), request.headers.get("authorization", "").partition(" ")[2])
         return None if in_link or any(map(self._is_token, offered)) else PlainTextResponse(REFUSAL, 403)

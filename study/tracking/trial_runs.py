@@ -14,7 +14,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Param, RunTag, ViewType
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from study.console import describe_point
 from study.log import noting_failure
 from study.record.folder import StudyFolder, Workspace, sqlite_url
 from study.record.journal import Record
@@ -23,7 +22,7 @@ from study.record.privacy import Audience
 from study.record.servers import Backends
 from study.record.trial import Trial
 from study.spec.design import Design
-from study.tracking.links import VIEW_TAG, saved_view
+from study.tracking.links import SORT_KEY, VIEW_TAG, saved_view
 from study.tracking.values import (
     LAST_CURVE,
     LONGEST_TAG,
@@ -32,6 +31,7 @@ from study.tracking.values import (
     finding_points,
     metric_points,
     milliseconds,
+    settings_tag,
     telling_settings,
 )
 from trainables.storage.files import atomic, cache_folder, write_json, write_text
@@ -97,10 +97,8 @@ class MlflowView:
                 self.marks[name][key] = value
 
     def save_view(self) -> None:
-        summary, design = self.record.notes.summary, self.design
-        arms = [self.run_ids[name] for arm in design.arm_names if self.is_active(name := f"arm {arm}")]
-        judged = summary.metric if summary and summary.round else None
-        view = saved_view(design.search_metric, design.goal.directions[design.search_metric], judged, arms)
+        summary = self.record.notes.summary
+        view = saved_view(self.design.search_metric, summary.metric if summary and summary.round else None)
         if view != self.view:
             self.client.set_experiment_tag(self.experiment_id, VIEW_TAG, view)
             self.view = view
@@ -131,7 +129,7 @@ class MlflowView:
 
     def _sync_trial(self, trial: Trial) -> None:
         tags = {"stage": trial.stage, "arm": trial.arm, "mlflow.parentRunId": self._arm_run(trial)}
-        tags["settings"] = describe_point(telling_settings(trial))[:LONGEST_TAG] or "no method"
+        tags["settings"] = settings_tag(trial)
         if trial.round is not None:
             tags["round"] = str(trial.round)
         resumed = trial.name in self.run_ids
@@ -164,6 +162,9 @@ class MlflowView:
             for prefix, metrics in scores.items()
             for point in metric_points(metrics, prefix, ended, trial.epoch or 0)
         ]
+        if trial.complete:
+            sign = self.design.task.metrics[trial.config.metric].sign
+            points += metric_points({SORT_KEY: sign * trial.score}, "", ended, 0)
         run, faults = self.folder.run(trial.key), list[str]()
         if result := run.read_result():
             points += finding_points(result, self.design.task.breakdowns, ended)

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
+from study.console import describe_point
 from study.record.trial import Trial
 from trainables.metrics import Breakdown
 from trainables.storage.files import digest
@@ -32,6 +33,14 @@ def telling_settings(trial: Trial) -> dict[str, Any]:
     """Its methods' settings, fixed ones too, and whatever else was searched."""
     own = tuple(f"{method}." for method in trial.config.regularizers)
     return {key: value for key, value in all_settings(trial).items() if key in trial.params or key.startswith(own)}
+
+
+def settings_tag(trial: Trial) -> str:
+    """Short enough for a column: the searched ones first, and without the name of a lone method."""
+    settings, [*methods] = trial.params | telling_settings(trial), trial.config.regularizers
+    prefix = f"{methods[0]}." if len(methods) == 1 else ""
+    text = describe_point({key.removeprefix(prefix): value for key, value in settings.items()})
+    return text[:LONGEST_TAG] or " + ".join(methods) or "no method"
 
 
 def curve_points(epoch: Epoch) -> list[Metric]:

@@ -102,7 +102,7 @@ def gaps_by_chance(
             shuffled[places] = shuffled[np.lexsort((random.random(len(first)), strata))]
             rates = class_rates(predicted, labels, classes, Grouping(grouping.names, shuffled[unit_of]), blocks)
             gaps.append(gap_estimates(*rates)[gap].score)
-        means[gap] = float(np.mean(gaps))
+        means[gap] = float(defined_mean(np.array(gaps)))
     return means
 
 
@@ -129,4 +129,6 @@ def joined(parts: Sequence[Estimate]) -> Estimate:
 
 
 def _widest_gap(rates: np.ndarray) -> np.ndarray:
-    return np.fmax.reduce(np.fmax.reduce(rates, -2) - np.fmin.reduce(rates, -2), -1)
+    """A rate that only one group has is no sign that the groups are served alike."""
+    gaps = np.fmax.reduce(rates, -2) - np.fmin.reduce(rates, -2)
+    return np.fmax.reduce(np.where((~np.isnan(rates)).sum(-2) > 1, gaps, np.nan), -1)

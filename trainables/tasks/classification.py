@@ -212,7 +212,11 @@ class Classification(LabellingTask):
             for column, grouping in groupings.items():
                 gaps = gap_estimates(*class_rates(*answers, grouping, Blocks.none(len(predictions))))
                 chance = gaps_by_chance(*answers, grouping, predictions.units)
-                details["gaps"][column] = {gap: {"score": gaps[gap].value, "chance": chance[gap]} for gap in GAPS}
+                details["gaps"][column] = {
+                    gap: {"score": gaps[gap].value, "chance": chance[gap]}
+                    for gap in GAPS
+                    if gaps[gap].value is not None
+                }
         return details
 
     def pictures(self) -> dict[str, Picture]:
@@ -231,4 +235,9 @@ class Classification(LabellingTask):
     def undefined_metrics(self, split: str) -> set[str]:
         present = self.data.counts(split) > 0
         empty = {name for name, members in shot_groups(self.class_counts).items() if not (members & present).any()}
-        return empty.union(() if self.data.groups else GROUP_METRICS, () if present.sum() > 1 else ("auroc",))
+        empty |= set() if present.sum() > 1 else {"auroc"}
+        if not self.data.groups:
+            return empty.union(GROUP_METRICS)
+        labels = self.data.splits[split].labels
+        rates = class_rates(labels, labels, len(present), self.data.groups.attributes[split], Blocks.none(len(labels)))
+        return empty | {name for name, gap in gap_estimates(*rates).items() if gap.value is None}

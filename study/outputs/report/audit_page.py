@@ -1,5 +1,6 @@
 """`audit.html`: one model's scores on one page."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -39,7 +40,8 @@ def audit_page(audit: ModelAudit, task: type[Task]) -> str:
 
 def headline(audit: ModelAudit, task: type[Task]) -> str:
     images = f" on {audit.test_images:,} test images" if audit.test_images else ""
-    units = f" from {audit.test_units:,} units" if audit.test_units != audit.test_images else ""
+    # A few identical images, which count as one unit, are not worth a mention.
+    units = f" from {audit.test_units:,} units" if (audit.test_units or 0) < 0.99 * (audit.test_images or 0) else ""
     return (
         f"The {task.label_of(audit.main_metric)} is {with_interval(audit.metrics[audit.main_metric])}{images}{units}."
     )
@@ -84,6 +86,9 @@ def _part(audit: ModelAudit, title: str, key: str, breakdown: Breakdown, scores:
     values = [end for each in (audit.groups | audit.classes)[key].values() for _, end in each.score if end is not None]
     low, high = min(values), max(values)
 
+    # The table's title names the columns.
+    prefixes = "|".join(re.escape(f"{column}=") for column in title.split(" & "))
+
     def place(value: float) -> float:
         return round(100 * min(1, max(0, (value - low) / ((high - low) or 1))), 1)
 
@@ -92,7 +97,7 @@ def _part(audit: ModelAudit, title: str, key: str, breakdown: Breakdown, scores:
         ends = {end: place(score.mean if value is None else value) for end, value in score}
         underserved = breakdown.by_group and name in (audit.underserved or ())
         return ends | {
-            "name": name,
+            "name": re.sub(prefixes, "", name),
             "size": scores[name].size,
             "text": with_interval(score),
             "underserved": underserved,

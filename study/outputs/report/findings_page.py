@@ -129,9 +129,10 @@ def _part(
         if own:
             extremes = extremes_table(own, breakdown)
             arms.append({"name": titles[arm], "extremes": extremes, "figure": figures.get(arm), "everything": tables})
-    gaps = [Row([titles[arm], *row]) for arm, found in results.arms.items() for row in gap_rows(found.gaps)]
+    by_arm = {titles[arm]: gap_rows(found.gaps) for arm, found in results.arms.items()}
+    gaps = [Row(cells) for title, rows in by_arm.items() if rows for cells in [[title], *rows]]
     return {
         "title": "Groups" if breakdown.by_group else "Classes",
-        "gaps": Table(["method", *GAP_HEADINGS], gaps) if gaps and breakdown.by_group else None,
+        "gaps": Table(GAP_HEADINGS, gaps) if gaps and breakdown.by_group else None,
         "arms": arms,
     }

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from study.console import describe_point
@@ -75,18 +77,8 @@ def _figure(
             if kind in ("at_least", "at_most") and bound is not None:
                 marks["constraint"] = line(bound, color=GREY, linestyle="--")
     axes.margins(0.1)
-    # Points that lie too close for a label each share one.
-    spans, clusters = [abs(high - low) for low, high in (axes.get_xlim(), axes.get_ylim())], dict[Any, list[str]]()
-    for number, trial in enumerate(numbered, 1):
-        point = tuple(_scores(trial, shown))
-        near = (
-            other
-            for other in clusters
-            if all(abs(a - b) < 0.05 * span for a, b, span in zip(point, other, spans, strict=True))
-        )
-        clusters.setdefault(next(near, point), []).append(str(number))
-    for point, numbers in clusters.items():
-        axes.annotate(short(", ".join(numbers), 14), point, (8, 7), textcoords="offset points")
+    _zoom(axes, points := np.array([_scores(trial, shown) for trial in numbered]))
+    _number(axes, points)
     across, up = (
         f"validation {summary.metrics[name].label} ({summary.metrics[name].better_is} is better)" for name in shown
     )
@@ -96,13 +88,33 @@ def _figure(
     return figure
 
 
+def _zoom(axes: Axes, points: np.ndarray) -> None:
+    """One run that collapsed would squeeze the front into a corner."""
+    whole = np.array([axes.get_xlim(), axes.get_ylim()])
+    room = np.maximum(0.75 * np.ptp(points, axis=0), 0.05 * np.ptp(whole, axis=1))
+    lows, highs = np.maximum(whole[:, 0], points.min(0) - room), np.minimum(whole[:, 1], points.max(0) + room)
+    axes.set(xlim=(lows[0], highs[0]), ylim=(lows[1], highs[1]))
+
+
+def _number(axes: Axes, points: np.ndarray) -> None:
+    """Each number goes to the side of its point that has the most room."""
+    places, angles = axes.transLimits.transform(points), np.arange(1, 9) * np.pi / 4
+    around, taken = 0.05 * np.stack([np.cos(angles), np.sin(angles)], 1), [*places]
+    for number, place in enumerate(places, 1):
+        others = np.delete(taken, number - 1, 0)
+        room = np.linalg.norm((place + around)[:, None] - others, axis=2).min(1, initial=0.1)
+        taken.append(place + around[room.argmax()])
+        axes.text(taken[-1][0], taken[-1][1], str(number), transform=axes.transAxes, ha="center", va="center")
+
+
 def _confirmed(evidence: Evidence, names: dict[str, str]) -> Table:
     summary, rows = evidence.summary, []
-    for arm, found in summary.arms.items():
-        for metric in evidence.design.goal.metrics if found.params is not None else ():
+    for arm, found in ((arm, found) for arm, found in summary.arms.items() if found.params is not None):
+        rows.append(Row([names[arm]]))
+        for metric in evidence.design.goal.metrics:
             means = [mean_score(scores[metric]) for scores in (found.validation, found.test)]
             change = found.difference if metric == summary.metric else found.descriptive_differences.get(metric)
             cells = ["" if mean is None else f"{mean:.4f}" for mean in means]
-            rows.append(Row([names[arm], summary.metrics[metric].label, *cells, with_interval(change, "+", 4)]))
+            rows.append(Row([summary.metrics[metric].label, *cells, with_interval(change, "+", 4)]))
     note = f"Means over the confirm seeds. Only {summary.metrics[summary.metric].label} has a verdict."
-    return Table(["method", "metric", "validation", "test", "change on test"], rows, (4,), note)
+    return Table(["metric", "validation", "test", "change on test"], rows, (3,), note)

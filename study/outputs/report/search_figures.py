@@ -105,6 +105,7 @@ def input_by_loss(evidence: Evidence, arm: str) -> Table | None:
         return f"{best(found):.4f} ({len(found)})" if (found := scores.get((kind, loss))) else ""
 
     rows = [Row([kind, *(cell(kind, loss) for loss in UNIFORMITY_LOSSES)]) for kind in BLANK_INPUTS]
+    rows = [row for row in rows if any(row.cells[1:])]
     note = "The best validation score of each pairing, with its number of trials. More trials mean more luck."
     return (
         Table(["input", *(f"{loss} loss" for loss in UNIFORMITY_LOSSES)], rows, (), note) if len(scores) > 1 else None

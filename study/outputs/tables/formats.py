@@ -17,6 +17,8 @@ LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "…": r"\dots{}",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "≥": r"$\geq$",
@@ -85,7 +87,7 @@ def latex(table: Table, fitted: bool) -> str:
     def cell(written: str, column: int, bold: bool) -> str:
         shown = text(written)
         if column in table.numeric:
-            shown = re.sub(r" ± (\S+)", r"{\\scriptsize$\\pm$\1}", re.sub(r"[-+](?=\d)", r"$\g<0>$", shown))
+            shown = re.sub(r" (\$\\pm\$) (\S+)", r"{\\scriptsize\1\2}", re.sub(r"[-+](?=\d)", r"$\g<0>$", shown))
         return rf"\textbf{{{shown}}}" if bold else shown
 
     def line(row: Row) -> str:
@@ -105,7 +107,7 @@ def latex(table: Table, fitted: bool) -> str:
     ]
     if fitted:
         fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        tabular = [r"\small\setlength{\tabcolsep}{4pt}", fit, *tabular[:-1], tabular[-1] + "}"]
+        tabular = [r"\smallskip\small\setlength{\tabcolsep}{4pt}", fit, *tabular[:-1], tabular[-1] + "}"]
     lines = [
         r"\begin{table}  % needs \usepackage{booktabs" + ",graphicx" * fitted + "}",
         r"\centering",

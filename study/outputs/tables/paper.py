@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import stdev
 
 from study.findings.describing import describe_settings, method_names
-from study.findings.tables import reasons
+from study.findings.tables import caveats, reasons
 from study.findings.verdict import mean_score
 from study.outputs.tables.formats import Row, Table
 from study.record.summary import Comparison, MetricFacts, Results, Summary
@@ -53,11 +53,7 @@ def paper_table(studies: Sequence[Results], metrics: Sequence[str] = ()) -> Tabl
         rows,
         range(1, len(columns) + 2),
         _caption(studies, columns),
-        [
-            (f"{study.name}: " if studies[1:] else "") + " ".join(said)
-            for study in studies
-            if (said := [*reasons(study), *study.caveats])
-        ],
+        [(f"{study.name}: " if studies[1:] else "") + " ".join(said) for study in studies if (said := _notes(study))],
         [(f"{study.name}: " if studies[1:] else "") + methods_paragraph(study) for study in studies],
     )
 
@@ -88,8 +84,10 @@ def methods_paragraph(study: Results) -> str:
     if isinstance(study, Summary):
         trials = ", ".join(f"{names[arm]} {sum(study.search_of(arm).trials.values())}" for arm in study.arms)
         earlier = f", in round {study.round} of confirmation" if study.earlier_rounds else ""
+        plain = study.goal == f"the best {study.search_metric}"
+        goal = f"the best {study.metrics[study.search_metric].label}" if plain else study.goal.replace("_", " ")
         said = [
-            f"We chose each method's settings by validation {study.metrics[study.search_metric].label} "
+            f"We chose each method's settings on the validation split, by {goal} "
             f"(search trials: {trials}), retrained it on the same {len(study.seeds)} fresh seeds{earlier}, and scored "
             f"each run once on {images}."
         ]
@@ -114,6 +112,11 @@ def methods_paragraph(study: Results) -> str:
     ]:
         said.append(f"The settings were: {'; '.join(settings)}.")
     return " ".join(said)
+
+
+def _notes(study: Results) -> list[str]:
+    called = method_names(study).__getitem__
+    return [*reasons(study, called), *caveats(study, called)]
 
 
 def _columns(studies: Sequence[Results], wanted: Sequence[str]) -> dict[str, MetricFacts]:
@@ -150,10 +153,12 @@ def _rows(study: Results, scales: dict[str, Scale]) -> list[Row]:
         if each.reference == BASELINE:
             cells, bold = [names[each.arm], *scores(each.arm)], (judged, verdict)
         else:
-            cells, bold = [f"{names[each.arm]} against {names[each.reference]}", *[""] * len(scales)], (verdict,) * 2
+            cells, bold = [f"… against {names[each.reference]}", *[""] * len(scales)], (verdict,) * 2
         return Row([*cells, difference, each.verdict], bold if each.verdict == "better" else ())
 
-    return [Row([names[BASELINE], *scores(BASELINE), "", ""]), *map(row, study.comparisons)]
+    # A further comparison stands under its arm's own row.
+    in_order = sorted(study.comparisons, key=lambda each: list(study.arms).index(each.arm))
+    return [Row([names[BASELINE], *scores(BASELINE), "", ""]), *map(row, in_order)]
 
 
 def _caption(studies: Sequence[Results], columns: dict[str, MetricFacts]) -> str:
