@@ -1,10 +1,13 @@
 """Starting, watching and ending real processes."""
 
+import os
+import re
 import signal
 import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from unittest.mock import patch
 
 import psutil
 
@@ -63,6 +66,15 @@ def running(command, **options):
 
 def started(*arguments, environment=None, **options):
     return running([FAIRTRIAL, *arguments], env=PLAIN_ENVIRONMENT | (environment or {}), **options)
+
+
+@contextmanager
+def served(study):
+    """`fairtrial ui`. Yields its process and its link, with the token set for MLflow's client."""
+    with started("ui", study, "--port", free_port(), stdout=subprocess.PIPE, text=True) as server:
+        link = next(found[0] for line in server.stdout if (found := re.search(r"http\S+", line)))
+        with patch.dict(os.environ, MLFLOW_TRACKING_TOKEN=re.search("token=(.*)#", link)[1]):
+            yield server, link
 
 
 def alive(processes):

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
-import requests
 
 from study.commands.run import TRIES_AGAIN
 from study.record.folder import StudyFolder, Workspace
@@ -18,8 +17,8 @@ from study.record.snapshots import fetch
 from tests.conftest import PLAIN_ENVIRONMENT
 from tests.helpers import DIGITS, fairtrial, plan_of, write_digits, write_study
 from tests.outcomes import assert_all_trials_once, assert_same_as_unbroken, ended_trials, summary_of, trial_runs
-from tests.processes import alive, free_port, paced, started, wait_for
-from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server, succeeds
+from tests.processes import alive, free_port, paced, served, started, wait_for
+from tests.servers import DATABASE_PASSWORD, S3_SECRET, mlflow_server
 from tests.trees import write_classes
 from trainables.errors import InputError
 from trainables.predict import load_model
@@ -95,10 +94,8 @@ def test_kills_with_snapshots_in_s3(s3, tmp_path):
     sizes = kill_again_and_again(s3, tmp_path)
     fetch(StudyFolder(s3), Workspace(tmp_path / "published"))
     assert_all_trials_once(tmp_path / "published", *sizes)
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    with started("ui", s3, "--port", port) as server:
-        wait_for(lambda: succeeds(lambda: requests.get(url), requests.ConnectionError), while_running=server)
-        client, runs = trial_runs(s3, url)
+    with served(s3) as (_, link):
+        client, runs = trial_runs(s3, link.partition("/?")[0])
         assert len(runs) == sizes[0]
         assert "metrics.json" in {each.path for each in client.list_artifacts(runs[0].info.run_id)}
 
@@ -150,7 +147,7 @@ def test_postgres_mlflow_and_s3_together_and_through_an_outage(database, s3, tmp
     accuracy = (load_model(tmp_path / "export").predict(images) == labels.astype(str)).mean()
     assert accuracy == summary_of(out)["arms"]["mine"]["test"]["accuracy"][0]
     assert "To read it here, open" in fairtrial("report", out, environment=elsewhere).stdout
-    assert url in fairtrial("ui", out, environment=elsewhere).stdout
+    assert f"{url}/#/experiments/" in fairtrial("ui", out, environment=elsewhere).stdout
     stored = everything_in(out, tmp_path / "export", tmp_path / "server") + (tmp_path / "printed").read_bytes()
     assert not [secret for secret in ("s3cr@t", "web-s3cret", S3_SECRET) if secret.encode() in stored]
 

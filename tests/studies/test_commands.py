@@ -80,7 +80,12 @@ def test_mlflow_has_exactly_one_run_for_each_trial(home):
     for run in runs:
         assert client.get_run(run.data.tags["mlflow.parentRunId"]).info.run_name == run.data.tags["arm"]
     by_name = {run.info.run_name: run for run in runs}
-    assert "not finite" in by_name["diverges/search/0"].data.tags["reason"]
+    failed = by_name["diverges/search/0"]
+    assert "not finite" in failed.data.tags["reason"]
+    assert "traceback.txt" in {each.path for each in client.list_artifacts(failed.info.run_id)}
+    assert {name for name, run in by_name.items() if run.data.tags.get("best")} == {
+        arm["search"]["best_trial"] for arm in summary_of(home / "out")["arms"].values()
+    } - {None}
     run, zut = by_name["zut/confirm-1/0"], summary_of(home / "out")["arms"]["zut"]
     assert (
         run.data.metrics["zero_input.alpha"]
@@ -98,7 +103,11 @@ def test_arm_runs_carry_the_findings_and_the_winner_predicts_through_mlflow(home
     assert arms["zut"].data.tags["verdict"] == summary["arms"]["zut"]["verdict"]
     assert arms["zut"].data.metrics["difference_low"] == summary["arms"]["zut"]["difference"]["low"]
     assert [name for name, run in arms.items() if run.data.tags["winner"] == "true"] == [summary["winner"]]
+    assert {name for name, run in arms.items() if run.info.status != "FINISHED"} == {"diverges"}
+    assert arms[ODD_ARM].data.tags["settings"] == "Logit adjustment: tau=1"
     winner = arms[summary["winner"]].info
+    [model] = client.search_logged_models([winner.experiment_id])
+    assert (model.source_run_id, model.params["train.epochs"]) == (winner.run_id, "2")
     assert {each.path for each in client.list_artifacts(winner.run_id)} == {"best.yaml", "model", "report.html"}
     ordered = client.search_runs(
         [winner.experiment_id], "metrics.`zero_input.alpha` < 1e9", order_by=["metrics.`zero_input.alpha`"]
@@ -165,6 +174,9 @@ def test_a_moved_study_extends_and_rebuilds_mlflow(home, tmp_path):
     assert not list(tmp_path.glob("*/verdicts.*"))
     client, runs = trial_runs(tmp_path / "out")
     arm = client.get_run(next(run for run in runs if run.data.tags["arm"] == "zut").data.tags["mlflow.parentRunId"])
+    assert len(client.search_logged_models([arm.info.experiment_id])) == 1
+    assert len([run for run in runs if run.data.tags.get("best")]) == 3
+    assert not [run for run in runs if "one seed" in run.data.tags.get("result", "")]
     assert (arm.data.tags["verdict"], math.isnan(arm.data.metrics["difference_mean"])) == ("none", True)
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas
 import pytest
-import requests
 
 from study import api
+from study.commands.report import report
 from study.commands.run import TRIES_AGAIN
 from study.record.folder import StudyFolder
 from study.record.journal import Record
@@ -19,8 +19,8 @@ from study.spec.study_file import load_study_file
 from tests import trees
 from tests.helpers import CPU, ROOT, fairtrial, png
 from tests.outcomes import assert_all_trials_once, summary_of, trial_runs
-from tests.processes import free_port, started, wait_for
-from tests.servers import succeeds
+from tests.predicted import evaluated
+from tests.processes import served
 from tests.studies.in_process import Study
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS
@@ -104,6 +104,11 @@ def test_an_export_predicts_and_its_best_yaml_trains(old, tmp_path, held_out, na
     done = fairtrial("train", old / f"{name}-export/best.yaml", "--out", tmp_path / "again")
     assert (NATIVE_KERNELS_NOTICE in done.stderr) == (name == "native")
     assert_close(read_json(tmp_path / "again/metrics.json")["test"], recorded)
+    metrics, audit, _ = evaluated(old / f"{name}-export", old / f"{name}.yaml", tmp_path / "scored")
+    assert metrics["test"] == pytest.approx(metrics["test"] | recorded)
+    assert "trained on is unknown" in audit["caveats"][0]
+    report([old / f"{name}-export", old / name], tmp_path / "table.md", ())
+    assert (tmp_path / "table.md").read_text().count("cover seeds only") == 2
 
 
 @pytest.mark.slow
@@ -131,10 +136,8 @@ def test_an_interrupted_study_resumes(old):
 
 @pytest.mark.slow
 def test_a_study_on_native_kernels_extends_with_a_notice_and_shows_in_the_ui(old):
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    with started("ui", old / "native", "--port", port) as server:
-        wait_for(lambda: succeeds(lambda: requests.get(url), requests.ConnectionError), while_running=server)
-        client, runs = trial_runs(old / "native", url)
+    with served(old / "native") as (_, link):
+        client, runs = trial_runs(old / "native", link.partition("/?")[0])
         assert len(runs) == 7
         assert "metrics.json" in {each.path for each in client.list_artifacts(runs[0].info.run_id)}
     printed = fairtrial("run", old / "native.yaml", "--out", old / "native", "--set=search.trials=3").stdout

@@ -7,22 +7,31 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from study import api
 from study.console import make_console, make_table, say
 from study.findings.verdict import INCLUDES_ZERO
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.findings_page import headline
 from study.outputs.report.importance import variance_explained
 from study.outputs.report.page import write_report
+from study.outputs.report.result_figures import changes
+from study.outputs.report.search_figures import log_ticks
+from study.outputs.tables.breakdowns import extremes_table
 from study.outputs.tables.files import table_files
 from study.record.summary import Findings
 from tests import trees
-from tests.helpers import noise, save_image
+from tests.helpers import DIGITS, noise, save_image
+from tests.predicted import made_up
 from tests.studies.in_process import Study
+from trainables.tasks.classification import Classification
 from trainables.tasks.multilabel import Multilabel
 from trainables.testing import GENERATION
 
 ARM = "=<b>a_b</b> $x$ 50% | 女\x1b[2J"
+BREAKDOWN = Classification.breakdowns["group_accuracy"]
 CLASSES = ["<i>猫</i>", r"$\frac$", "_x"]
 
 
@@ -58,11 +67,12 @@ def odd_study(tmp_path_factory):
 def test_the_page_has_every_section_and_users_text_stays_text(odd_study):
     page = page_of(odd_study)
     assert re.findall("<h2>(.*?)</h2>", page) == [
-        "The search's best, and what it was worth",
+        "For a paper",
         "Groups",
-        "Inside the search",
+        "Classes",
+        "The search's best, and what it was worth",
         "Pareto front",
-        "Who gains and who loses",
+        "Inside the search",
         "What the models answer to a blank input",
         "Pictures",
         "Failed trials",
@@ -70,7 +80,41 @@ def test_the_page_has_every_section_and_users_text_stays_text(odd_study):
     ]
     assert not any(markup in page for markup in ("<script", "<b>a_b", "<i>"))
     assert all(text in page for text in (html.escape(ARM), "is not finite", "explains alone", "entropy loss"))
-    assert {*CLASSES, "女", "男", "baseline's seeds"} <= figure_texts(page)
+    assert {*CLASSES, "女", "男", "baseline's seeds", "the winner's pick"} <= figure_texts(page)
+    assert {"zero_input.alpha", "zero_input.input", "zero_input.loss"} <= figure_texts(page)
+
+
+def test_the_page_names_the_winning_method_with_its_fixed_and_searched_settings(tmp_path):
+    arms = {"a": {"logit_adjust": {"tau": 1}, "train": {"epochs": 6, "lr": {"choice": [0.04]}}}}
+    study = Study(tmp_path, DIGITS | {"arms": arms}, train={"epochs": 1}, confirm={"seeds": 1}).run()
+    page = page_of(study)
+    assert "<b>Logit adjustment</b>, with tau=1; train.epochs=6, train.lr=0.04." in page
+    assert study.summary["arms"]["a"]["methods"] == {"logit_adjust": {"tau": 1}}
+    assert study.summary["caveats"][0].endswith("training images that the long tail cuts.")
+    assert study.summary["caveats"][0] in page.partition("<h2>")[0]
+
+
+@given(st.floats(-6, 3), st.floats(0.12, 12))
+def test_a_logarithmic_axis_has_a_few_ticks_that_are_well_apart(start, decades):
+    ticks = np.log10(log_ticks(10**start, 10 ** (start + decades)))
+    assert 2 <= len(ticks) <= 7
+    assert np.diff(ticks).min() > decades / 12
+
+
+def test_of_many_groups_the_worst_and_the_most_changed_are_named_on_one_scale():
+    table = made_up(items=1200, arms=[("baseline", 2, 3), ("mine", 2, 3), ("yours", 2, 3)])
+    table["group"] = "g" + (table["item"] // 30).astype(str)
+    table.loc[table.group == "g7", "predicted"] = "cat"
+    table.loc[(table.group == "g21") & (table.arm == "mine"), "predicted"] = "dog"
+    results = api.compare(table, "worst_group_accuracy")._results
+    scores, accuracy = {arm: each.groups["group_accuracy"] for arm, each in results.arms.items()}, BREAKDOWN
+    rows = [row.cells for row in extremes_table(scores["mine"], accuracy).rows]
+    assert {rows[1][0], rows[2][0]} == {"g7", "g21"}
+    assert re.fullmatch(r"-0\.\d+ \(-0\.\d+ to -0\.\d+\)", rows[rows.index(["The largest losses"]) + 1][3])
+    assert rows[rows.index(["The largest losses"]) + 1][0] == "g21"
+    assert "The group with the lowest mean is g7, in baseline" in " ".join(results.caveats)
+    figures = changes(scores, list(scores["mine"]), accuracy, False)
+    assert figures["mine"].axes[0].get_ylim() == figures["yours"].axes[0].get_ylim()
 
 
 def test_tables_for_a_paper(odd_study):
@@ -142,12 +186,9 @@ def test_importance_goes_to_the_setting_that_matters_and_to_none_in_noise():
 
 def test_a_failed_seed_leaves_no_confirmed_score_and_the_tables_say_why(tmp_path):
     study = Study(tmp_path).run(loses_worker=lambda trial: trial.name == "adjusted/confirm-1/1")
-    assert (
-        re.search(
-            r"<td>adjusted</td>.*?</td>\s*<td>[\d.]+</td><td>(.*?)</td>\s*</tr>", page_of(study).partition("<h2>")[2]
-        )[1]
-        == ""
-    )
+    confirmed = re.findall(r'data-heading="confirmed"[^>]*>(.*?)</td>', page_of(study))
+    assert [bool(cell) for cell in confirmed] == [True, True, False]
+    assert "| Logit adjustment | n/a |" in (tmp_path / "paper-table.md").read_text()
     assert "1 of the 2 confirm runs of adjusted did not complete" in (tmp_path / "verdicts.tex").read_text()
 
 

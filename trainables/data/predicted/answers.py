@@ -35,9 +35,13 @@ class Answers:
 def is_multilabel(table: Table) -> bool:
     if columns_of(table, "label") or columns_of(table, "predicted"):
         return True
-    cells = {*table.cells("label"), *table.cells("predicted")} - set(columns_of(table, "p")) - {""}
-    if any(map(is_list, cells)):
+    cells, classes = {*table.cells("label"), *table.cells("predicted")} - {""}, list(columns_of(table, "p"))
+    if any(map(is_list, cells - set(classes))):
         return True
+    if classes[1:]:
+        strays = {cell for cell in cells if _place(_plain(cell), classes) is None}
+        joined = (names for names in _lists(strays, classes).values() if names[1:])
+        return any(all(_place(name, classes) is not None for name in names) for names in joined)
     likelihood = likeliest_separator(cells, plural=False, several=False)[1]
     if likelihood == Likelihood.MAYBE or (not likelihood and any({*cell} & {";", "|"} for cell in cells)):
         raise InputError("--task: some cells may hold several labels. Give classification or multilabel.")
