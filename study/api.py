@@ -114,6 +114,7 @@ def compare(
     group: str | Sequence[str] = (),
     task: str | None = None,
     data: str | Path | None = None,
+    subset: bool = False,
     name: str | None = None,
     out: str | Path | None = None,
 ) -> Comparison:
@@ -124,7 +125,7 @@ def compare(
     results, _ = compare_tables(
         table if isinstance(table, list | tuple) else [table],
         StudyData(Path(data)) if data else None,
-        TableOptions(task, unit, [group] if isinstance(group, str) else group),
+        TableOptions(task, unit, [group] if isinstance(group, str) else group, subset),
         Comparing(metric, margin, paired, pairs),
         name,
     )

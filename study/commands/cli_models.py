@@ -18,6 +18,9 @@ Model = Annotated[str, typer.Argument(help=f"{MODELS}.")]
 Weights = Annotated[str | None, typer.Option(metavar="FILE", help="By default the model's published weights.")]
 Classes = Annotated[Path | None, typer.Option(metavar="FILE", help="The model's classes in order, one on each line.")]
 Size = Annotated[int | None, typer.Option(min=1, max=8192, help="The side of the input, in pixels.")]
+Input = Annotated[
+    list[str] | None, typer.Option("--input", metavar="KEY=VALUE", help="mean, std, crop_share, fit, bicubic or bits.")
+]
 Options = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For the model's constructor.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default a GPU, if there is one.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to write to.")]
@@ -41,6 +44,7 @@ def predict(
     weights: Weights = None,
     classes: Classes = None,
     size: Size = None,
+    preparing: Input = None,
     option: Options = None,
     task: Task = None,
     device: Device = None,
@@ -49,12 +53,14 @@ def predict(
     from study.commands.named_model import chosen_device
     from study.commands.predict import Request
     from study.commands.predict import predict as run
-    from study.console import make_console
+    from study.console import describe_point, make_console, say
 
-    if weights and not classes:
-        raise InputError("--classes: a file of weights does not name its classes. List them in a file, in order.")
-    predictor = _named(model, weights, classes, size, option).load(chosen_device(device), task=task)
-    run(predictor, Request(paths or (), local(to, "--to"), gallery or (), count, seed), make_console())
+    named = _named(model, weights, classes, size, preparing, option)
+    named.require_description()
+    predictor, console = named.load(chosen_device(device), task=task), make_console()
+    if not named.folder:
+        say(console, f"Input: {describe_point(predictor.preprocessing.model_dump())}")
+    run(predictor, Request(paths or (), local(to, "--to"), gallery or (), count, seed), console)
 
 
 def evaluate(
@@ -67,6 +73,7 @@ def evaluate(
     weights: Weights = None,
     classes: Classes = None,
     size: Size = None,
+    preparing: Input = None,
     option: Options = None,
     device: Device = None,
     task: Task = None,
@@ -80,7 +87,7 @@ def evaluate(
     from trainables.data.predicted.reader import TableOptions
 
     evaluate_named(
-        _named(model, weights, classes, size, option),
+        _named(model, weights, classes, size, preparing, option),
         _data(data, overrides, everything),
         TableOptions(task, unit, group or (), subset),
         chosen_device(device),
@@ -135,23 +142,34 @@ def audit(
     weights: Weights = None,
     classes: Classes = None,
     size: Size = None,
+    preparing: Input = None,
     option: Options = None,
 ) -> None:
     """Show which classes a model favours when its input is blank."""
     from study.commands.audit import audit as run
     from study.console import make_console
 
-    run(_named(model, weights, classes, size, option), _data(data, overrides), to, make_console())
+    run(_named(model, weights, classes, size, preparing, option), _data(data, overrides), to, make_console())
 
 
 def _named(
-    model: str, weights: str | None, classes: Path | None, size: int | None, options: list[str] | None
+    model: str,
+    weights: str | None,
+    classes: Path | None,
+    size: int | None,
+    preparing: list[str] | None,
+    options: list[str] | None,
 ) -> "NamedModel":
+    from study.commands import model_input
     from study.commands.named_model import NamedModel
     from study.spec.yaml_io import parse_yaml
+    from trainables.validation import validate
 
-    parsed = {key: parse_yaml(value, "--option") for key, _, value in (each.partition("=") for each in options or ())}
-    return NamedModel(model, weights, classes, size, parsed)
+    def parsed(written: list[str] | None, option: str) -> dict[str, object]:
+        return {key: parse_yaml(value, option) for key, _, value in (each.partition("=") for each in written or ())}
+
+    given = validate(model_input.Input, ({"size": size} if size else {}) | parsed(preparing, "--input"), "--input")
+    return NamedModel(model, weights, classes, given, parsed(options, "--option"))
 
 
 def _data(file: Path | None, overrides: list[str] | None, everything: bool = False) -> "StudyData | None":

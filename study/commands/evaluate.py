@@ -67,17 +67,14 @@ def evaluate_named(
 def _of_model(
     model: NamedModel, study: StudyData, subset: bool, device: str, out: Path, console: Console
 ) -> tuple[Subject, Evaluation, Mapping[str, int]]:
-    if model.weights and not model.classes:
-        raise InputError(
-            "--classes: a file of weights does not name its classes. List them in a file, one on each line, in the "
-            "order of the model's outputs."
-        )
     folder = model.folder
     config, data = study.load(read_json_if_present(folder.card) if folder else None)
+    model.require_description(config)
     overview = _show_data(console, data.describe(), data.intake.for_scoring_only)
     predictor = model.load(device, data if isinstance(data, SplitData) else None, config, config.task)
+    assumed: list[str] = []
     if not folder:
-        say(console, f"Input: {describe_point(predictor.preprocessing.model_dump())}")
+        assumed = [f"The images were prepared with {describe_point(predictor.preprocessing.model_dump())}."]
         if isinstance(data, SplitData) and model.weights and not data.intake.for_scoring_only:
             # They say which classes are many-shot, and which few-shot.
             counts = dict(zip(map(plain_name, data.classes), data.counts("train").tolist(), strict=True))
@@ -86,7 +83,7 @@ def _of_model(
     claim(out, KIND, [out / name for name in FILES])
     seen = folder and read_if_present(folder.seen)
     found = evaluate(predictor, config, data, decode_seen(seen) if seen else None, subset)
-    caveats = [*found.caveats, *[UNKNOWN_TRAINING] * (not seen), *overview.caveats]
+    caveats = [*found.caveats, *[UNKNOWN_TRAINING] * (not seen), *assumed, *overview.caveats]
     main = task_named(config.task).main_metric(config.data.format)
     subject = Subject(model=model.weights or model.name, data=str(study.file), task=config.task, main_metric=main)
     return subject, replace(found, caveats=caveats), overview.left_out
@@ -96,7 +93,7 @@ def _of_table(
     model: NamedModel, study: StudyData | None, options: TableOptions, console: Console
 ) -> tuple[Subject, Evaluation, Mapping[str, int]]:
     if model.describes_weights:
-        raise InputError("--weights, --classes, --size and --option are for a model, and not for a table.")
+        raise InputError("--weights, --classes, --size, --input and --option are for a model, and not for a table.")
     data, overview = None, Overview("", {}, {})
     if study:
         config, data = study.load_with_classes()

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from study.commands.model_input import Input, named_in, outside_preprocessing
 from study.spec.paths import find_plugins
 from trainables import plugins
 from trainables.config import ModelSettings, RunConfig, is_hub_model
-from trainables.conventions import IMAGENET_MEAN, IMAGENET_STD, Expectations, distinct_names
+from trainables.conventions import distinct_names
 from trainables.data.dataset import SplitData
 from trainables.data.files.text import read_lines
-from trainables.data.preprocessing import Preprocessing, choose_preprocessing
 from trainables.errors import InputError, first_few
 from trainables.models.backbone import require_logits
 from trainables.models.build import build_network, expectations, timm_config
@@ -27,7 +27,6 @@ from trainables.tasks.classification import Classifier
 from trainables.tasks.multilabel import Tagger
 from trainables.validation import existing_path
 
-DEFAULT_SIZE = (224, 224)
 PREDICTORS: dict[str, type[Predictor]] = {"classification": Classifier, "multilabel": Tagger}
 
 
@@ -37,7 +36,7 @@ class NamedModel:
     # These are for a classifier from elsewhere.
     weights: str | None = None
     classes: Path | None = None
-    size: int | None = None
+    input: Input = field(default_factory=Input)
     options: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -53,7 +52,24 @@ class NamedModel:
 
     @property
     def describes_weights(self) -> bool:
-        return bool(self.weights or self.classes or self.size or self.options)
+        return bool(self.weights or self.classes or self.input != Input() or self.options)
+
+    def require_description(self, config: RunConfig | None = None) -> None:
+        """A guess at the order of its classes, or at the size of its input, would pass for a poor model."""
+        if not self.weights:
+            return
+        if not self.classes:
+            raise InputError(
+                "--classes: a file of weights does not name its classes. List them in a file, one on each line, in the "
+                "order of the model's outputs."
+            )
+        settings = self._settings()
+        if not (
+            self.input.size
+            or expectations(settings).size
+            or (config and (config.data.size or named_in(config, settings)))
+        ):
+            raise InputError("--size: a file of weights does not say what size of image it was trained on.")
 
     def load(
         self, device: str, data: SplitData[Any] | None = None, config: RunConfig | None = None, task: str | None = None
@@ -61,7 +77,7 @@ class NamedModel:
         """`task` and a study's `config` and `data` say what a classifier from elsewhere leaves open."""
         if folder := self.folder:
             if self.describes_weights:
-                raise InputError("An exported model brings its own weights, classes, size and options.")
+                raise InputError("An exported model brings its own weights, classes, input and options.")
             predictor = load_model(folder.path, device)
             if task not in (None, predictor.card["task"]):
                 raise InputError(f"{self.name} is a model for {predictor.card['task']}, and not for {task}.")
@@ -74,7 +90,7 @@ class NamedModel:
         listed = read_lines(existing_path(self.classes.expanduser().absolute(), "--classes")) if self.classes else None
         if listed and (twice := {name for name in listed if listed.count(name) > 1}):
             raise InputError(f"--classes: {self.classes} lists {first_few(sorted(twice))} twice.")
-        preprocessing = self._preprocessing(settings, data, config)
+        preprocessing = outside_preprocessing(settings, self.input, data, config)
         if is_hub_model(settings.name):
             model: nn.Module = (hub := HubClassifier(settings, len(listed) if listed else None))
             classes, task = listed or hub.classes, task or hub.task
@@ -122,38 +138,6 @@ class NamedModel:
         if data and set(data.classes) <= set(imagenet.label_names()):
             return list(imagenet.label_names())
         return distinct_names(list(imagenet.label_descriptions()))
-
-    def _preprocessing(
-        self, settings: ModelSettings, data: SplitData[Any] | None, config: RunConfig | None
-    ) -> Preprocessing:
-        size, published = (self.size, self.size) if self.size else None, timm_config(settings.name)
-        if self.weights and data and config:
-            # The study file says how these weights were trained, pretrained or from scratch, if it names this model.
-            expected = expectations(
-                config.model if config.model.name.partition(".")[0] == settings.name.partition(".")[0] else settings
-            )
-            data_settings = config.data.model_copy(update={"size": size or config.data.size})
-            share = getattr(config.data, "crop_share", 1.0)
-            return choose_preprocessing(data_settings, data.splits["train"].images, expected, crop_share=share)
-        if is_hub_model(settings.name):
-            own = expectations(settings)
-        elif published:
-            share = None if published.crop_mode == "squash" else min(1, published.crop_pct)
-            statistics, bicubic = (published.mean, published.std), published.interpolation == "bicubic"
-            own = Expectations(statistics, published.input_size[1:], share, bicubic)
-        else:
-            own = Expectations()
-        mean, std = own.statistics or (IMAGENET_MEAN, IMAGENET_STD)
-        return Preprocessing(
-            channels=len(mean),
-            size=size or own.size or DEFAULT_SIZE,
-            fit="crop" if own.crop_share else "stretch",
-            crop_share=own.crop_share or 1,
-            mean=mean,
-            std=std,
-            bits=(config and config.data.bits) or 16,
-            bicubic=own.bicubic,
-        )
 
 
 def chosen_device(named: str | None) -> str:

@@ -86,11 +86,11 @@ def _results_in(place: Location) -> Results:
 def _named_apart(places: Sequence[Location]) -> list[Results]:
     """Studies that were made from one file go by their folders."""
     studies = [*map(_results_in, places)]
-    counts = Counter(study.name for study in studies)
-    return [
-        study.model_copy(update={"name": f"{study.name} ({place})"}) if counts[study.name] > 1 else study
-        for study, place in zip(studies, places, strict=True)
-    ]
+    names = [study.name for study in studies]
+    for endings in ([place.name for place in places], range(1, len(places) + 1)):
+        counts, pairs = Counter(names), zip(studies, names, endings, strict=True)
+        names = [f"{study.name} ({ending})" if counts[name] > 1 else name for study, name, ending in pairs]
+    return [study.model_copy(update={"name": name}) for study, name in zip(studies, names, strict=True)]
 
 
 def _combined(studies: list[Results], to: Path, metrics: Sequence[str]) -> dict[Path, bytes]:

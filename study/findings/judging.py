@@ -33,13 +33,15 @@ class ScoredItems:
         self.names = {name for name, metric in task.metrics.items() if name in wanted or not metric.costly}
         self.names |= task.breakdowns.keys()
         self.blocks: Blocks | None = None
-        # The numbers of items and of units, as `Findings` names them.
-        self.sizes: dict[str, Any] = {}
+        # What `Findings` says of them.
+        self.facts: dict[str, Any] = {}
 
     def spreads(self, predictions: Predictions) -> dict[str, Spread]:
         if self.blocks is None or len(self.blocks.of_item) != len(predictions):
             self.blocks, test = predictions.blocks(), self.task.test_rows(predictions)
-            self.sizes = {"test_images": len(test), "test_units": len(np.unique(predictions.units[test]))}
+            self.facts = {"test_images": len(test), "test_units": len(np.unique(predictions.units[test]))}
+            if len(predictions.classes) == 2 and "predicted" in predictions.columns:
+                self.facts["positive_class"] = predictions.classes[1]
         estimates = self.task.estimates(predictions, self.blocks, self.names)
         return {name: Spread.of(estimates[name], self.blocks) for name in self.names & estimates.keys()}
 

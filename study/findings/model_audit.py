@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
-from study.findings.interval import Spread, interval_of_model
+from study.findings.interval import ROUNDING, Spread, interval_of_model
 from study.findings.judging import ScoredItems, small_groups
 from study.findings.tables import left_out_caveat, small_groups_caveat
 from study.findings.verdict import ERROR_RATE, FEWEST_UNITS, by_name
@@ -28,6 +28,7 @@ class ModelAudit(Subject):
 
     test_images: int | None = None
     test_units: int | None = None
+    positive_class: str | None = None
     metrics: dict[str, Difference]
     # By breakdown, then by class or group.
     classes: dict[str, dict[str, GroupScore]]
@@ -58,12 +59,12 @@ def audit_of(
     small = small_groups(spreads[harm]) if harm else {}
     said = [*caveats, *left_out_caveat(left_out), *small_groups_caveat(small)]
     said += [f"Take care: {doubt}." for doubt in dict.fromkeys(scores.doubts.values())]
-    if items.sizes.get("test_units", FEWEST_UNITS) < FEWEST_UNITS:
+    if items.facts.get("test_units", FEWEST_UNITS) < FEWEST_UNITS:
         said.append(f"An interval needs test images from {FEWEST_UNITS} units.")
     main = subject.main_metric if subject.main_metric in metrics else next(iter(metrics))
     return ModelAudit(
         **vars(subject.model_copy(update={"main_metric": main})),
-        **items.sizes,
+        **items.facts,
         metrics=metrics,
         classes={key: found for key, found in parts.items() if not breakdowns[key].by_group},
         groups={key: found for key, found in parts.items() if breakdowns[key].by_group},
@@ -91,7 +92,7 @@ def _columns_of(predictions: Predictions) -> dict[str, str]:
 def _overall(score: float, spread: Spread | None, metric: Metric) -> Difference:
     if spread is not None and spread.units >= FEWEST_UNITS:
         low, high = map(float, interval_of_model(spread, ERROR_RATE, metric.is_rate))
-        if low < high:
+        if high - low > ROUNDING * abs(score):
             return Difference(mean=score, low=low, high=high).clipped(*metric.range)
     return Difference(mean=score, low=None, high=None)
 

@@ -53,7 +53,7 @@ def compare_runs(table: PredictedRuns, asked: Comparing, name: str, readings: Se
     findings = judge(runs, question, asked.pairs, seeds, 1)
     said = [HONEST_RUNS, *_doubts(arms), *(caveat for reading in readings for caveat in reading.caveats)]
     results = Results(
-        **{field: getattr(findings, field) for field in findings.model_fields_set} | items.sizes,
+        **{field: getattr(findings, field) for field in findings.model_fields_set} | items.facts,
         made_elsewhere=True,
         covers="seeds and items",
         data_caveats=list(dict.fromkeys(said)),
@@ -92,8 +92,9 @@ def _require_pairs(pairs: Sequence[Sequence[str]], arms: Arms) -> None:
 
 
 def _question(task: type[Task], asked: Comparing, defined: list[str]) -> Question:
+    # Without probabilities, multi-label has no mAP.
     main = task.main_metric(None)
-    if (metric := asked.metric or main) not in defined:
+    if (metric := asked.metric or (main if main in defined else "macro_f1")) not in defined:
         if metric not in task.metrics:
             raise InputError(f"--metric: there is no metric '{metric}'. {suggestion(metric, defined)}")
         raise InputError(

@@ -56,5 +56,5 @@ def round_findings(design: Design, record: Record, folder: StudyFolder, confirm:
     winner = winning_arm(with_all_seeds, search_goal(design.goal, record.searched(BASELINE)), confirmed=True)
     searched = len(record.searched(BASELINE)) > 1
     return findings.model_copy(
-        update={"covers": confirm.covers, "baseline_searched": searched, "winner": winner, **items.sizes}
+        update={"covers": confirm.covers, "baseline_searched": searched, "winner": winner, **items.facts}
     )

@@ -127,6 +127,8 @@ class Findings(_Sparse):
     left_out: dict[str, int] = {}
     test_images: int | None = None
     test_units: int | None = None
+    # Of two classes, the one that the groups' true- and false-positive rates are of.
+    positive_class: str | None = None
     winner: str | None
     arms: dict[str, ArmFindings]
     comparisons: list[Comparison]

@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import save_file
 
 from study.commands.audit import audit
+from study.commands.model_input import Input
 from study.commands.named_model import NamedModel
 from study.commands.study_data import StudyData
 from study.console import make_console
@@ -22,7 +23,7 @@ from trainables.testing import GENERATION, finish
 
 def printed_by(name, study=None, to=None, weights=None, classes=None, size=None):
     audit(
-        NamedModel(str(name), weights, classes, size),
+        NamedModel(str(name), weights, classes, Input(size=size)),
         study and StudyData(study),
         to,
         make_console(printed := io.StringIO()),

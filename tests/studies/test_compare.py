@@ -141,6 +141,8 @@ def test_the_forms_that_scripts_write_give_the_same(tmp_path):
         table.drop(columns="p.0"),
         table.drop(columns=["p.1", "predicted"]),
         table.set_index(["arm", "seed"]).rename(columns=str.title),
+        pandas.concat([table.assign(split="Test"), table.assign(split="train", label="0")]),
+        table.assign(predicted=table.predicted.where(table.arm == "mine")),
         table.astype({"arm": "category", "item": str}),
         *(tmp_path / name for name in ("european.csv", "book.xlsx", "table.parquet", "joined.csv")),
         [tmp_path / "baseline.csv", table[table.arm == "mine"]],
@@ -158,14 +160,41 @@ def test_multi_label_lists_and_columns_give_the_same():
         metrics.average_precision_score(positive[:120], p[:120])
     )
     lists = [np.array(CLASSES)[row].tolist() for row in positive]
-    for cells in (lists, [*map(";".join, lists)], [*map(" ".join, lists)], [*map(str, lists)]):
+    for cells in (
+        lists,
+        [*map(";".join, lists)],
+        [*map(" ".join, lists)],
+        [*map(str, lists)],
+        [*positive],
+        [*map(str, positive * 1)],
+    ):
         same(api.compare(table.assign(label=cells)), expected)
     decided = table[["arm", "seed", "item"]].assign(label=lists, predicted=[np.array(CLASSES)[row] for row in p > 0.3])
     assert api.compare(decided, "macro_f1").summary["arms"]["baseline"]["test"]["macro_f1"][0] == pytest.approx(
         metrics.f1_score(positive[:120], p[:120] > 0.3, average="macro")
     )
     with pytest.raises(InputError, match="map is undefined on this table"):
-        api.compare(decided)
+        api.compare(decided, "map")
+    marked = decided.assign(label=[*positive * 1], predicted=[*(p > 0.3)])
+    same(api.compare(marked), api.compare(decided, "macro_f1"))
+    # Only one arm has thresholds of its own.
+    mixed = [marks[:600], marks[600:].assign(predicted=decided.predicted[600:])]
+    assert list(api.compare(mixed, "macro_f1").verdicts.score) == [
+        api.compare(marks, "macro_f1").verdicts.score[0],
+        api.compare(decided).verdicts.score[1],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("columns", "positive"), [(["p.malignant"], "malignant"), (["p.normal", "p.malignant"], "normal")]
+)
+def test_the_positive_class_is_a_lone_columns_or_else_the_second_by_name(columns, positive):
+    table = made_up(classes=["malignant", "normal"])
+    summary = api.compare(table[["arm", "seed", "item", "label", "group", *columns]]).summary
+    rows = table[(table.arm == "mine") & (table.group == 0) & (table.label == positive)]
+    assert summary["positive_class"] == positive
+    found = summary["arms"]["mine"]["groups"]["group_true_positive_rate"]["0"]["score"]["mean"]
+    assert found == pytest.approx((rows.predicted == positive).mean())
 
 
 def test_copies_of_a_patients_images_add_no_certainty():
@@ -204,14 +233,15 @@ def changed(table, row, **cells):
             "disagree on the label of 0, as in the table, row 0 and .* 600",
         ),
         (lambda table: changed(table, 600, group=5), "disagree on the group of 0"),
-        (lambda table: changed(table, 3, predicted=None), "row 3: the 'predicted' cell is empty"),
+        (lambda table: changed(table, 3, predicted=None), "row 3: 'predicted' is empty in 1 rows of baseline, seed 0"),
         (lambda table: changed(table, 3, predicted="fox"), "'fox', which is no class"),
         (lambda table: changed(table, 3, **{"p.cat": None}), "1 rows of baseline, seed 0 lack a probability"),
         (lambda table: changed(table, 3, seed=None), "the 'seed' cell is empty"),
         (lambda table: table.assign(**{"p.cat": np.log(table["p.cat"])}), "Turn logits or percentages"),
         (lambda table: table.assign(**{"p.cat": table["p.cat"] / 2}), "the probabilities sum to"),
-        (lambda table: table.iloc[:, :5].assign(predicted=0), "have no name in common"),
-        (lambda table: changed(table.iloc[:, :5], 3, predicted="Cat"), "classes 'cat' and 'Cat' look like one"),
+        (lambda table: changed(table.iloc[:, :5], table.arm == "mine", predicted=0), "has 0, but the labels are cat"),
+        (lambda table: table.assign(split="train"), "marks no row as test"),
+        (lambda table: changed(table.iloc[:, :5], 3, predicted="Cat"), "classes 'Cat' and 'cat' look like one"),
         (lambda table: table.replace({"arm": {"baseline": "erm"}}), "One arm must be called baseline"),
         (lambda table: table.rename(columns={"seed": "seeds"}), "no column 'seed'. Did you mean 'seeds'"),
         (lambda table: table.assign(seed=range(len(table))), "1,200 runs and 120 items, but only 1,200 rows"),

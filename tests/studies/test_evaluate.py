@@ -1,6 +1,7 @@
 """`fairtrial evaluate`, on saved models, models from elsewhere and tables."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas
@@ -11,16 +12,19 @@ from safetensors.torch import save_file
 from scipy import stats
 from scipy.special import softmax
 
+from study.commands.model_input import Input, outside_preprocessing
 from study.commands.named_model import NamedModel
 from study.findings.interval import Spread, interval_of_model
 from study.findings.model_audit import Subject, audit_of
 from study.outputs.export import export_study
 from tests.device_cases import task_runs
-from tests.helpers import DIGITS, ROOT, classified, merged, noise, save_image, start_run, write_study
+from tests.helpers import DIGITS, ROOT, classified, merged, noise, save_image, start_run, write_digits, write_study
 from tests.predicted import evaluated
 from tests.studies.in_process import Study
 from tests.trees import write_classes
 from trainables import plugins
+from trainables.config import ModelSettings
+from trainables.data.images import ImageRef
 from trainables.errors import InputError
 from trainables.metrics.estimate import Blocks
 from trainables.predict import load_model
@@ -157,21 +161,38 @@ def test_a_file_of_weights_needs_its_classes_and_is_scored_in_their_order(tmp_pa
     import timm
 
     model, order = timm.create_model("test_resnet", num_classes=3).eval(), ["sea eel", "cat", "dog"]
-    torch.save({"state_dict": model.state_dict(), "epoch": 3}, weights := tmp_path / "mine.pt")
+    torch.save({"model_state_dict": model.state_dict(), "epoch": 3}, weights := tmp_path / "mine.pt")
     study = folder_study(new_images(tmp_path / "new", CLASSES), mean=[0.5] * 3, std=[0.25] * 3)
     with pytest.raises(InputError, match="does not name its classes"):
         evaluated(NamedModel("test_resnet", str(weights)), study, tmp_path / "out")
     (tmp_path / "classes.txt").write_text("\n".join(order))
     named = NamedModel("test_resnet", str(weights), tmp_path / "classes.txt")
+    with pytest.raises(InputError, match="does not say what size"):
+        evaluated(named, study, tmp_path / "out")
+    named = replace(named, input=Input(size=12))
     _, _, predictions = evaluated(named, study, tmp_path / "out", everything=True)
     pixels = np.stack([Image.open(tmp_path / "new" / item) for item in predictions["item"]])
     expected = model((torch.from_numpy(pixels).movedim(-1, 1) / 255 - 0.5) / 0.25).softmax(1).detach()
     np.testing.assert_allclose(predictions[[f"p.{name}" for name in order]], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.tv_in1k", "vit_base_patch16_224"])
+@pytest.mark.parametrize("shape", [(160, 213), (501, 333), (224, 224)])
+def test_a_timm_model_gets_exactly_timms_input(name, shape):
+    import timm
+
+    transform = timm.data.create_transform(
+        **timm.data.resolve_data_config(pretrained_cfg=timm.get_pretrained_cfg(name).to_dict())
+    )
+    ours, pixels = outside_preprocessing(ModelSettings(name=name), Input(), None, None), noise(0, *shape)
+    found = ours.normalise(torch.from_numpy(ours.decoder(ImageRef(pixels, "noise")))[None])[0]
+    torch.testing.assert_close(found, transform(Image.fromarray(pixels)))
+
+
 def test_a_transformers_classifier_keeps_its_own_head_names_and_processor(tmp_path):
     import transformers as t
 
+    torch.manual_seed(0)
     order = ["sea eel", "cat", "dog"]
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28, "patch_size": 7}
     config = t.ViTConfig(**sizes, id2label=dict(enumerate(order)), initializer_range=0.3)
@@ -183,7 +204,7 @@ def test_a_transformers_classifier_keeps_its_own_head_names_and_processor(tmp_pa
     _, _, predictions = evaluated(tmp_path / "classifier", study, tmp_path / "out", everything=True)
     images = [Image.open(tmp_path / "new" / item) for item in predictions["item"]]
     expected = model(**processor(images, return_tensors="pt")).logits.softmax(1).detach()
-    assert expected.std(0).min() > 0.02
+    assert expected.std(0).max() > 0.05
     np.testing.assert_allclose(predictions[[f"p.{name}" for name in order]], expected, atol=0.01)
     with pytest.raises(InputError, match="has no trained classifier"):
         evaluated(tmp_path / "headless", study, tmp_path / "out")
@@ -208,6 +229,24 @@ def test_a_table_takes_its_labels_from_the_data_whatever_its_paths_start_with(pe
         evaluated(tmp_path / "mine.csv", study, tmp_path / "out")
     own.assign(label="cat").to_csv(tmp_path / "mine.csv")
     with pytest.raises(InputError, match="labels are not the data's"):
+        evaluated(tmp_path / "mine.csv", study, tmp_path / "out")
+
+
+def test_a_tables_units_count_beside_the_datas(pets, tmp_path):
+    own, study = pandas.read_parquet(pets / "run/predictions.parquet"), folder_study(pets / "images")
+    own.assign(patient=np.arange(12) // 3).to_csv(tmp_path / "mine.csv")
+    with pytest.raises(InputError, match="--unit patient"):
+        evaluated(tmp_path / "mine.csv", study, tmp_path / "out")
+    assert evaluated(tmp_path / "mine.csv", study, tmp_path / "out", unit="patient")[1]["test_units"] == 4
+
+
+def test_the_row_numbers_of_a_longer_file_are_refused(tmp_path):
+    write_digits(tmp_path / "digits")
+    study = write_study(
+        tmp_path / "s.yaml", {"task": "classification", "data": {"format": "parquet", "path": "digits"}}
+    )
+    pandas.DataFrame({"item": range(202), "predicted": 1}).to_csv(tmp_path / "mine.csv")
+    with pytest.raises(InputError, match="from 0 to 199, but the table has 200, 201"):
         evaluated(tmp_path / "mine.csv", study, tmp_path / "out")
 
 

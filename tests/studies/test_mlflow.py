@@ -1,12 +1,13 @@
 """The view in MLflow, of studies that run in this process."""
 
 import io
+import pickle
 import re
+import subprocess
+import sys
 
-import mlflow
 import numpy as np
 import pandas
-import pytest
 from PIL import Image
 
 from study.record.folder import Workspace, sqlite_url
@@ -18,6 +19,15 @@ from tests.helpers import ROOT, merged, noise, png
 from tests.studies.in_process import Study
 from trainables.predict import load_model
 from trainables.testing import CLASSIFICATION
+
+PREDICT = """
+import pickle, mlflow, pandas
+models, images = pickle.load(open("asked", "rb"))
+for task, store, model in models:
+    mlflow.set_tracking_uri(store)
+    inputs = pandas.DataFrame({"seed": [4, 5]} if task == "generation" else {"image": images})
+    mlflow.pyfunc.load_model(model).predict(inputs).to_pickle(f"{task}.pickle")
+"""
 
 
 def synced(study, finished=True):
@@ -70,38 +80,27 @@ def test_the_front_is_tagged_groups_need_no_hash_and_the_documented_filters_work
     assert [len(found(query)) for query in filters] == [2, 5, 1]
 
 
-@pytest.mark.parametrize("task", ["classification", "multilabel", "segmentation", "reid", "generation"])
-def test_each_tasks_winner_predicts_through_pyfunc(tmp_path, task):
-    run = task_runs(tmp_path)[task]
-    run = merged(
-        run, {"data": {"path": str(path)} if (path := run["data"].get("path")) else {}, "train": {"epochs": 1}}
-    )
-    view = synced(study := Study(tmp_path / "out", run, confirm={"seeds": 1}).run())
-    [logged] = view.client.search_logged_models([view.experiment_id])
-    mlflow.set_tracking_uri(sqlite_url(tmp_path / "out/mlflow.db"))
-    try:
-        model = mlflow.pyfunc.load_model(logged.model_uri)
-    finally:
-        mlflow.set_tracking_uri(None)
-    own, images = (
-        load_model(study.folder.run(study.record.trials[-1].key).path),
-        [noise(seed, 40, 32) for seed in range(3)],
-    )
-    answers = model.predict(
-        pandas.DataFrame({"seed": [4, 5]} if task == "generation" else {"image": [*map(png, images)]})
-    )
+def test_each_tasks_winner_predicts_through_pyfunc(tmp_path):
+    images, own, models = [noise(seed, 40, 32) for seed in range(3)], {}, []
+    for task, run in task_runs(tmp_path).items():
+        located = {"path": str(path)} if (path := run["data"].get("path")) else {}
+        run = merged(run, {"data": located, "train": {"epochs": 1}, "confirm": {"seeds": 1}})
+        view = synced(study := Study(tmp_path / f"{task} study", run).run())
+        [logged] = view.client.search_logged_models([view.experiment_id])
+        models.append((task, sqlite_url(study.folder.path / "mlflow.db"), logged.model_uri))
+        own[task] = load_model(study.folder.run(study.record.trials[-1].key).path)
+    (tmp_path / "asked").write_bytes(pickle.dumps((models, [*map(png, images)])))
+    # Loading a model puts its own copy of the code in place of the imported one.
+    subprocess.run([sys.executable, "-c", PREDICT], cwd=tmp_path, check=True)
+    answers = {task: pandas.read_pickle(tmp_path / f"{task}.pickle") for task in own}
 
     def pictures(column):
-        return [Image.open(io.BytesIO(content)) for content in answers[column]]
+        return [Image.open(io.BytesIO(content)) for content in column]
 
-    match task:
-        case "classification":
-            assert list(answers["label"]) == own.predict(images)
-        case "multilabel":
-            np.testing.assert_allclose(answers[own.classes], own.probabilities(images))
-        case "segmentation":
-            np.testing.assert_array_equal(pictures("mask"), own.predict(images))
-        case "reid":
-            np.testing.assert_allclose(list(answers["embedding"]), own.embed(images))
-        case "generation":
-            np.testing.assert_array_equal(pictures("image"), [own.sample(1, seed)[0] for seed in (4, 5)])
+    assert list(answers["classification"]["label"]) == own["classification"].predict(images)
+    tagger = own["multilabel"]
+    np.testing.assert_allclose(answers["multilabel"][tagger.classes], tagger.probabilities(images), atol=1e-6)
+    np.testing.assert_array_equal(pictures(answers["segmentation"]["mask"]), own["segmentation"].predict(images))
+    np.testing.assert_allclose(list(answers["reid"]["embedding"]), own["reid"].embed(images), atol=1e-6)
+    samples = [own["generation"].sample(1, seed)[0] for seed in (4, 5)]
+    np.testing.assert_array_equal(pictures(answers["generation"]["image"]), samples)

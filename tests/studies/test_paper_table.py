@@ -46,7 +46,7 @@ def test_several_studies_go_into_one_table_and_one_figure(folders, tmp_path):
     places = [folders / name for name in ("digits", "export", "compared")]
     report(places, tmp_path / "all.csv", ["auroc"])
     table, summary = pandas.read_csv(tmp_path / "all.csv"), api.load(folders / "digits").summary
-    assert list(table.study.unique()) == [f"digits ({places[0]})", f"digits ({places[1]})", f"'{ODD}"]
+    assert list(table.study.unique()) == ["digits (digits)", "digits (export)", f"'{ODD}"]
     assert [name for name in table if name.endswith("_sd")] == [
         "balanced_accuracy_sd",
         "worst_group_accuracy_sd",

@@ -124,7 +124,7 @@ def test_the_report_and_the_export_import_no_method(tmp_path):
     study.record.note(summary=study.findings)
     (study.folder.code / "mine.py").write_text("raise SystemExit")
     write_report(Evidence(study.folder, Record.read(study.folder)))
-    assert "<td>mine</td>" in study.folder.report.read_text()
+    assert '<td data-heading="method" class="">Fixed (mine)</td>' in study.folder.report.read_text()
     assert export_study(study.folder, tmp_path / "export", "zut").startswith("zut")
 
 

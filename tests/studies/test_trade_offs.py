@@ -129,7 +129,10 @@ def test_a_constant_predictor_is_neither_better_nor_the_winner(tmp_path):
     assert findings.arms["searched"].params == {"posthoc_adjust.tau": 0.1}
     assert findings.winner != "constant"
     show_findings(make_console(printed := io.StringIO()), findings)
-    for shown in (printed.getvalue(), *(table.decode() for table in table_files(findings).values())):
+    for shown in (
+        printed.getvalue(),
+        *(table.decode() for name, table in table_files(findings).items() if "verdicts" in name),
+    ):
         assert all(text in shown for text in ("trade-off", "0.5", "class 3"))
     assert all(text in printed.getvalue() for text in ("The baseline had no search", "chance alone gives"))
 

@@ -39,6 +39,8 @@ class PhotoDecoder:
     bicubic: bool = False
     # Whether a large image is first reduced to the least that covers its scaled size, and then scaled by PyTorch.
     reduced: bool = False
+    # Whether sizes and offsets round as in torchvision's `Resize` and `CenterCrop`, for a model that was scored so.
+    as_torchvision: bool = False
 
     def __call__(self, ref: ImageRef) -> np.ndarray:
         with ref.open() as stored:
@@ -69,7 +71,8 @@ class PhotoDecoder:
             pixels = np.atleast_3d(np.array(image if scaled == image.size else image.resize(scaled, resampling)))
         if self.fit == "crop":
             height, width = self.size
-            top, left = (pixels.shape[0] - height) // 2, (pixels.shape[1] - width) // 2
+            rounded = round if self.as_torchvision else int
+            top, left = rounded((pixels.shape[0] - height) / 2), rounded((pixels.shape[1] - width) / 2)
             pixels = pixels[top : top + height, left : left + width]
         return np.ascontiguousarray(pixels)
 
@@ -92,6 +95,8 @@ class PhotoDecoder:
             return self.size[::-1] if self.fit == "stretch" else shown
         scale = max(self.size[0] / shown[1], self.size[1] / shown[0]) / self.crop_share
         width, height = round(shown[0] * scale), round(shown[1] * scale)
+        if self.as_torchvision and self.size[0] == self.size[1]:
+            width, height = (int(self.size[0] / self.crop_share + 1e-6) * side // min(shown) for side in shown)
         if width * height > MOST_PIXELS:
             raise InputError(f"{ref.name} is so narrow that, scaled to data.size, it has over {MOST_PIXELS:,} pixels.")
         return width, height

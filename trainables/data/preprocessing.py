@@ -34,10 +34,11 @@ class Preprocessing(Section):
     # These are stored only if set, since helper models are keyed and seeded by what is stored.
     bicubic: bool = Field(default=False, exclude_if=operator.not_)
     reduced: bool = Field(default=False, exclude_if=operator.not_)
+    as_torchvision: bool = Field(default=False, exclude_if=operator.not_)
 
     @property
     def decoder(self) -> PhotoDecoder:
-        return PhotoDecoder(self.channels, self.size, self.fit, self.crop_share, self.bits, self.bicubic, self.reduced)
+        return PhotoDecoder(**{name: value for name, value in self if name not in ("mean", "std")})
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From (rows, height, width, channels) on the 0-255 scale to channels-last (rows, channels, height, width)."""

@@ -70,7 +70,7 @@ class Predictions:
         for prefix, values in self.by_class.items():
             columns |= zip((f"{prefix}.{name}" for name in self.classes), map(pa.array, values.T.copy()), strict=True)
         layout = {"columns": list(self.columns), "classes": self.classes, "by_class": list(self.by_class)}
-        noted = json.dumps(layout | {"about": self.about})
+        noted = json.dumps(layout | {"about": self.about, "rows": len(self)})
         # pandas keeps the second through `read_parquet`, `concat` and `to_parquet`, for `compare` to find.
         metadata = {METADATA_KEY: noted, b"PANDAS_ATTRS": json.dumps({METADATA_KEY.decode(): noted})}
         table = pa.table(columns, metadata=metadata)

@@ -19,6 +19,9 @@ from trainables.storage.location import locate
 from trainables.storage.transfer import on_this_machine
 from trainables.validation import existing_path
 
+# Under which training scripts save the weights beside their other state.
+WEIGHTS_KEYS = ("state_dict", "model", "model_state_dict", "model_state", "net")
+
 
 def needs_download(settings: ModelSettings) -> bool:
     if settings.weights_to_load:
@@ -86,7 +89,10 @@ def _read(path: Path) -> dict[str, Tensor]:
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError):
         state = None
     if isinstance(state, dict):
-        state = state.get("state_dict", state.get("model", state))
+        state = next((state[key] for key in WEIGHTS_KEYS if isinstance(state.get(key), dict)), state)
     if not isinstance(state, dict) or not all(isinstance(tensor, Tensor) for tensor in state.values()):
-        raise InputError(f"model.weights: {path} is neither a safetensors file nor a PyTorch file of plain tensors.")
-    return {name.removeprefix("module.").removeprefix("backbone."): tensor for name, tensor in state.items()}
+        raise InputError(
+            f"model.weights: {path} is neither a safetensors file nor a PyTorch file of plain tensors, "
+            f"by themselves or under one of {', '.join(WEIGHTS_KEYS)}."
+        )
+    return {re.sub(r"^(module\.|_orig_mod\.)*(backbone\.)?", "", name): tensor for name, tensor in state.items()}

@@ -34,7 +34,9 @@ def audit_page(audit: ModelAudit, task: type[Task]) -> str:
         overall=overall_table(audit, task),
         gaps=Table(GAP_HEADINGS, [*map(Row, gap_rows(audit.gaps))]),
         parts=[_part(audit, *each) for each in parts(audit, task)],
-        everything=[full_table(found, task.breakdowns) for found in (audit.groups, audit.classes) if found],
+        everything=[
+            full_table(found, task.breakdowns, audit.positive_class) for found in (audit.groups, audit.classes) if found
+        ],
     )
 
 

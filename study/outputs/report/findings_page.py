@@ -125,7 +125,11 @@ def _part(
     for arm, own in scores.items():
         everything = results.arms[arm].groups if breakdown.by_group else results.arms[arm].classes
         more = len(everything) > 1 or (everything and len(own) > MOST_LISTED)
-        tables = [full_table(everything, breakdowns, changes) for changes in {False, arm != BASELINE} if more]
+        tables = [
+            full_table(everything, breakdowns, results.positive_class, changes)
+            for changes in {False, arm != BASELINE}
+            if more
+        ]
         if own:
             extremes = extremes_table(own, breakdown)
             arms.append({"name": titles[arm], "extremes": extremes, "figure": figures.get(arm), "everything": tables})

@@ -48,7 +48,9 @@ def extremes_table(scores: ByName, breakdown: Breakdown) -> Table:
     return Table([kind_of(breakdown), "images", breakdown.label, *["change"] * bool(changes)], listed, (1, 2, 3))
 
 
-def full_table(found: Mapping[str, ByName], breakdowns: Mapping[str, Breakdown], changes: bool = False) -> Table:
+def full_table(
+    found: Mapping[str, ByName], breakdowns: Mapping[str, Breakdown], positive: str | None, changes: bool = False
+) -> Table:
     """A row for each class or group, with its score or its change in each of the breakdowns."""
     shown = {key: breakdown for key, breakdown in breakdowns.items() if key in found}
     rows = []
@@ -59,7 +61,9 @@ def full_table(found: Mapping[str, ByName], breakdowns: Mapping[str, Breakdown],
         cells = (with_interval(part.change if changes else part.score, "+" * changes) if part else "" for part in parts)
         rows.append(Row([name, f"{size:,}", *cells]))
     labels = [("change in " if changes else "") + breakdown.label for breakdown in shown.values()]
-    return Table([kind_of(next(iter(shown.values()))), "images", *labels], rows, range(1, len(shown) + 2))
+    kind = kind_of(next(iter(shown.values())))
+    caption = f"The positive class is {positive}." if positive and kind == "group" else ""
+    return Table([kind, "images", *labels], rows, range(1, len(shown) + 2), caption)
 
 
 def gap_rows(gaps: Mapping[str, Mapping[str, Gap]]) -> list[list[str]]:

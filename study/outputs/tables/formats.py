@@ -107,11 +107,12 @@ def latex(table: Table, fitted: bool) -> str:
     ]
     if fitted:
         fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        tabular = [r"\smallskip\small\setlength{\tabcolsep}{4pt}", fit, *tabular[:-1], tabular[-1] + "}"]
+        tabular = [fit, *tabular[:-1], tabular[-1] + "}"]
     lines = [
         r"\begin{table}  % needs \usepackage{booktabs" + ",graphicx" * fitted + "}",
         r"\centering",
         rf"\caption{{{text(table.caption)}}}",
+        r"\smallskip\small\setlength{\tabcolsep}{4pt}",
         *tabular,
         *([rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {text(' '.join(table.notes))}}}"] * bool(table.notes)),
         r"\end{table}",

@@ -1,6 +1,7 @@
 """A paper's table: several metrics side by side, for one study or several."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import stdev
@@ -116,7 +117,8 @@ def methods_paragraph(study: Results) -> str:
 
 def _notes(study: Results) -> list[str]:
     called = method_names(study).__getitem__
-    return [*reasons(study, called), *caveats(study, called)]
+    said = [*reasons(study, called), *caveats(study, called)]
+    return said + ["Rates in this note are fractions."] * any(re.search(r"\b0\.\d{4}", each) for each in said)
 
 
 def _columns(studies: Sequence[Results], wanted: Sequence[str]) -> dict[str, MetricFacts]:

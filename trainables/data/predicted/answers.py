@@ -1,6 +1,6 @@
 """The labels, decisions and probabilities in a table of predictions, with a row for each of its rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,8 @@ class Answers:
     predicted: np.ndarray | None
     # A run without any has NaN.
     p: np.ndarray | None
+    # Where `predicted` is blank.
+    undecided: np.ndarray
 
 
 def is_multilabel(table: Table) -> bool:
@@ -48,27 +50,25 @@ def is_multilabel(table: Table) -> bool:
     return likelihood == Likelihood.YES
 
 
-def single_labels(table: Table, known: list[str] | None, subset: bool) -> Answers:
-    """With the `known` classes of a data set, those come first and in their order."""
+def single_labels(table: Table, known: list[str] | None, subset: bool, own_order: Sequence[str] = ()) -> Answers:
+    """A data set's `known` classes come first and in their order. `own_order` is that of a table that we wrote."""
     cells = {name: mapped(table.columns[name], _plain) for name in ("label", "predicted") if name in table.columns}
-    values = {name: np.unique(column).tolist() for name, column in cells.items()}
-    unknown = unknown_among([value for found in values.values() for value in found if value], ["-1"])
-    named = [value for found in values.values() for value in found if value and value not in unknown]
-    scored = columns_of(table, "p")
+    values = {name: set(np.unique(column).tolist()) - {""} for name, column in cells.items()}
+    named = set().union(*values.values())
+    unknown, scored = unknown_among(named, ["-1"]), columns_of(table, "p")
     if len(scored) > 1:
-        classes = list(scored)
+        # Of two classes the second is the positive one, which the order of the columns must not decide.
+        classes = sorted_names(scored) if len(scored) == 2 and list(scored) != own_order else list(scored)
+        scored = {name: scored[name] for name in classes}
     else:
-        require_one_spelling(named, "classes")
-        classes = known or sorted_names(named)
-        if len(values) == 2 and not {*values["label"]} & {*values["predicted"]}:
-            shown = [first_few(found) for found in values.values()]
-            raise InputError("The labels ({}) and the predicted classes ({}) have no name in common.".format(*shown))
-        if known and subset:
-            classes = [*known, *sorted_names(set(named) - {name for name in named if _place(name, known) is not None})]
+        require_one_spelling(sorted(named), "classes")
+        classes = _classes_without_columns(known or sorted_names(values["label"] - unknown), named - unknown, subset)
     p = _probabilities(table, scored)
     if p is not None and len(scored) == 1:
         if len(classes) != 2 or (place := _place(next(iter(scored)), classes)) is None:
             raise InputError(f"{table.path} needs a column p.CLASS for each of its classes: {first_few(classes)}.")
+        if not known:
+            classes, place = [classes[1 - place], classes[place]], 1
         p = np.hstack([p, 1 - p])[:, [place, 1 - place]]
     elif p is not None and known:
         order = matched_classes(known, classes, "table", subset)
@@ -79,20 +79,32 @@ def single_labels(table: Table, known: list[str] | None, subset: bool) -> Answer
         for row in np.flatnonzero(np.abs(p.sum(1) - 1) > tolerance).tolist():
             table.fault(row, f"the probabilities sum to {p[row].sum():.3g}. Is a class missing, or is it multilabel?")
     found = {
-        name: _positions(table, name, column, classes, unknown if name == "label" else ())
+        name: _positions(table, name, column, classes, unknown if name == "label" else [""])
         for name, column in cells.items()
     }
-    return Answers(classes, found.get("label"), found.get("predicted"), p)
+    return Answers(classes, found.get("label"), found.get("predicted"), p, table.cells("predicted") == "")
 
 
-def multi_labels(table: Table, known: list[str] | None) -> Answers:
-    """Labels and decisions are lists in one column, or marks in a column for each class."""
+def multi_labels(table: Table, known: list[str] | None, subset: bool) -> Answers:
+    """Labels and decisions are lists of names, lists of marks, or marks in a column for each class."""
     by_class = {name: columns_of(table, name) for name in ("p", "label", "predicted", "counted")}
     written = list(next(filter(None, by_class.values()), ()))
-    listing = [name for name in ("label", "predicted") if name in table.columns and not by_class[name]]
-    lists = _lists({unguarded(cell) for name in listing for cell in table.columns[name]}, written or known)
-    if not (classes := known or written):
-        require_one_spelling(classes := sorted_names(name for names in lists.values() for name in names), "classes")
+    listing = {
+        name: {*table.columns[name]} for name in ("label", "predicted") if name in table.columns and not by_class[name]
+    }
+    vectors = {name: width for name, cells in listing.items() if (width := _width_of_marks(cells))}
+    # A list of marks goes by the order of the table's own columns, or else numbers its classes.
+    positions = written or [*map(str, range(max(vectors.values(), default=0)))]
+    if wrong := [name for name, width in vectors.items() if width != len(positions)]:
+        raise InputError(
+            f"Each '{wrong[0]}' cell has {vectors[wrong[0]]} marks, but there are {len(positions)} classes."
+        )
+    lists = _lists({cell for name in listing.keys() - vectors for cell in listing[name]}, positions or known)
+    classes = known or positions
+    if not positions:
+        require_one_spelling(named := sorted({name for names in lists.values() for name in names}), "classes")
+        labelled = known or sorted_names(name for cell in listing.get("label", ()) for name in lists[cell])
+        classes = _classes_without_columns(labelled, named, subset and not known)
     # Each prefix's columns in the order of the classes.
     ordered = {
         prefix: [
@@ -105,16 +117,48 @@ def multi_labels(table: Table, known: list[str] | None) -> Answers:
     marks = {prefix: _marks(table, columns, prefix == "label") for prefix, columns in ordered.items()}
 
     def marks_of(cell: str) -> np.ndarray:
-        places = [_place(name, classes) for name in lists[unguarded(cell)]]
+        places = [_place(name, classes) for name in lists[cell]]
         if None in places:
-            stray = lists[unguarded(cell)][places.index(None)]
+            stray = lists[cell][places.index(None)]
             raise InputError(f"In {table.path}, '{stray}' is no class. {suggestion(stray, classes)}")
         return np.bincount(np.array(places, int), minlength=len(classes)).clip(max=1).astype(np.int8)
 
-    marks |= {name: mapped(table.columns[name], marks_of) for name in listing}
+    for name in listing:
+        if name in vectors:
+            found = mapped(
+                table.columns[name], lambda cell: [*map(mark_of, labels_in(cell, ""))] or [0] * len(positions)
+            )
+            marks[name] = _with_minus_one_read(found)[:, matched_classes(classes, positions, "table")]
+        else:
+            marks[name] = mapped(table.columns[name], marks_of)
     if "label" in marks and "counted" in marks:
         marks["label"] = np.where(marks["counted"], marks["label"], UNKNOWN)
-    return Answers(classes, marks.get("label"), marks.get("predicted"), p)
+    undecided = np.all([table.cells(column) == "" for column in ordered.get("predicted", ["predicted"])], 0)
+    return Answers(classes, marks.get("label"), marks.get("predicted"), p, undecided)
+
+
+def _classes_without_columns(labelled: list[str], named: Iterable[str], subset: bool) -> list[str]:
+    """A class that is predicted but is never a label usually means numbers for names, or counting from 1."""
+    strays = sorted_names(name for name in named if _place(name, labelled) is None)
+    if strays and not subset:
+        raise InputError(
+            f"The table has {first_few(strays)}, but the labels are {first_few(labelled)}. Name the classes as "
+            "the labels do. If the test images are meant to have only some of them, add --subset."
+        )
+    return [*labelled, *strays]
+
+
+def _width_of_marks(cells: set[str]) -> int | None:
+    """If each is a list with a 0 or 1 for every class."""
+    lists = [labels_in(cell, "") if is_list(cell) else [] for cell in cells - {""}]
+    widths = set(map(len, lists))
+    only_marks = all(mark_of(mark) is not None for marks in lists for mark in marks)
+    return max(widths) if only_marks and len(widths) == 1 and max(widths) > 1 else None
+
+
+def _with_minus_one_read(marks: np.ndarray) -> np.ndarray:
+    """Where there is no 0, as in CelebA, -1 means no."""
+    return marks if (marks == 0).any() else marks.clip(min=0)
 
 
 def _plain(cell: str) -> str:
@@ -145,8 +189,8 @@ def _positions(
 def _lists(cells: set[str], classes: Sequence[str] | None) -> dict[str, list[str]]:
     if not classes:
         separators = likeliest_separator(cells, plural=False, several=True)[0]
-        return {cell: [*map(plain_number, labels_in(cell, separators))] for cell in cells}
-    readings = [{cell: labels_in(cell, separators) for cell in cells} for separators in ("", *SEPARATORS)]
+        return {cell: [*map(plain_number, labels_in(unguarded(cell), separators))] for cell in cells}
+    readings = [{cell: labels_in(unguarded(cell), separators) for cell in cells} for separators in ("", *SEPARATORS)]
 
     def strays(reading: dict[str, list[str]]) -> int:
         return sum(_place(name, classes) is None for name in {name for names in reading.values() for name in names})
@@ -165,9 +209,9 @@ def _marks(table: Table, columns: list[str], may_be_unknown: bool) -> np.ndarray
     )
     for row, place in np.argwhere(marks == wrong).tolist():
         table.fault(row, f"'{table.spelled(columns[place])}' should be 0 or 1.")
-    # Where there is no 0, as in CelebA, -1 means no.
-    if not (marks == 0).any():
-        marks = marks.clip(min=0)
+    marks = _with_minus_one_read(marks)
+    if may_be_unknown and (blank := sum((table.columns[name] == "").sum() for name in columns)):
+        intake().note(f"{blank:,} blank cells of labels are read as no. An unknown label is -1.", caveat=True)
     for row in () if may_be_unknown else np.flatnonzero((marks == UNKNOWN).any(1)).tolist():
         table.fault(row, "only a label may be -1, for unknown.")
     return marks

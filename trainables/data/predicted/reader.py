@@ -11,8 +11,8 @@ from trainables.data.dataset import SplitData
 from trainables.data.intake import Intake, intake, new_intake
 from trainables.data.predicted.answers import UNKNOWN, Answers, is_multilabel, multi_labels, single_labels
 from trainables.data.predicted.cells import Source, columns_of, read_cells
-from trainables.data.predicted.runs import Grid, RunName, describe_run, grid_of
-from trainables.data.predicted.truth import by_item, groups_in, require_one_spelling, units_in
+from trainables.data.predicted.runs import Grid, RunName, describe_run, grid_of, only_test_rows
+from trainables.data.predicted.truth import by_item, groups_in, joined_units, require_one_spelling, units_in
 from trainables.data.tables.table import Table
 from trainables.errors import InputError, first_few, suggestion
 from trainables.metrics.predictions import Predictions
@@ -42,14 +42,13 @@ class PredictedRuns:
 def read_runs(
     sources: Sequence[Source], options: TableOptions, data: SplitData[Any] | None, required: Sequence[str] = ()
 ) -> PredictedRuns:
-    """With `data`, its test split gives the items, with their labels, units and groups."""
+    """With `data`, its test split gives the items and their labels."""
     if options.task not in (None, *TASKS):
         raise InputError(f"--task: a table of predictions is for {' or '.join(TASKS)}, not {options.task}.")
-    if data and (options.unit or options.groups):
-        raise InputError("--data: the units and groups are the study file's. Set data.unit and data.group_column.")
     with new_intake() as log:
         table, layout = read_cells(sources)
         _require_columns(table, [*required, "item", *([] if data else ["label"])])
+        table = only_test_rows(table)
         several = options.task == "multilabel" if options.task else is_multilabel(table)
         if data:
             images = data.splits["test"].images
@@ -63,25 +62,43 @@ def read_runs(
             grid = grid_of(table, None)
         require_one_spelling([arm for arm, _ in grid.runs], "arms")
         known = data.classes if data else None
-        answers = multi_labels(table, known) if several else single_labels(table, known, options.subset)
+        answers = (
+            multi_labels(table, known, options.subset)
+            if several
+            else single_labels(table, known, options.subset, layout.get("classes", ()))
+        )
         log.settle()
         labels = _labels(table, grid, answers, data)
-        if data:
-            columns, about = data.for_predictions("test")
-            noted = {} if data.intake.for_scoring_only else dict(zip(data.classes, data.counts("train"), strict=True))
-        else:
-            columns, about = groups_in(table, grid, options.groups, own := layout.get("about", {}))
-            columns = {"item": grid.items.astype(str), **units_in(table, grid, options.unit), **columns}
-            noted = dict(zip(layout.get("classes", ()), own.get("train_counts") or (), strict=False))
-        counted = all(name in noted for name in answers.classes)
-        about["train_counts"] = [int(noted[name]) for name in answers.classes] if counted else None
-        items = Predictions(columns, answers.classes, {}, about)
+        items = _items(table, grid, layout, options, data, answers.classes)
         runs = {
             run: _run(items, labels, answers, rows, table, describe_run(run))
             for run, rows in zip(grid.runs, grid.rows, strict=True)
         }
         runs = _with_known_labels(runs, labels, answers.classes)
     return PredictedRuns(TASKS[several], runs, log)
+
+
+def _items(
+    table: Table,
+    grid: Grid,
+    layout: dict[str, Any],
+    options: TableOptions,
+    data: SplitData[Any] | None,
+    classes: list[str],
+) -> Predictions:
+    """Their names, units and groups. The data's groups serve unless others are named, and the units of both count."""
+    named = data.naming.columns(data.splits["test"].images) if data else {"item": grid.items.astype(str)}
+    if not (data and data.naming.unit) or options.unit or "unit" in table.columns:
+        named |= joined_units(named, units_in(table, grid, options.unit))
+    if data and data.groups and not options.groups:
+        groups, about = data.groups.for_predictions("test")
+    else:
+        groups, about = groups_in(table, grid, options.groups, layout)
+    counts = dict(zip(layout.get("classes", ()), layout.get("about", {}).get("train_counts") or (), strict=False))
+    if data and not data.intake.for_scoring_only:
+        counts = dict(zip(data.classes, data.counts("train").tolist(), strict=True))
+    about["train_counts"] = [counts[name] for name in classes] if counts.keys() >= set(classes) else None
+    return Predictions(named | groups, classes, {}, about)
 
 
 def _require_columns(table: Table, names: Sequence[str]) -> None:
@@ -110,6 +127,13 @@ def _run(
     items: Predictions, labels: np.ndarray, answers: Answers, rows: np.ndarray, table: Table, name: str
 ) -> Predictions:
     p, predicted = (None if each is None else each[rows] for each in (answers.p, answers.predicted))
+    undecided = answers.undecided[rows]
+    if undecided.all() and p is not None:
+        # Another run's table has brought the column.
+        predicted = None
+    elif undecided.all() or (undecided.any() and labels.ndim == 1):
+        lacking = rows[undecided]
+        raise InputError(f"{table.where(lacking[0])}: 'predicted' is empty in {len(lacking):,} rows of {name}.")
     if p is not None and (blank := np.isnan(p)).any():
         if predicted is None or not blank.all():
             lacking = rows[blank.any(1)]

@@ -12,6 +12,8 @@ from trainables.data.images import ImageList
 from trainables.data.intake import intake
 from trainables.data.names import plain_number
 from trainables.data.predicted.cells import mapped, unguarded
+from trainables.data.splitting.names import split_named
+from trainables.data.tables.rows import SPLIT_COLUMNS
 from trainables.data.tables.table import Table
 from trainables.errors import InputError, first_few
 
@@ -30,6 +32,20 @@ class Grid:
 def describe_run(run: RunName) -> str:
     arm, seed = run
     return ", ".join(filter(None, [arm, seed and f"seed {seed}"])) or "the table"
+
+
+def only_test_rows(table: Table) -> Table:
+    """Where a column says which split each row is in."""
+    for column in (name for name in ("split", *SPLIT_COLUMNS) if name in table.columns):
+        splits = mapped(table.columns[column], lambda cell: split_named(cell) or "")
+        if (splits == "test").any():
+            intake().leave_out((splits != "test").sum(), f"rows whose {table.spelled(column)} is not test")
+            return table.take(splits == "test")
+        if (splits == "validation").all():
+            intake().note("The rows are of a validation split. If it chose the models, scores are too high.", True)
+        elif (splits != "").any():
+            raise InputError(f"The column '{table.spelled(column)}' marks no row as test. Keep only the rows to score.")
+    return table
 
 
 def grid_of(table: Table, test: tuple[np.ndarray, ImageList] | None) -> Grid:
@@ -78,14 +94,19 @@ def _require_once(counts: np.ndarray, runs: list[RunName], items: np.ndarray, fr
 
 def _places(written: Sequence[str], names: np.ndarray, images: ImageList) -> np.ndarray:
     """Each one's position among the `images`, or -1. It may be the image's name, or any ending of its path."""
-    paths = [_parts(ref.stored_path or ref.name) for ref in images.refs]
     exact = {_plain_cell(str(name)): place for place, name in enumerate(names.tolist())}
+    numbered = names.tolist() == list(range(len(names)))
+    if numbered and (beyond := [item for item in written if item.isdecimal() and item not in exact]):
+        raise InputError(
+            f"The test split's rows run from 0 to {len(names) - 1}, but the table has {first_few(beyond)}."
+        )
     if exact.keys() <= set(written):
         return np.array([exact.get(item, -1) for item in written])
     endings: dict[tuple[str, ...], set[int]] = {}
-    for place, path in enumerate(paths):
-        for start in range(len(path)):
-            endings.setdefault(path[start:], set()).add(place)
+    for place, ref in enumerate(images.refs):
+        for path in map(_parts, filter(None, (ref.name, ref.stored_path))):
+            for start in range(len(path)):
+                endings.setdefault(path[start:], set()).add(place)
     whole = {_parts(str(name)): place for place, name in enumerate(names.tolist())}
     return np.array([exact[item] if item in exact else _place(item, endings, whole) for item in written])
 

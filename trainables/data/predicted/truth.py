@@ -12,7 +12,7 @@ from trainables.data.items import Groups
 from trainables.data.names import UNKNOWN_WORDS, plain_name, plain_number, unknown_among
 from trainables.data.predicted.cells import COLUMNS, mapped, unguarded
 from trainables.data.predicted.runs import Grid
-from trainables.data.splitting.strata import ROWS_PER_GROUP
+from trainables.data.splitting.strata import ROWS_PER_GROUP, linked
 from trainables.data.tables.table import Table
 from trainables.data.tables.units import UNIT_NAME
 from trainables.errors import InputError, first_few, suggestion
@@ -63,10 +63,19 @@ def units_in(table: Table, grid: Grid, named: str | None) -> dict[str, np.ndarra
     return {"unit": np.where(unknown, np.char.add("image ", grid.items.astype(str)), units)}
 
 
+def joined_units(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Items that share a unit in either are one unit."""
+    if "unit" not in ours or not theirs:
+        return theirs
+    first, second = ours["unit"].tolist(), theirs["unit"].tolist()
+    return {} if len({*zip(first, second, strict=True)}) == len({*second}) else {"unit": linked(first, second)}
+
+
 def groups_in(
-    table: Table, grid: Grid, named: Sequence[str], noted: dict[str, Any]
+    table: Table, grid: Grid, named: Sequence[str], layout: dict[str, Any]
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The columns, and their part of `Predictions.about`. `noted` is the same from a table that fairtrial wrote."""
+    """The columns, and their part of `Predictions.about`. `layout` is from a table that fairtrial wrote."""
+    noted = layout.get("about", {})
     own = noted.get("group_columns", [])
     if not named and own and all(name.lower() in table.columns for name in own):
         named = own
@@ -96,7 +105,9 @@ def groups_in(
         intake().note(note, caveat=True)
     found, about = groups.for_predictions("test")
     if list(named) == own:
-        values = {*map(tuple, about["group_values"]), *map(tuple, noted["group_values"])}
+        # The study's groups that have no test image count too, unless rows have been taken out.
+        others = noted["group_values"] if layout.get("rows") == len(grid.items) else ()
+        values = {*map(tuple, about["group_values"]), *map(tuple, others)}
         about |= {"groups_by_class": noted["groups_by_class"], "group_values": sorted(map(list, values))}
     return found, about
 
@@ -110,7 +121,7 @@ def _column(table: Table, name: str, option: str) -> str:
 
 def _free_columns(table: Table) -> list[str]:
     by_class = ("p.", "label.", "predicted.", "counted.")
-    return [name for name in table.columns if name not in COLUMNS[:5] and not name.startswith(by_class)]
+    return [name for name in table.columns if name not in COLUMNS[:6] and not name.startswith(by_class)]
 
 
 def _could_be_groups(table: Table, grid: Grid, column: str) -> bool:
