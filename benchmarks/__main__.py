@@ -53,6 +53,14 @@ def stages(clothing: Clothing, precision: str = "auto") -> None:
 
 
 @app.command()
+def judging(photos: Photos) -> None:
+    """`predict` and `evaluate` beside the usual scripts, and `compare` on small and large tables."""
+    from benchmarks.judging import judging
+
+    judging(scratch, photos)
+
+
+@app.command()
 def quickstart() -> None:
     """The quick start, and how much of it is not training."""
     from benchmarks.scaling import quick_start

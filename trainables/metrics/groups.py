@@ -97,9 +97,12 @@ def gaps_by_chance(
         first = unit_of = np.arange(len(members))
     random, blocks, means = np.random.default_rng(0), Blocks.none(len(members)), {}
     for gap, strata in zip(GAPS, (np.zeros(len(first)), labels[first]), strict=True):
+        # NumPy sorts small integers in linear time.
+        strata = strata.astype(np.min_scalar_type(classes))
         gaps, shuffled, places = [], members[first], strata.argsort(kind="stable")
         for _ in range(SHUFFLES):
-            shuffled[places] = shuffled[np.lexsort((random.random(len(first)), strata))]
+            order = random.permutation(len(first))
+            shuffled[places] = shuffled[order[strata[order].argsort(kind="stable")]]
             rates = class_rates(predicted, labels, classes, Grouping(grouping.names, shuffled[unit_of]), blocks)
             gaps.append(gap_estimates(*rates)[gap].score)
         means[gap] = float(defined_mean(np.array(gaps)))
