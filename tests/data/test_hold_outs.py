@@ -84,3 +84,14 @@ def test_very_rare_tags_do_not_swell_the_test_split():
     assert (len(test), len(validation)) == (600, 300)
     assert present[pool.rows].any(0).all()
     assert present[test, :3].sum(0) == pytest.approx(0.2 * present[:, :3].sum(0), rel=0.1, abs=1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_class_is_held_out_from_several_units_though_one_has_all_the_rows_it_needs(seed):
+    random = np.random.default_rng(seed)
+    sizes = [18] * 4 + [1] * 12
+    rare_units = np.repeat(np.arange(len(sizes)), sizes)
+    units = np.concatenate([rare_units, random.integers(16, 200, 2000)])
+    labels = np.concatenate([np.zeros(len(rare_units), int), random.integers(1, 5, 2000)])
+    *_, test = three_splits(labels, clusters=units, seed=seed)
+    assert len(set(units[test][labels[test] == 0])) >= 3

@@ -199,3 +199,27 @@ def test_classes_inside_patients_folders(tmp_path):
         load(tmp_path)
     assert "set data.unit to {folder: 1}" in load(tmp_path, class_folder=2).describe().caveats[0]
     assert load(tmp_path, class_folder=2, unit={"folder": 1}).counts("test").tolist() == [8, 8]
+
+
+def test_videos_are_cut_into_blocks_by_frame_number(tmp_path):
+    names = [f"{video}2_f{frame:03}.png" for video in "ab" for frame in range(0, 200, 5)]
+    photos(tmp_path / "images", names, 0)
+    for row, name in enumerate(names):
+        save_image(tmp_path / "masks" / name, noise(row, 8, 8)[..., 0] % 3)
+    data = load(tmp_path, "segmentation", unit={"pattern": "([^/_]+)_[^/]*$", "frames": 20})
+    blocks = [
+        [(ref.source.name[0], int(ref.source.stem[-3:]) // 20) for ref in split.images.refs]
+        for split in data.splits.values()
+    ]
+    assert_apart(blocks)
+    test = data.splits["test"].images
+    assert data.naming.units(test) == [
+        f"{ref.source.name[:2]} from frame {int(ref.source.stem[-3:]) // 20 * 20}" for ref in test.refs
+    ]
+
+
+def test_blocks_need_frame_numbers(tmp_path):
+    for label in "ab":
+        photos(tmp_path / label / "video1", [f"{name}.png" for name in "stuvwxyz"], ord(label) * 10)
+    with pytest.raises(InputError, match="has no frame number"):
+        load(tmp_path, unit={"folder": -1, "frames": 20})

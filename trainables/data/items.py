@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import numpy as np
@@ -110,6 +110,14 @@ class Naming:
 def _part_of(path: str | None, unit: UnitInPath) -> str:
     if path is None:
         raise InputError("data.unit: these images have no paths to take a part of.")
+    if unit.frames is None:
+        return _named_part(path, unit)
+    if not (numbers := re.findall(r"\d+", PurePosixPath(path).stem)):
+        raise InputError(f"data.unit.frames: the image {path} has no frame number in its name.")
+    return f"{_named_part(path, unit)} from frame {int(numbers[-1]) // unit.frames * unit.frames}"
+
+
+def _named_part(path: str, unit: UnitInPath) -> str:
     if unit.pattern:
         if (found := unit.pattern.search(path)) and (part := found[min(1, found.re.groups)]):
             return part

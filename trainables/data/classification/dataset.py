@@ -99,7 +99,7 @@ def _note_contradictions(splits: Iterable[Labelled]) -> None:
         (first[look][1], name) for look, label, name in rows if first.setdefault(look, (label, name))[0] != label
     ]
     if clashes:
-        intake().note(f"{len(clashes):,} images have a copy with another label, such as {' and '.join(clashes[0])}.")
+        intake().note(f"Images with a copy under another label: {len(clashes):,}, such as {' and '.join(clashes[0])}.")
 
 
 def _audited_columns(split: Labelled) -> dict[str, np.ndarray]:

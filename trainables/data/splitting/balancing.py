@@ -30,6 +30,8 @@ class Targets:
     # The costs of taking none of a stratum, and of leaving none.
     none_taken: np.ndarray
     none_left: np.ndarray
+    # Whether more than the count is no miss.
+    at_least: np.ndarray
 
 
 class Choice:
@@ -55,8 +57,8 @@ class Choice:
         terms = list(zip(*(each.tolist() for each in vars(targets).values()), strict=True))
 
         def cost(stratum: int, count: int) -> float:
-            target, weight, strictness, none_taken, none_left = terms[stratum]
-            miss = abs(count - target)
+            target, weight, strictness, none_taken, none_left, at_least = terms[stratum]
+            miss = max(target - count, 0) if at_least else abs(count - target)
             extreme = (0 if count else none_taken) + (none_left if count == self.supply[stratum] else 0)
             return weight * miss * miss / max(target, 1) + strictness * miss + extreme
 

@@ -17,6 +17,8 @@ HELD_OUT_SHARES = {"test": 0.2, "validation": 0.1}
 FEW = 3
 # What a hold-out's choice counts as the cost of each outcome, where a miss by one standard deviation costs 1.
 CLASS_WEIGHT, LACKS_GROUP, BULKY, LACKS_CLASS, EMPTY, RULED_OUT = 10, 15, 500, 1e3, 1e9, 1e12
+# The class with the fewest units bounds the precision of a mean over classes, so they matter more than its rows.
+UNIT_WEIGHT = 100
 # For each row by which a count is off, where single rows are chosen and it can be exact.
 STRICT = 1e6
 
@@ -94,6 +96,9 @@ class Pool:
         everything = np.ones((len(self.clusters), 1), np.int32)
         strata = sparse.hstack([everything, self.classes, *self.groups[: len(wanted) - 1]], "csr")[self.order]
         members = sparse.csr_array(one_hot(places[self.clusters[self.order]]).T @ strata)
+        single = len(in_order) == len(self.order)
+        if not single:
+            members, wanted = _with_units(members, wanted)
         members.sort_indices()
 
         # A unit that would be much of the hold-out leaves its scores resting on that one unit.
@@ -101,7 +106,6 @@ class Pool:
         bulky = sizes > max(size / 4, 5 * np.median(sizes))
         choice = Choice(members, len(wanted[0]), BULKY * bulky * (sizes[~bulky].sum() >= 2 * size))
         choice.start(np.round(wanted[0]), size, np.inf if covering else size)
-        single = len(in_order) == len(self.order)
         if not (covering and single):
             targets = _targets(members, size, wanted, single, exact_classes, covering)
             choice.improve(targets, self.seed)
@@ -113,20 +117,33 @@ class Pool:
         return taken
 
 
+def _with_units(members: sparse.csr_array, wanted: list[np.ndarray]) -> tuple[sparse.csr_array, list[np.ndarray]]:
+    """Adds a last stratum for each class that counts its units, since one unit could give all the rows it needs."""
+    rows = members[:, 1 : 1 + len(wanted[0])]
+    units = (rows > 0).astype(members.dtype)
+    supply = units.sum(0)
+    share = np.maximum(few_of(supply), wanted[0] * supply / np.maximum(rows.sum(0), 1))
+    return sparse.hstack([members, units], "csr"), [*wanted, np.minimum(share, wanted[0])]
+
+
 def _targets(
     members: sparse.csr_array, size: int, wanted: list[np.ndarray], single: bool, exact_classes: bool, covering: bool
 ) -> Targets:
     counts = np.concatenate([[size], *wanted])
     is_size, is_group = np.arange(len(counts)) == 0, np.arange(len(counts)) > len(wanted[0])
     is_class = ~is_size & ~is_group
+    is_units = np.arange(len(counts)) >= len(counts) - len(wanted[0]) * (not single)
     # What lies in one cluster cannot be shared between splits.
     divisible = np.asarray((members > 0).sum(0)).ravel() > 1
     return Targets(
         counts,
-        weights=divisible * np.where(is_group, 1, CLASS_WEIGHT) * (is_size | (not covering)),
+        weights=divisible
+        * np.select([is_units, is_group], [UNIT_WEIGHT, 1], CLASS_WEIGHT)
+        * (is_size | (not covering)),
         strictness=single * divisible * STRICT * (is_size | is_class & exact_classes),
         none_taken=divisible * (counts >= 1) * np.select([is_size, is_class], [EMPTY, LACKS_CLASS], LACKS_GROUP),
         none_left=np.where(is_group, divisible * 2 * LACKS_GROUP, RULED_OUT) * (members.sum(0) > 0),
+        at_least=is_units,
     )
 
 
