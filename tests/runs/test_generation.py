@@ -216,6 +216,33 @@ def test_a_classifier_that_can_only_memorise_leaves_the_weights_near_one(tmp_pat
     assert checks["held_out_loss"] == pytest.approx(math.log(2), abs=0.06)
 
 
+@pytest.mark.parametrize("flip", [False, True])
+def test_helper_classifiers_that_train_on_mirrored_images_cannot_tell_left_from_right(tmp_path, flip):
+    for number in range(600):
+        side = "left" if number % 2 else "right"
+        image = noise(number, 8, 8) // 4
+        image[:, :4] += 128
+        save_image(tmp_path / "sides" / side / f"{number}.png", image if side == "left" else image[:, ::-1])
+    data = {
+        "format": "folder",
+        "path": tmp_path / "sides",
+        "bias": {"shares": {"left": 0.9, "right": 0.1}, "reference": 1},
+    }
+    settings = {"augment": {"flip": flip}}
+    train = {"scoring": settings | {"samples": 10, "epochs": 6}}
+    run = start_run(
+        tmp_path / "run",
+        GAN | {"data": data},
+        train=train,
+        regularizers={"importance_weight": settings | WEIGHTED["importance_weight"]},
+    )
+    scorer = run.task.scorer
+    confidence = scorer._on_real(scorer.classifier, "labelled test").softmax(1).amax(1).mean()
+    assert confidence < 0.7 if flip else confidence > 0.95
+    loss = run.stack.methods[0].diagnostics()["held_out_loss"]
+    assert loss > 0.67 if flip else loss < 0.63
+
+
 def test_trials_that_differ_only_in_flattening_share_one_fit(tmp_path):
     for changes in ({"flatten": 0.5}, {"clip": 2}, {"lr": 0.01}):
         start_run(tmp_path, GAN, regularizers={"importance_weight": changes})

@@ -19,11 +19,14 @@ ENLARGEMENT = 1.125
 ATTEMPTS = 10
 
 
-class Augment(Section):
-    """Everything is off by default, because a flip or a crop can change an image's label."""
-
+class ShiftAndFlip(Section):
     shift: NonNegativeInt = 0
     flip: bool = False
+
+
+class Augment(ShiftAndFlip):
+    """Everything is off by default, because a flip or a crop can change an image's label."""
+
     # The smallest share of an image's area that a random resized crop keeps.
     resized_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     # The chance of a random crop from the slightly enlarged image, and that of random erasing.

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trainables.data.augment import Augment, Draws, draw, erased, resized_crop, shift_and_flip
+from trainables.data.augment import Augment, Draws, ShiftAndFlip, draw, erased, resized_crop, shift_and_flip
 from trainables.data.images import ImageList
 from trainables.data.prefetch import prefetched, workers_for
 from trainables.data.preprocessing import Preprocessing
@@ -40,7 +40,11 @@ class Feed:
         return self._batches(self.training_store(), list(row_batches), self.augmentation, random)
 
     def plain(self, split: str, row_batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        return self._batches(self.store(split), list(row_batches), Augment(), torch.Generator())
+        return self.shifted(split, row_batches, ShiftAndFlip())
+
+    def shifted(self, split: str, row_batches: Iterable[Tensor], settings: ShiftAndFlip) -> Iterator[Tensor]:
+        """For a helper model, whose fit has seeded the global generator."""
+        return self._batches(self.store(split), list(row_batches), Augment(**dict(settings)), torch.default_generator)
 
     def _batches(
         self, store: ImageStore, row_batches: list[Tensor], settings: Augment, random: torch.Generator

@@ -13,7 +13,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from trainables.config import ModelSettings
-from trainables.data.augment import Augment
+from trainables.data.augment import Augment, ShiftAndFlip
 from trainables.data.feed import Feed
 from trainables.errors import InputError
 from trainables.metrics.density_ratio import balanced_loss
@@ -35,15 +35,16 @@ class DensityRatioSettings(Section):
     # From each of the two sets.
     batch_size: PositiveInt = 32
     folds: Annotated[int, Field(ge=2)] = 3
+    augment: ShiftAndFlip = ShiftAndFlip()
 
 
 def held_out_logits(settings: DensityRatioSettings, context: Context) -> tuple[Tensor, Tensor]:
     """The calibrated log density ratio of each biased and each reference image."""
     sources = context.sources
     assert sources is not None
-    fit_settings = settings.model_dump(include=set(DensityRatioSettings.model_fields))
+    fit_settings = settings.model_dump(include=DensityRatioSettings.model_fields.keys() - {"augment"})
     inputs = [
-        fit_settings,
+        fit_settings | settings.augment.model_dump(exclude_defaults=True),
         context.seed,
         sources.biased.digest,
         sources.reference.digest,
@@ -116,5 +117,6 @@ class _SetClassifier:
         biased = rows["biased"][torch.randperm(len(rows["biased"]))]
         drawn = {"biased": biased, "reference": rows["reference"][torch.randint(len(rows["reference"]), biased.shape)]}
         steps = max(1, len(biased) // self.settings.batch_size)
-        for pair in zip(*(self.feed.plain(name, drawn[name].tensor_split(steps)) for name in SETS), strict=True):
+        batches = (self.feed.shifted(name, drawn[name].tensor_split(steps), self.settings.augment) for name in SETS)
+        for pair in zip(*batches, strict=True):
             yield balanced_loss(*self.model(torch.cat(pair))[:, 0].float().chunk(2))

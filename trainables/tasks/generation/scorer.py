@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from trainables.config import ModelSettings
-from trainables.data.augment import Augment
+from trainables.data.augment import Augment, ShiftAndFlip
 from trainables.data.feed import Feed
 from trainables.data.generation.dataset import GenerationData
 from trainables.data.preprocessing import Preprocessing
@@ -39,6 +39,8 @@ Model = Callable[[Tensor], Tensor]
 class Scoring(Section):
     samples: Annotated[int, Field(ge=2)] = 2000
     attribute_classifier: str = "small_cnn"
+    # Of the attribute classifier's training images.
+    augment: ShiftAndFlip = ShiftAndFlip()
     # Of the attribute classifier and the autoencoder.
     epochs: PositiveInt = 3
     fid: bool = False
@@ -139,7 +141,8 @@ class SampleScorer:
         def train(model: nn.Module) -> None:
             def losses(epoch: int) -> Iterator[Tensor]:
                 row_batches = self._shuffled("labelled train", epoch)
-                for rows, inputs in zip(row_batches, self.feed.plain("labelled train", row_batches), strict=True):
+                batches = self.feed.shifted("labelled train", row_batches, self.settings.augment)
+                for rows, inputs in zip(row_batches, batches, strict=True):
                     yield F.cross_entropy(model(inputs), labels["train"][rows].to(self.device))
 
             def held_out_loss() -> float:
@@ -150,7 +153,10 @@ class SampleScorer:
         learned_from = {
             name: content for name, content in attributes.fingerprint().items() if not name.startswith("test")
         }
-        inputs = [learned_from, self.settings.attribute_classifier]
+        inputs = [
+            learned_from | self.settings.augment.model_dump(exclude_defaults=True),
+            self.settings.attribute_classifier,
+        ]
         return self._fitted("attributes", inputs, lambda: self._untrained_classifier(len(attributes.classes)), train)
 
     def _untrained_classifier(self, groups: int) -> nn.Module:
