@@ -217,7 +217,9 @@ def test_a_classifier_that_can_only_memorise_leaves_the_weights_near_one(tmp_pat
 
 
 @pytest.mark.parametrize("flip", [False, True])
-def test_helper_classifiers_that_train_on_mirrored_images_cannot_tell_left_from_right(tmp_path, flip):
+def test_helper_classifiers_that_train_on_mirrored_images_cannot_tell_left_from_right(tmp_path, monkeypatch, flip):
+    # Calibration would magnify whatever trace of the side is left.
+    monkeypatch.setattr("trainables.regularizers.density_ratio.calibration", lambda *_: (1.0, 0.0))
     for number in range(600):
         side = "left" if number % 2 else "right"
         image = noise(number, 8, 8) // 4
@@ -239,8 +241,11 @@ def test_helper_classifiers_that_train_on_mirrored_images_cannot_tell_left_from_
     scorer = run.task.scorer
     confidence = scorer._on_real(scorer.classifier, "labelled test").softmax(1).amax(1).mean()
     assert confidence < 0.7 if flip else confidence > 0.95
-    loss = run.stack.methods[0].diagnostics()["held_out_loss"]
-    assert loss > 0.67 if flip else loss < 0.63
+    right = run.task.data.groups["biased"] == 1
+    logits = run.stack.methods[0].weights[: len(right)].log()
+    gap = logits[right].mean() - logits[~right].mean()
+    # The true weights of the two sides differ ninefold.
+    assert (gap < math.log(9) / 2) == flip
 
 
 def test_trials_that_differ_only_in_flattening_share_one_fit(tmp_path):
