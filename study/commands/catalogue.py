@@ -30,7 +30,7 @@ def show_catalogue(console: Console) -> None:
             usual = ranges.get(serves[0])
             searched = f"; searched over {usual}" if usual else ""
             searched += "".join(f" (in {task}: {values})" for task, values in ranges.items() if values != usual)
-            say(console, f"  {setting}: {json.dumps(field.default)}{searched}")
+            say(console, f"  {setting}: {json.dumps(field.default, default=dict)}{searched}")
         say(console)
     say(console, f"Models: {', '.join(BUILT_IN_MODELS)}, any timm name, and transformers' as owner/model.")
     say(console, f"For generation: {', '.join(GANS)}.")

@@ -9,6 +9,7 @@ from study.record.summary import ArmFindings, Findings, MetricFacts, Results
 from study.spec.study_file import BASELINE
 from trainables.regularizers import title_of
 from trainables.tasks import Task
+from trainables.validation import flatten
 
 ResultsT = TypeVar("ResultsT", bound=Results)
 
@@ -51,7 +52,7 @@ def describe_settings(arm: ArmFindings, with_names: bool = False) -> str:
     """All of them, the fixed ones and the defaults too. Those of a stack always come `with_names` of their methods."""
 
     def shown(settings: dict[str, Any]) -> str:
-        return describe_point({key: value for key, value in settings.items() if value is not None})
+        return describe_point({key: value for key, value in flatten(settings).items() if value is not None})
 
     named = with_names or len(arm.methods) > 1
     methods = [": ".join(filter(None, [title_of(name) * named, shown(own)])) for name, own in arm.methods.items()]
