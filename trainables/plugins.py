@@ -35,7 +35,8 @@ def search_in(folders: Iterable[Path]) -> None:
     for name in _local_modules():
         del sys.modules[name]
     for folder in _folders:
-        sys.path.remove(str(folder))
+        # The last of them: a script's own folder is also first on its path, and must stay so.
+        del sys.path[-1 - sys.path[::-1].index(str(folder))]
     _folders[:] = dict.fromkeys(folders)
     # Last on the path, so that a user's `study.py` or `random.py` hides nothing.
     sys.path.extend(map(str, _folders))

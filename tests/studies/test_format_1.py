@@ -234,6 +234,8 @@ def test_a_migrated_trial_has_the_defaults_that_it_ran_with():
         }
         added_since |= {"train.accumulate", "train.layer_decay", "train.decay_norms_and_biases", "train.validate_every"}
         added_since |= {"train.strict"}
+        added_since |= {"train.scoring.augment.shift", "train.scoring.augment.flip"}
+        added_since |= {"importance_weight.augment.shift", "importance_weight.augment.flip"}
         added_since |= set() if config.task == "reid" else {"train.label_smoothing"}
         assert {key for key, value in expected.items() if value is not None} - added_since <= migrated.keys()
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -10,6 +11,7 @@ from study.spec.plan import make_plan
 from study.spec.study_file import load_study_file
 from tests.helpers import ROOT, fairtrial, noise, write_study
 from tests.outcomes import summary_of, trial_runs
+from trainables import plugins
 from trainables.errors import InputError
 from trainables.predict import load_model
 from trainables.regularizers import REGULARIZERS
@@ -117,6 +119,15 @@ def test_a_plugin_is_never_mistaken_for_another_file_of_its_name(project):
     shutil.copy(project / "readers.py", project / "tasks.py")
     with pytest.raises(InputError, match="could be mistaken for"):
         load_study_file(project / "study.yaml")
+
+
+def test_a_scripts_own_folder_keeps_its_place_on_the_path(tmp_path, monkeypatch):
+    plugins.search_in([])
+    monkeypatch.syspath_prepend(tmp_path)
+    before = list(sys.path)
+    plugins.search_in([tmp_path])
+    plugins.search_in([])
+    assert sys.path == before
 
 
 def test_list_shows_each_method_with_its_settings_and_ranges():
