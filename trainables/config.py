@@ -37,7 +37,8 @@ class UnitInPath(Section):
     pattern: re.Pattern[str] | None = None
     # 1 is the first folder of the path, and -1 the one that the image lies in.
     folder: int | None = None
-    # Cuts each such video into blocks of so many frames, by the last number in a file's name.
+    # Cuts each such video into blocks of so many frames, by the pattern's second group, or else by the last number
+    # in a file's name.
     frames: PositiveInt | None = None
 
     @model_validator(mode="after")

@@ -1,7 +1,8 @@
 """No unit or identical image crosses a split that fairtrial makes, and no row goes missing."""
 
 import shutil
-from itertools import combinations
+from collections import Counter
+from itertools import combinations, product
 
 import numpy as np
 import pandas
@@ -15,6 +16,7 @@ from tests import trees
 from tests.downloads import by_init, listed, photos, said, sizes, write_table
 from tests.helpers import load_data, noise, save_image, start_run
 from tests.studies.in_process import Study
+from trainables.data.path_units import NAME_THE_FRAME
 from trainables.errors import InputError
 from trainables.testing import finish
 
@@ -218,8 +220,40 @@ def test_videos_are_cut_into_blocks_by_frame_number(tmp_path):
     ]
 
 
-def test_blocks_need_frame_numbers(tmp_path):
-    for label in "ab":
-        photos(tmp_path / label / "video1", [f"{name}.png" for name in "stuvwxyz"], ord(label) * 10)
-    with pytest.raises(InputError, match="has no frame number"):
-        load(tmp_path, unit={"folder": -1, "frames": 20})
+def filmed(folder, name, splits=("",) * 40):
+    """Two videos of each class, whose frames are named by `name` and lie in `splits`."""
+    for number, (label, video) in enumerate(product("ab", "12")):
+        for frame, split in enumerate(splits):
+            path = folder / split / label / f"{label}{video}" / f"{name(frame)}.png"
+            save_image(path, noise(100 * number + frame, 8, 8))
+    return folder
+
+
+def test_a_video_that_goes_on_in_test_is_a_caveat_though_no_block_crosses(tmp_path):
+    filmed(tmp_path, str, ["train"] * 20 + ["val"] * 10 + ["test"] * 10)
+    caveats = load(tmp_path, unit={"folder": -1, "frames": 5}).describe().caveats
+    assert caveats[0].startswith("The test split's 40 images are 8 blocks of frames from 4 of the videos.")
+    assert caveats[1].startswith("4 of the 4 videos in test are in train too")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        (lambda frame: "x" * (frame + 1), "has no frame number"),
+        (lambda frame: 1403636579763555584 + frame * 50_000_000, "fewer than two images"),
+        (lambda frame: f"{1305031102 + frame / 30:.6f}", "unclear which number"),
+        (lambda frame: f"frame_{frame}_{frame * 33}ms", "unclear which number"),
+        (lambda frame: f"frame_{frame}_cam1", "unclear which number"),
+    ],
+)
+def test_blocks_need_a_number_that_counts_frames(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        load(filmed(tmp_path, name), unit={"folder": -1, "frames": 5})
+
+
+def test_the_pattern_that_the_message_gives_names_the_frame(tmp_path):
+    filmed(tmp_path, lambda frame: f"frame_{frame}_{frame * 33}ms")
+    data = load(tmp_path, unit={"pattern": NAME_THE_FRAME.split("'")[1], "frames": 5})
+    units = Counter(unit for split in data.splits.values() for unit in data.naming.units(split.images))
+    blocks = product(("a1", "a2", "b1", "b2"), range(0, 40, 5))
+    assert units == {f"{video} from frame {first}": 5 for video, first in blocks}

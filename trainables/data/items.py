@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from trainables.data.files.listing import as_text
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.intake import intake
 from trainables.data.names import PEOPLE, plain_name
+from trainables.data.path_units import units_in
 from trainables.data.splitting.strata import codes_of, linked
 from trainables.errors import InputError
 from trainables.metrics.groups import Grouping, groupings
@@ -52,7 +53,10 @@ class Naming:
 
     def units(self, images: ImageList) -> list[str]:
         """`P1` and `p1` are one. An image whose cell is blank is a unit of its own."""
-        written = [self._unit(ref) or f"image {self._item(ref)}" for ref in images.refs]
+        if isinstance(self.unit, UnitInPath):
+            written = units_in([self._path_with_unit(ref) for ref in images.refs], self.unit)
+        else:
+            written = [self._cell(ref) or f"image {self._item(ref)}" for ref in images.refs]
         firsts: dict[str, str] = {}
         spellings = {unit: firsts.setdefault(plain_name(unit), unit) for unit in dict.fromkeys(written)}
         return [spellings[unit] for unit in written]
@@ -67,9 +71,30 @@ class Naming:
     def report(self, splits: Mapping[str, ImageList]) -> None:
         """Count the units of the finished splits."""
         if self.unit and not intake().for_scoring_only:
-            units = {name: set(map(plain_name, self.units(images))) for name, images in splits.items()}
+            units = self._units_of_each(splits)
             intake().note("Units: " + ", ".join(f"{len(found):,} {name}" for name, found in units.items()) + ".")
             report_shared_units(units, "units")
+        if isinstance(self.unit, UnitInPath) and self.unit.frames:
+            self._report_blocks(splits, self.unit)
+
+    def _report_blocks(self, splits: Mapping[str, ImageList], unit: UnitInPath) -> None:
+        images, blocks = len(splits["test"]), len(set(self.units(splits["test"])))
+        if images < 2 * blocks:
+            raise InputError(
+                f"data.unit.frames: blocks of {unit.frames:,} hold fewer than two images on average, so each frame "
+                "would count as independent. Raise it: it goes by the numbers in the names, not by a count of files."
+            )
+        videos = replace(self, unit=unit.model_copy(update={"frames": None}))._units_of_each(splits)
+        intake().note(
+            f"The test split's {images:,} images are {blocks:,} blocks of frames from {len(videos['test']):,} of the "
+            "videos. Intervals cover more of the same videos, and not other ones.",
+            caveat=True,
+        )
+        if not intake().for_scoring_only:
+            report_shared_units(videos, "videos")
+
+    def _units_of_each(self, splits: Mapping[str, ImageList]) -> dict[str, set[str]]:
+        return {name: set(map(plain_name, self.units(images))) for name, images in splits.items()}
 
     def suggest_unit(self, images: ImageList) -> None:
         """Where each path has a part such as `patient0042`, and several images share one."""
@@ -93,39 +118,21 @@ class Naming:
     def _item(self, ref: ImageRef) -> str | int:
         return self._paths(ref)[0] if ref.item is None else ref.item
 
-    def _unit(self, ref: ImageRef) -> str:
-        if isinstance(self.unit, UnitInPath):
-            if not isinstance(ref.source, Path):
-                return _part_of(ref.stored_path, self.unit)
+    def _path_with_unit(self, ref: ImageRef) -> str:
+        if isinstance(ref.source, Path):
             # An image of a second set, such as a reference, is named from that set's own folder.
-            return _part_of(min(self._paths(ref), key=lambda path: (path.startswith(".."), len(path))), self.unit)
+            return min(self._paths(ref), key=lambda path: (path.startswith(".."), len(path)))
+        if ref.stored_path is None:
+            raise InputError("data.unit: these images have no paths to take a part of.")
+        return ref.stored_path
+
+    def _cell(self, ref: ImageRef) -> str:
         if ref.unit is None:
             raise InputError(
                 f"data.unit: this format has no column '{self.unit}'. For a part of each image's path, give "
                 "{folder: -1} for the folder that it lies in, or {pattern: '([^/_]+)_[^/]*$'} for its name's start."
             )
         return ref.unit
-
-
-def _part_of(path: str | None, unit: UnitInPath) -> str:
-    if path is None:
-        raise InputError("data.unit: these images have no paths to take a part of.")
-    if unit.frames is None:
-        return _named_part(path, unit)
-    if not (numbers := re.findall(r"\d+", PurePosixPath(path).stem)):
-        raise InputError(f"data.unit.frames: the image {path} has no frame number in its name.")
-    return f"{_named_part(path, unit)} from frame {int(numbers[-1]) // unit.frames * unit.frames}"
-
-
-def _named_part(path: str, unit: UnitInPath) -> str:
-    if unit.pattern:
-        if (found := unit.pattern.search(path)) and (part := found[min(1, found.re.groups)]):
-            return part
-        raise InputError(f"data.unit: the image {path} does not match the pattern.")
-    folders = path.split("/")[:-1]
-    if not unit.folder or abs(unit.folder) > len(folders):
-        raise InputError(f"data.unit: the image {path} has no folder at level {unit.folder}.")
-    return folders[unit.folder - (unit.folder > 0)]
 
 
 def report_shared_units(units: Mapping[str, Set[str]], called: str) -> None:

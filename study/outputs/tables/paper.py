@@ -81,7 +81,7 @@ def methods_paragraph(study: Results) -> str:
     names, facts = method_names(study), study.metrics[study.metric]
     images = f"{study.test_images:,} test images" if study.test_images else "the test split"
     if study.test_units and study.test_units != study.test_images:
-        images += f" from {study.test_units:,} independent units"
+        images += f" in {study.test_units:,} units that were taken as independent"
     if isinstance(study, Summary):
         trials = ", ".join(f"{names[arm]} {sum(study.search_of(arm).trials.values())}" for arm in study.arms)
         earlier = f", in round {study.round} of confirmation" if study.earlier_rounds else ""

@@ -1,0 +1,47 @@
+"""Units that a part of each image's path names, and blocks of a video's frames."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from trainables.config import UnitInPath
+from trainables.errors import InputError
+
+NAME_THE_FRAME = r"Give a pattern whose second group is the frame number, such as '([^/]+)/frame_(\d+)'."
+
+
+def units_in(paths: Sequence[str], unit: UnitInPath) -> list[str]:
+    parts = [_named_part(path, unit) for path in paths]
+    if unit.frames is None:
+        return parts
+    frames = zip(parts, _frame_numbers(paths, parts, unit.pattern), strict=True)
+    return [f"{video} from frame {frame // unit.frames * unit.frames}" for video, frame in frames]
+
+
+def _named_part(path: str, unit: UnitInPath) -> str:
+    if unit.pattern:
+        if (found := unit.pattern.search(path)) and (part := found[min(1, found.re.groups)]):
+            return part
+        raise InputError(f"data.unit: the image {path} does not match the pattern.")
+    folders = path.split("/")[:-1]
+    if not unit.folder or abs(unit.folder) > len(folders):
+        raise InputError(f"data.unit: the image {path} has no folder at level {unit.folder}.")
+    return folders[unit.folder - (unit.folder > 0)]
+
+
+def _frame_numbers(paths: Sequence[str], videos: Sequence[str], pattern: re.Pattern[str] | None) -> list[int]:
+    """The last number counts frames only if a video's names agree in all their other numbers."""
+    firsts: dict[str, tuple[str, list[str]]] = {}
+    frames = []
+    for path, video in zip(paths, videos, strict=True):
+        found = pattern.search(path) if pattern and pattern.groups > 1 else None
+        if not (numbers := re.findall(r"\d+", (found[2] or "") if found else PurePosixPath(path).stem)):
+            raise InputError(f"data.unit.frames: the image {path} has no frame number in its name.")
+        first, others = firsts.setdefault(video, (path, numbers[:-1]))
+        if others != numbers[:-1]:
+            raise InputError(
+                f"data.unit.frames: it is unclear which number counts the frames in {first} and {path}. "
+                + NAME_THE_FRAME
+            )
+        frames.append(int(numbers[-1]))
+    return frames
