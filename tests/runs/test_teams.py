@@ -20,6 +20,8 @@ from trainables.training import team
 from trainables.training.seat import Seat
 from trainables.training.sharding import in_shards, own_draws
 
+pytestmark = pytest.mark.slow
+
 PLAIN = """
 from torch import nn
 

@@ -21,6 +21,8 @@ from tests.outcomes import trial_runs
 from tests.processes import alive
 from tests.studies.in_process import Study
 
+pytestmark = pytest.mark.slow
+
 WITNESS = """
 import os, re, signal, time
 from pathlib import Path
@@ -79,7 +81,6 @@ def witnessed(folder, seeds=2, **settings):
     return Study(folder / "out", file.model_dump())
 
 
-@pytest.mark.slow
 def test_tune_prunes_the_same_trials_as_a_plain_loop_and_the_views_show_it(tmp_path):
     arms = {"adjusted": {"logit_adjust": {"tau": {"low": 0, "high": 8}}}}
     sizes = {"train": {"epochs": 4}, "search": {"trials": 10, "prune": True}, "confirm": {"seeds": 1}}
@@ -102,7 +103,6 @@ def test_actors_are_reused_from_the_search_to_the_confirm_runs(tmp_path):
     assert 1 <= len(list(tmp_path.glob("*.pid"))) <= 2
 
 
-@pytest.mark.slow
 def test_a_trial_whose_actor_dies_runs_again(tmp_path):
     study = on_tune(witnessed(tmp_path, tau=1, dies=True))
     orphan = int((tmp_path / "died").read_text())
@@ -110,7 +110,6 @@ def test_a_trial_whose_actor_dies_runs_again(tmp_path):
     assert [trial.outcome for trial in study.record.trials] == ["complete"] * 6
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("slots", [2, 1])
 def test_a_worker_with_a_faulty_gpu_is_left_out_and_no_trial_fails(tmp_path, slots):
     study = on_tune(witnessed(tmp_path, tau={"choice": [1, 2, 3]}, faulty_workers=1), slots=slots)
@@ -119,7 +118,6 @@ def test_a_worker_with_a_faulty_gpu_is_left_out_and_no_trial_fails(tmp_path, slo
     assert "uncorrectable ECC error encountered). Its worker is left out" in told
 
 
-@pytest.mark.slow
 def test_a_study_stops_when_all_its_gpus_are_faulty(tmp_path):
     study = witnessed(tmp_path, tau=1, faulty_workers=2)
     with pytest.raises(OSError, match="no worker is left"):
@@ -127,7 +125,6 @@ def test_a_study_stops_when_all_its_gpus_are_faulty(tmp_path):
     assert "failed" not in {trial.outcome for trial in study.record.trials}
 
 
-@pytest.mark.slow
 def test_an_idle_worker_goes_while_the_last_run_trains(tmp_path):
     study = on_tune(witnessed(tmp_path, seeds=1, tau=1, outlasts_others=True))
     assert [trial.outcome for trial in study.record.trials] == ["complete"] * 4
