@@ -87,7 +87,9 @@ def home(tmp_path_factory):
 
 @pytest.mark.slow
 def test_the_commands_leave_what_the_manual_says(home):
-    assert pandas.read_csv(home / "predictions.csv")["item"].tolist() == ["seven.png", "more-images/one.png"]
+    predictions = pandas.read_csv(home / "predictions.csv")
+    assert predictions["item"].tolist() == ["seven.png", "more-images/one.png"]
+    assert predictions["predicted"].tolist() == [7, 1]
     for output in (
         "runs/mine/report.html",
         "table-figure.pdf",
