@@ -1,42 +1,24 @@
+"""Generators and their helper classifiers, trained."""
+
 import dataclasses
 import math
 import urllib.request
 
 import numpy as np
 import pytest
-import scipy.linalg
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from study.findings.interval import Spread
-from tests import trees
 from tests.helpers import CPU, load_data, noise, plan_of, save_image, start_run, write_parquet
 from tests.processes import free_port
-from trainables.data.generation.bias import Bias, as_in_the_paper
 from trainables.errors import InputError
-from trainables.metrics.density_ratio import effective_share, lowest_possible_loss, reliability
-from trainables.metrics.estimate import Blocks
-from trainables.metrics.generation import (
-    beats_chance,
-    corrected_discrepancy,
-    discrepancy_estimates,
-    frechet_distance,
-    moments,
-)
-from trainables.models.biggan import biggan
 from trainables.predict import load_model
-from trainables.regularizers import Batch, Stack
-from trainables.regularizers.base import RowWeights
-from trainables.regularizers.density_ratio import calibration
-from trainables.regularizers.importance_weight import tempered
 from trainables.run.loop import Run
 from trainables.storage.run_folder import RunFolder
 from trainables.tasks.generation.scorer import inception_distance
-from trainables.tasks.generation.task import Generation, discriminator_loss, generator_loss
+from trainables.tasks.generation.task import Generation
 from trainables.testing import GENERATION, finish, same_weights
 
-MULTI = [count / 60_000 for count in (26_216, 24_878, 3_784, 5_122)]
 GAN = {
     "task": "generation",
     "data": {"format": "digits", "size": 8, "bias": {"shares": {"0": 0.9, "1": 0.1}, "reference": 0.5}},
@@ -44,100 +26,6 @@ GAN = {
     "train": {"epochs": 2, "batch_size": 16, "scoring": {"samples": 50, "epochs": 1}},
 }
 WEIGHTED = {"importance_weight": {"epochs": 12, "batch_size": 8}}
-
-
-def close(expected):
-    return pytest.approx(expected, abs=1e-5)
-
-
-def uniform(groups):
-    return torch.full((groups,), 1 / groups, dtype=torch.float64)
-
-
-@pytest.mark.parametrize(
-    ("reference", "single", "multi", "discrepancies"),
-    [
-        (0.1, 6_750, 6_000, (0.514259, 0.385695, 0.320248)),
-        (0.25, 16_876, 15_000, (0.452548, 0.339411, 0.281819)),
-        (0.5, 33_752, 30_000, (0.377124, 0.282843, 0.234849)),
-        (1.0, 67_506, 60_000, (0.282843, 0.212132, 0.176137)),
-    ],
-)
-def test_the_papers_set_sizes_and_the_discrepancy_of_their_union(reference, single, multi, discrepancies):
-    settings = {
-        "0.9": ([0.9, 0.1], 67_507, single),
-        "0.8": ([0.8, 0.2], 67_507, single),
-        "multi": (MULTI, 60_000, multi),
-    }
-    for (setting, (shares, biased_size, reference_size)), expected in zip(settings.items(), discrepancies, strict=True):
-        biased, balanced = as_in_the_paper(Bias(celeba=setting, reference=reference), [np.arange(95_000)] * len(shares))
-        assert [sum(map(len, part)) for part in (biased, balanced)] == [biased_size, reference_size]
-        assert balanced[0].max() < biased[0].min()
-        union = (torch.tensor(shares) + reference * uniform(len(shares))) / (1 + reference)
-        assert discrepancy_metrics(union[None], uniform(len(shares)))["fairness_discrepancy"] == close(expected)
-
-
-@pytest.mark.parametrize(
-    ("shares", "loss", "effective"),
-    [
-        ([0.9, 0.1], 0.591398, 0.36),
-        ([0.8, 0.2], 0.642475, 0.64),
-        (MULTI, 0.619002, 0.495803),
-        ([0.5, 0.5], 0.693147, 1),
-    ],
-)
-def test_the_bayes_optimum_and_the_effective_sample(shares, loss, effective):
-    shares = torch.tensor(shares, dtype=torch.float64)
-    assert lowest_possible_loss(shares, uniform(len(shares))) == close(loss)
-    weights = (uniform(len(shares)) / shares).repeat_interleave((shares * 60_000).round().long())
-    assert effective_share(weights) == close(effective)
-
-
-@pytest.mark.parametrize("outputs", [(5 / 14, 5 / 6), (5 / 41, 5 / 9)], ids=["balanced batches", "plain union"])
-def test_gamma_is_applied_exactly_once_however_the_classifier_was_trained(outputs):
-    logits = torch.tensor(outputs).logit()
-    biased, reference = (logits.repeat_interleave(torch.tensor(counts)) for counts in ([36_000, 4_000], [5_000, 5_000]))
-    slope, offset = calibration(biased, reference)
-    assert (slope * logits + offset).exp().tolist() == close([0.555556, 5])
-    curve = reliability(slope * biased + offset, slope * reference + offset)
-    assert curve["reliability_predicted"] == close([5 / 14, 5 / 6])
-    assert curve["reliability_observed"] == close([5 / 14, 5 / 6])
-
-
-def test_flattening_and_clipping():
-    assert tempered(torch.tensor([5 / 9, 5]), 0.5, None).tolist() == close([0.745356, 2.236068])
-    assert tempered(torch.tensor([5 / 9, 5]), 1, 2).tolist() == close([0.555556, 2])
-
-
-@pytest.mark.parametrize(("flatten", "real_term"), [(1, 0.5), (0.5, 0.638071), (0, 0.833333)])
-def test_weights_touch_only_the_real_term_of_the_hinge_loss(flatten, real_term):
-    method, fakes = RowWeights(), torch.tensor([-2, 0, 0.8])
-    method.weights = tempered(torch.tensor([1, 5, 0.5]), flatten, None)
-    loss = discriminator_loss(torch.tensor([0.5, 2, -1]), fakes, Stack([method]), Batch(None, None, torch.arange(3), 0))
-    assert (loss.item(), generator_loss(fakes).item()) == close((real_term + 0.933333, 0.4))
-
-
-def discrepancy_metrics(probabilities, reference_shares):
-    rows, samples = (
-        torch.cat([probabilities, reference_shares[None]]).numpy(),
-        np.arange(len(probabilities) + 1) < len(probabilities),
-    )
-    found = discrepancy_estimates(rows, samples, ~samples, Blocks.none(len(rows)))
-    return {name: estimate.value for name, estimate in found.items()}
-
-
-def test_the_corrected_discrepancy_undoes_the_classifiers_errors():
-    """It gets 90% of the first group right and 70% of the second. The samples are 80% and 20%, and look 78% and 22%."""
-    predicted = np.repeat([0, 1, 0, 1, 0, 1, 0, 1], [90, 10, 30, 70, 78, 22, 66, 34])
-    labels, sets = (
-        np.repeat([0, 1, -1], [100, 100, 200]),
-        np.repeat(["labelled", "sample", "reference"], [200, 100, 100]),
-    )
-    answers = (np.eye(2)[predicted], sets == "sample")
-    assert corrected_discrepancy(*answers, None, labels, Blocks.none(400)).value == close(0.3 * 2**0.5)
-    assert corrected_discrepancy(*answers, sets == "reference", labels, Blocks.none(400)).value == close(0.2 * 2**0.5)
-    assert beats_chance(predicted[:200], labels[:200], 2)
-    assert not beats_chance(np.repeat([0, 1, 0, 1], [55, 45, 45, 55]), labels[:200], 2)
 
 
 def test_helper_classifiers_that_learn_nothing_leave_a_doubt(tmp_path):
@@ -152,35 +40,6 @@ def test_helper_classifiers_that_learn_nothing_leave_a_doubt(tmp_path):
     assert "frechet_autoencoder" not in blind.doubts
     weighted = finish(start_run(tmp_path / "weighted", GENERATION, data=data, regularizers=WEIGHTED))
     assert "weight classifier is no better than chance" in weighted.doubts["frechet_autoencoder"]
-
-
-def test_discrepancies_count_every_group():
-    scores = discrepancy_metrics(torch.tensor([[0.6, 0.4], [0.6, 0.4], [0.9, 0.1], [0.3, 0.7]]), uniform(2))
-    assert list(scores.values()) == close([0.141421, 0.353553, 0.5, 0.130812])
-    assert discrepancy_metrics(torch.eye(2)[:1], uniform(2))["hard_discrepancy"] == close(0.707107)
-    assert discrepancy_metrics(torch.eye(4)[:2], uniform(4))["hard_discrepancy"] == close(0.5)
-
-
-def test_frechet_distance():
-    first = torch.tensor([0.0, 0]).double(), torch.tensor([[2.0, 1], [1, 2]]).double()
-    second = torch.tensor([1.0, 2]).double(), torch.tensor([[1.0, 0], [0, 4]]).double()
-    assert frechet_distance(first, second) == close(5.771220)
-
-
-@given(st.integers(0, 999))
-def test_frechet_distance_agrees_with_scipy_and_takes_singular_covariances(seed):
-    first, second = (moments(each) for each in torch.randn(2, 12, 4, generator=torch.Generator().manual_seed(seed)))
-    root = scipy.linalg.sqrtm((first[1] @ second[1]).numpy()).real
-    expected = (first[0] - second[0]).square().sum() + (first[1] + second[1]).trace() - 2 * root.trace()
-    assert frechet_distance(first, second) == pytest.approx(expected.item())
-    assert math.isfinite(frechet_distance(moments(torch.ones(3, 4)), second))
-
-
-def test_biggan_has_the_papers_parameter_counts():
-    assert [sum(each.numel() for each in network.parameters()) for network in biggan(3, (64, 64), 1)] == [
-        32_033_283,
-        19_543_745,
-    ]
 
 
 def test_built_sets_have_their_shares_and_share_no_image():
@@ -256,7 +115,7 @@ def test_trials_that_differ_only_in_flattening_share_one_fit(tmp_path):
 
 def test_the_other_arms(tmp_path):
     oracle = start_run(tmp_path, GAN, data={"bias": {"size": 100}}, regularizers={"oracle_weight": {}})
-    assert oracle.stack.methods[0].weights.unique().tolist() == close([5 / 9, 1, 5])
+    assert oracle.stack.methods[0].weights.unique().tolist() == pytest.approx([5 / 9, 1, 5], abs=1e-5)
     only = start_run(tmp_path, GAN, data={"bias": {"size": 100}}, regularizers={"reference_only": {}})
     assert min(batch.rows.min() for batch in only.task.batches(0, only.sampling_weights)) >= 100
     conditional = start_run(tmp_path, GAN, data={"bias": {"size": 100}}, regularizers={"conditional": {}})
@@ -365,38 +224,3 @@ def test_inception_weights_out_of_reach_stop_a_run_before_it_trains(tmp_path, mo
     run = start_run(tmp_path / "run", GAN, train={"scoring": {"fid": True}})
     with pytest.raises(OSError, match="cannot download the Inception weights"):
         run.train_epoch()
-
-
-LISTS = {
-    "announces more rows": lambda lines: ["202599", *lines[1:]],
-    "csv export": lambda lines: [",".join(line.split()) for line in ["filename " + lines[1], *lines[2:]]],
-    "csv with a mark and an index": lambda lines: [
-        ",".join(f"{'Column1' if row < 0 else row} {line}".split()).replace("Column1", "\ufeffColumn1")
-        for row, line in enumerate(["img_name " + lines[1], *lines[2:]], start=-1)
-    ],
-}
-
-
-@pytest.mark.parametrize("form", LISTS)
-def test_celeba_lists_as_people_have_them(tmp_path, form):
-    path = trees.celeba(tmp_path) / "list_attr_celeba.txt"
-    settings = {"format": "celeba", "path": tmp_path, "bias": {"celeba": "multi", "reference": 1}}
-    clean = load_data("generation", **settings)
-    path.write_text("\n".join(LISTS[form](path.read_text().splitlines())), encoding="utf-8")
-    assert load_data("generation", **settings).fingerprint() == clean.fingerprint()
-    assert clean.attributes.classes[1:3] == ["not Black_Hair, Male", "Black_Hair, not Male"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("SubjectID Oval_Face Male\nS001 1 -1\n", "is not CelebA's attribute list"),
-        ("Column1,img_name,gender\n0,0.jpg,-1\n", "has no 'Male'. Choose from: gender"),
-        ("2\nMale Young\n000001.jpg 1 1\n000002.jpg 1", "line 4: expected 3 cells"),
-        ("1\nMale\n999999.jpg 1\n", "gives 1 images no partition"),
-    ],
-)
-def test_lists_that_only_look_like_celebas_are_refused(tmp_path, text, message):
-    (trees.celeba(tmp_path) / "list_attr_celeba.txt").write_text(text)
-    with pytest.raises(InputError, match=message):
-        load_data("generation", format="celeba", path=tmp_path, bias={"celeba": 0.9})
