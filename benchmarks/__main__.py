@@ -175,12 +175,12 @@ def accuracy(cifar: Cifar, out: Path) -> None:
 
 @app.command()
 def coverage(
-    study: Annotated[str, typer.Argument(help="garments, rare_garments, tags, masks, identities or faces.")],
-    data: Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's files, or for faces FairFace.")],
+    study: Annotated[str, typer.Argument(help="garments, rare_garments, tags, masks, identities, faces or lesions.")],
+    data: Annotated[Path, typer.Argument(resolve_path=True, help="Fashion-MNIST's files, FairFace or HAM10000.")],
     out: Annotated[Path, typer.Argument(resolve_path=True, help="Where the trained models' predictions are kept.")],
     draws: int = 1000,
 ) -> None:
-    """How often a verdict's interval misses the true difference. It needs no Ray, Optuna or MLflow."""
+    """How often a verdict's interval misses the truth, and how wide it is. It needs no Ray, Optuna or MLflow."""
     from benchmarks.coverage import studies
 
     studies.report(*getattr(studies, study)(out / study, data), draws)

@@ -5,9 +5,8 @@ import time
 import numpy as np
 import torch
 
-from study.findings.interval import Spread
+from study.findings.spread import Spread
 from trainables.metrics.estimate import Blocks
-from trainables.metrics.groups import gaps_by_chance
 from trainables.metrics.predictions import Predictions
 from trainables.tasks.classification import Classification
 
@@ -33,7 +32,6 @@ def scoring_time(classes: int, images: int) -> None:
 
     def scores() -> None:
         Classification.estimates(predictions, Blocks.none(images), everything)
-        gaps_by_chance(predicted, labels.numpy(), classes, predictions.groupings()["group"], predictions.units)
 
     def intervals() -> None:
         blocks = predictions.blocks()

@@ -5,11 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 RANGE_KEYS = ("low", "high", "log", "step")
 VARYING_KEYS = {"choice", "low", "high", "by"}
 LONGEST_LIST = 100_000
+# The share of a range that counts as its end.
+END = 0.02
+
+End = Literal["lowest", "highest"]
 
 
 class SpaceError(ValueError):
@@ -25,6 +29,12 @@ class Choice:
 
     def values(self) -> Sequence[Any] | None:
         return self.options
+
+    def end_at(self, value: Any) -> End | None:
+        """Of three or more numbers. With two, either would be an end."""
+        if len(self.options) < 3 or not all(type(option) in (int, float) for option in self.options):
+            return None
+        return "lowest" if value == min(self.options) else "highest" if value == max(self.options) else None
 
     def written(self) -> dict[str, Any]:
         return {"choice": list(self.options)}
@@ -54,6 +64,11 @@ class Range:
         """How far along the range `value` lies, from 0 to 1."""
         scale = math.log if self.log else float
         return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
+
+    def end_at(self, value: float) -> End | None:
+        if len(self.values() or range(3)) < 3:
+            return None
+        return "lowest" if (share := self.share_of(value)) <= END else "highest" if share >= 1 - END else None
 
     def at_share(self, share: float) -> float:
         low, high = self.low, self.high

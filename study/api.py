@@ -112,6 +112,8 @@ def compare(
     pairs: Sequence[Sequence[str]] = (),
     unit: str | None = None,
     group: str | Sequence[str] = (),
+    positive: str | int | None = None,
+    specificity: float | None = None,
     task: str | None = None,
     data: str | Path | None = None,
     subset: bool = False,
@@ -125,7 +127,7 @@ def compare(
     results, _ = compare_tables(
         table if isinstance(table, list | tuple) else [table],
         StudyData(Path(data)) if data else None,
-        TableOptions(task, unit, [group] if isinstance(group, str) else group, subset),
+        TableOptions(task, unit, [group] if isinstance(group, str) else group, subset, positive, specificity),
         Comparing(metric, margin, paired, pairs),
         name,
     )
@@ -135,7 +137,7 @@ def compare(
 
 
 def _verdicts(findings: Findings) -> pandas.DataFrame:
-    return pandas.DataFrame(map(vars, verdict_rows(findings)))
+    return pandas.DataFrame(row.values() for row in verdict_rows(findings))
 
 
 def load(out: str | Path) -> Results:

@@ -95,7 +95,8 @@ class TaskConformance:
         result, task = finish(run), run.task
         assert run.config.metric in task.metrics, "the default metric is not declared"
         for split, scores in {"validation": result.validation, "test": result.test}.items():
-            assert scores.keys() == task.metrics.keys(), "the scores are not the declared metrics"
+            declared = task.metrics.keys() <= scores.keys() and all(name in task.metrics for name in scores)
+            assert declared, "the scores are not the declared metrics"
             undefined = {name for name, score in scores.items() if score is None}
             assert undefined == task.undefined_metrics(split), "undefined_metrics does not name those without a score"
             for name, score in scores.items():

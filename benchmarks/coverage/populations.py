@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -37,6 +38,21 @@ def faces(folder: Path, fairface: Path) -> Data:
         split = splits[name].take(np.random.default_rng(0).permutation(len(splits[name].labels))[:size])
         _write_parquet(folder, name, _pixels(split), {"label": split.labels.tolist(), "race": split.attributes})
     return {"format": "parquet", "path": str(folder), "unit": "unit", "group_column": "race"}
+
+
+def lesions(folder: Path, ham: Path) -> Data:
+    """Malignant or not in HAM10000, by sex and age band: one image of each lesion, at 32 pixels."""
+    table = pandas.read_csv(ham / "HAM10000_metadata.csv").drop_duplicates("lesion_id")
+    table = table[table.sex.isin(["female", "male"]) & table.age.notna()].sample(frac=1, random_state=0)
+    for name, part in {"train": table[:2000], "validation": table[2000:2200], "test": table[2200:]}.items():
+        images = (np.asarray(Image.open(ham / "images" / f"{each}.jpg").resize((32, 32))) for each in part.image_id)
+        columns = {
+            "label": part.dx.isin(["mel", "bcc", "akiec"]).astype(int).tolist(),
+            "sex": part.sex.tolist(),
+            "age": np.digitize(part.age, [40, 60]).tolist(),
+        }
+        _write_parquet(folder, name, images, columns)
+    return {"format": "parquet", "path": str(folder), "unit": "unit", "group_column": ["sex", "age"]}
 
 
 def collages(folder: Path, fashion: Path) -> tuple[Data, Data]:

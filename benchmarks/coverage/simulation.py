@@ -1,13 +1,16 @@
 """Drawing small studies from a large one, whose mean difference is taken as the truth."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from study.findings.interval import Spread, Uncertainty
-from study.findings.verdict import ERROR_RATE, FEWEST_SEEDS
-from trainables.metrics.estimate import Blocks
+from study.findings.differences import ERROR_RATE
+from study.findings.interval import Uncertainty
+from study.findings.spread import Spread
+from study.findings.verdict import FEWEST_SEEDS
+from trainables.metrics.estimate import Blocks, Estimate
 from trainables.metrics.predictions import Predictions
 from trainables.tasks import Task
 
@@ -15,63 +18,75 @@ from trainables.tasks import Task
 Comparison = tuple[str, str, str]
 
 
-def true_differences(
-    task: type[Task], runs: Mapping[str, Sequence[Predictions]], comparisons: Sequence[Comparison], rows: np.ndarray
-) -> dict[Comparison, float]:
-    """Over all seeds, on the population's `rows`."""
-    metrics, blocks = {metric for _, _, metric in comparisons}, Blocks.none(len(rows))
-    found = {arm: [task.estimates(run.take(rows), blocks, metrics) for run in seeds] for arm, seeds in runs.items()}
-    return {
-        (arm, reference, metric): float(
-            np.mean(
-                [
-                    ours[metric].score - theirs[metric].score
-                    for ours, theirs in zip(found[arm], found[reference], strict=True)
-                ]
-            )
-        )
-        for arm, reference, metric in comparisons
-    }
+@dataclass(frozen=True)
+class Coverage:
+    truth: float
+    # The share of draws whose interval misses the truth, and that share for an interval over seeds alone.
+    misses: float
+    misses_by_seeds_alone: float
+    # The mean width, over that of the narrowest interval of fixed width around the estimate that covers 95% of draws.
+    width: float
 
 
-def miss_rates(
+def population_estimates(
+    task: type[Task], runs: Mapping[str, Sequence[Predictions]], metrics: set[str], rows: np.ndarray
+) -> dict[str, list[dict[str, Estimate]]]:
+    blocks = Blocks.none(len(rows))
+    return {arm: [task.estimates(run.take(rows), blocks, metrics) for run in seeds] for arm, seeds in runs.items()}
+
+
+def coverage(
     task: type[Task],
     runs: Mapping[str, Sequence[Predictions]],
     comparisons: Sequence[Comparison],
     images: int,
     per_unit: int,
     draws: int,
-) -> dict[Comparison, dict[str, float]]:
-    """Each draw takes seeds, and units with `per_unit` of their images, at random with replacement.
-
-    Returns the true difference, and the share of misses of the verdict's interval and of one over seeds alone.
-    """
-    random, metrics = np.random.default_rng(0), {metric for _, _, metric in comparisons}
+) -> dict[Comparison, Coverage]:
+    """Each draw takes seeds, and units with `per_unit` of their images, at random with replacement."""
+    random, metrics, wanted = np.random.default_rng(0), {metric for *_, metric in comparisons}, defaultdict(set)
+    for *pair, metric in comparisons:
+        for arm in pair:
+            wanted[arm].add(metric)
     some = next(iter(runs.values()))
     units = some[0].units
     by_unit = units.argsort(kind="stable").reshape(len(np.unique(units)), -1)[:, :per_unit]
-    truth = true_differences(task, runs, comparisons, by_unit.ravel())
-    blocks = Blocks.of_units(np.arange(images) // per_unit)
-    misses: Counter[tuple[Comparison, str]] = Counter()
+    population = population_estimates(task, runs, metrics, by_unit.ravel())
+    blocks = Blocks.of_units(drawn_units := np.arange(images) // per_unit)
+
+    def drawn(run: Predictions, rows: np.ndarray, names: set[str]) -> dict[str, Spread]:
+        # A unit that is drawn twice counts as two.
+        run = replace(taken := run.take(rows), columns=taken.columns | {"unit": drawn_units})
+        found = task.estimates(run, blocks, names)
+        return {name: Spread.of(found[name], blocks) for name in names}
+
+    outcomes = defaultdict(list)
     for _ in range(draws):
         rows = by_unit[random.integers(len(by_unit), size=images // per_unit)].ravel()
         seeds = random.integers(len(some), size=FEWEST_SEEDS).tolist()
-        estimates = {
-            (arm, seed): task.estimates(runs[arm][seed].take(rows), blocks, metrics)
-            for arm in runs
-            for seed in set(seeds)
-        }
-        spreads = {
-            (run, metric): Spread.of(found[metric], blocks) for run, found in estimates.items() for metric in metrics
-        }
-        for comparison in comparisons:
-            pair = [[spreads[(arm, seed), comparison[2]] for seed in seeds] for arm in comparison[:2]]
-            seeds_alone = [[Spread.without_items(float(run.score)) for run in arm] for arm in pair]
-            for kind, arms in {"verdict": pair, "seeds alone": seeds_alone}.items():
-                low, high = Uncertainty.of(*arms).interval(ERROR_RATE)
-                misses[comparison, kind] += not low <= truth[comparison] <= high
-    return {
-        comparison: {"truth": truth[comparison]}
-        | {kind: misses[comparison, kind] / draws for kind in ("verdict", "seeds alone")}
-        for comparison in comparisons
-    }
+        spreads = {(arm, seed): drawn(runs[arm][seed], rows, wanted[arm]) for arm in wanted for seed in set(seeds)}
+        for *pair, metric in comparisons:
+            arms = [[spreads[arm, seed][metric] for seed in seeds] for arm in pair]
+            if np.isnan(arms[0][0].score):
+                continue
+            truth = np.subtract(*(_truth([each[metric] for each in population[arm]], arms[0][0]) for arm in pair))
+            found = Uncertainty.of(*arms)
+            alone = Uncertainty.of(*([Spread.without_items(float(run.score)) for run in arm] for arm in arms))
+            ends = [found.mean, *found.interval(ERROR_RATE), *alone.interval(ERROR_RATE)]
+            outcomes[(*pair, metric)].append([truth, *(end - truth for end in ends)])
+    return {comparison: _summed_up(*np.array(found).T) for comparison, found in outcomes.items()}
+
+
+def _truth(seeds: Sequence[Estimate], drawn: Spread) -> float:
+    """A minimum or a gap is that of the cells which were large enough in the draw."""
+    if not (drawn.parts and seeds[0].compares_parts):
+        return float(np.mean([each.score for each in seeds]))
+    parts = np.array([each.values[0] for each in seeds])
+    return float(drawn.parts.reduce(np.where(np.isnan(drawn.parts.values), np.nan, parts)).mean())
+
+
+def _summed_up(truths: np.ndarray, errors: np.ndarray, *ends: np.ndarray) -> Coverage:
+    """The `ends` of both intervals are measured from the truth."""
+    misses = [1 - float(np.mean((low <= 0) & (high >= 0))) for low, high in (ends[:2], ends[2:])]
+    ideal = 2 * np.quantile(np.abs(errors), 1 - ERROR_RATE)
+    return Coverage(float(truths.mean()), *misses, float(np.mean(ends[1] - ends[0]) / ideal))

@@ -1,6 +1,6 @@
 """The models whose predictions are stored, and the comparisons between them. A stopped benchmark resumes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import expit
+from scipy.stats import rankdata
 
 from benchmarks.coverage import populations
-from benchmarks.coverage.simulation import Comparison, miss_rates, true_differences
+from benchmarks.coverage.simulation import Comparison, coverage, population_estimates
 from trainables.metrics.predictions import Predictions
 from trainables.run.loop import Run
 from trainables.storage.files import read_json_if_present, write_json
@@ -23,6 +25,12 @@ SEEDS = 16
 HARDWARE = Hardware("cpu", "float32", 1)
 # Images in a test set, and images of each unit.
 SIZES = [(200, 1), (1000, 1), (200, populations.VIEWS), (1000, populations.VIEWS)]
+# With groups. Seven equal ones have about 70, 140 and 570 images each, or 140 units.
+SIZES_WITH_GROUPS = [(500, 1), (1000, 1), (4000, 1), (4000, populations.VIEWS)]
+OVER_GROUPS = (
+    *("worst_group_accuracy", "worst_group_auroc"),
+    *("demographic_parity_gap", "equalised_odds_gap", "sensitivity_gap", "auroc_gap"),
+)
 
 Runs = dict[str, list[Predictions]]
 
@@ -56,11 +64,30 @@ def faces(out: Path, fairface: Path) -> tuple[str, Runs, list[Comparison]]:
     data = _prepared(out, lambda: populations.faces(out / "data", fairface))
     run = {"task": "classification", "data": data, "train": {"epochs": 3, "batch_size": 64, "lr": 0.02}}
     runs = _train(out, run, {"baseline": {}, "group DRO": {"group_dro": {"step_size": 0.1}}})
+    # With as many men as women of each race, groups that have the same scores are tied on every metric.
+    first = runs["baseline"][0].take(np.arange(0, len(runs["baseline"][0]), populations.VIEWS))
+    units = []
+    for race in np.unique(first.columns["race"]):
+        by_label = [np.flatnonzero((first.columns["race"] == race) & (first.columns["label"] == each)) for each in "01"]
+        units += [rows[: min(map(len, by_label))] for rows in by_label]
+    rows = (np.concatenate(units)[:, None] * populations.VIEWS + np.arange(populations.VIEWS)).ravel()
+    runs = {arm: [run.take(rows) for run in seeds] for arm, seeds in runs.items()}
     runs["threshold up"] = [_shifted(each, np.array([0.5, 0])) for each in runs["baseline"]]
     runs["threshold down"] = _as_accurate_as(runs["threshold up"], runs["baseline"], np.array([0, 1]), (0.1, 2))
-    by_decision = ("worst_group_accuracy", "demographic_parity_gap", "equalised_odds_gap", "calibration_error", "brier")
-    pairs = [("group DRO", "baseline"), ("threshold down", "threshold up")]
-    return run["task"], runs, [(*pairs[0], "auroc"), *((*pair, metric) for metric in by_decision for pair in pairs)]
+    pair, thresholds = ("group DRO", "baseline"), ("threshold down", "threshold up")
+    comparisons = [(*pair, metric) for metric in ("auroc", "sensitivity_at_specificity", "calibration_error", "brier")]
+    comparisons += [(*thresholds, metric) for metric in ("worst_group_accuracy", "equalised_odds_gap", "brier")]
+    return run["task"], *_with_ties(runs, "group DRO", comparisons, OVER_GROUPS)
+
+
+def lesions(out: Path, ham: Path) -> tuple[str, Runs, list[Comparison]]:
+    """The method for minima and gaps was fixed before it was first run on this population."""
+    data = _prepared(out, lambda: populations.lesions(out / "data", ham))
+    run = {"task": "classification", "data": data, "train": {"epochs": 6, "batch_size": 64, "lr": 0.02}}
+    runs = _train(out, run, {"baseline": {}, "logit adjustment": {"logit_adjust": {}}})
+    comparisons = [("logit adjustment", "baseline", metric) for metric in ("sensitivity", "sensitivity_at_specificity")]
+    by_column = [f"{metric}.{column}" for column in ("sex", "age") for metric in OVER_GROUPS]
+    return run["task"], *_with_ties(runs, "logit adjustment", comparisons, by_column)
 
 
 def tags(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
@@ -86,13 +113,37 @@ def identities(out: Path, fashion: Path) -> tuple[str, Runs, list[Comparison]]:
 
 
 def report(task: str, runs: Runs, comparisons: list[Comparison], draws: int) -> None:
-    """Rows of a Markdown table: for each of `SIZES` the verdict's misses, and those of seeds alone in brackets."""
+    """Rows of a Markdown table: for each size, the verdict's misses and its width over the ideal."""
     HARDWARE.activate()
-    by_size = [miss_rates(task_named(task), runs, comparisons, *size, draws) for size in SIZES]
+    sizes = SIZES_WITH_GROUPS if runs["baseline"][0].groupings() else SIZES
+    by_size = [coverage(task_named(task), runs, comparisons, *size, draws) for size in sizes]
+    print("| Metric | Arm / reference | Truth |", *(f"{images} in {images // each} units |" for images, each in sizes))
     for comparison in comparisons:
         (arm, reference, metric), found = comparison, [rates[comparison] for rates in by_size]
-        cells = (f"{rates['verdict']:.1%} ({rates['seeds alone']:.0%})" for rates in found)
-        print(f"| `{metric}` | {arm} / {reference} | {found[0]['truth']:+.4f} | {' | '.join(cells)} |", flush=True)
+        cells = (f"{each.misses:.1%}, {each.width:.2f}" for each in found)
+        print(f"| `{metric}` | {arm} / {reference} | {found[1].truth:+.4f} | {' | '.join(cells)} |")
+    alone = [each.misses_by_seeds_alone for rates in by_size for each in rates.values()]
+    print(f"An interval over seeds alone misses {min(alone):.0%} to {max(alone):.0%} of the time.")
+
+
+def _with_ties(
+    runs: Runs, method: str, comparisons: list[Comparison], metrics: Sequence[str]
+) -> tuple[Runs, list[Comparison]]:
+    """Adds the easiest and the hardest cases: the baseline's other seeds, and an arm that serves all groups alike."""
+    baseline = runs["baseline"]
+    runs = runs | {"other seeds": [*baseline[1:], baseline[0]], "tied": [*map(_tied, baseline)]}
+    pairs = [(method, "baseline"), ("other seeds", "baseline"), ("tied", "baseline"), (method, "tied")]
+    return runs, [*comparisons, *((*pair, metric) for metric in metrics for pair in pairs)]
+
+
+def _tied(run: Predictions) -> Predictions:
+    """Within each class, every group's scores are mapped by their ranks to those of all groups together."""
+    logits, labels = np.diff(np.log(run.by_class["p"]))[:, 0], run.class_numbers("label")
+    members, tied = [*run.groupings().values()][-1].members, np.zeros(len(run))
+    for label, group in {*zip(labels, members, strict=True)}:
+        rows = (labels == label) & (members == group)
+        tied[rows] = np.quantile(logits[labels == label], (rankdata(logits[rows]) - 0.5) / rows.sum())
+    return _shifted(replace(run, by_class={"p": expit(np.stack([-tied, tied], 1))}), np.zeros(2))
 
 
 def _prepared(out: Path, write: Callable[[], populations.Data]) -> populations.Data:
@@ -127,11 +178,12 @@ def _as_accurate_as(
     rival: list[Predictions], runs: list[Predictions], offsets: np.ndarray, scales: tuple[float, float]
 ) -> list[Predictions]:
     """`runs`, shifted until their balanced accuracy is the rival's. The two then differ only image by image."""
-    comparison, originals = ("shifted", "rival", "balanced_accuracy"), np.arange(0, len(runs[0]), populations.VIEWS)
+    metric, originals = "balanced_accuracy", np.arange(0, len(runs[0]), populations.VIEWS)
 
     def difference(scale: float) -> float:
         arms = {"shifted": [_shifted(run, scale * offsets) for run in runs], "rival": rival}
-        return true_differences(Classification, arms, [comparison], originals)[comparison]
+        found = population_estimates(Classification, arms, {metric}, originals)
+        return float(np.subtract(*(np.mean([each[metric].score for each in seeds]) for seeds in found.values())))
 
     scale = brentq(difference, *scales, xtol=0.005)
     return [_shifted(run, scale * offsets) for run in runs]

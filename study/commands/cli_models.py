@@ -28,7 +28,12 @@ Data = Annotated[Path | None, typer.Option(metavar="FILE", help="A study file, w
 Everything = Annotated[bool, typer.Option("--all", help="Score every image of the data, and not its test split.")]
 Subset = Annotated[bool, typer.Option("--subset", help="The data has only some of the model's classes.")]
 Task = Annotated[str | None, typer.Option(help="classification or multilabel, where that is not plain.")]
-Unit = Annotated[str | None, typer.Option(metavar="COLUMN", help="The table's units, such as patients, or none.")]
+Unit = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The table's units, such as patients. Or pattern=REGEX, folder=N or none."),
+]
+Positive = Annotated[str | None, typer.Option(metavar="CLASS", help="The class that sensitivity refers to.")]
+Specificity = Annotated[float | None, typer.Option(help="For sensitivity_at_specificity. By default 0.9.")]
 Groups = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="The table's groups. It may be repeated.")]
 
 
@@ -79,6 +84,8 @@ def evaluate(
     task: Task = None,
     unit: Unit = None,
     group: Groups = None,
+    positive: Positive = None,
+    specificity: Specificity = None,
 ) -> None:
     """Score a model or its predictions, overall and by class and group, and write a one-page audit."""
     from study.commands.evaluate import evaluate_named
@@ -89,7 +96,7 @@ def evaluate(
     evaluate_named(
         _named(model, weights, classes, size, preparing, option),
         _data(data, overrides, everything),
-        TableOptions(task, unit, group or (), subset),
+        TableOptions(task, unit, group or (), subset, positive, specificity),
         chosen_device(device),
         local(out, "--out"),
         make_console(),
@@ -105,6 +112,8 @@ def compare(
     pair: Annotated[list[str] | None, typer.Option(metavar="ARM,ARM", help="A further comparison.")] = None,
     unit: Unit = None,
     group: Groups = None,
+    positive: Positive = None,
+    specificity: Specificity = None,
     task: Task = None,
     data: Data = None,
     overrides: Overrides = None,
@@ -123,7 +132,7 @@ def compare(
 
     folder, console = local(out, "--out"), make_console()
     asked = Comparing(metric, margin, paired, list(csv.reader(pair or (), skipinitialspace=True)))
-    options = TableOptions(task, unit, group or (), subset)
+    options = TableOptions(task, unit, group or (), subset, positive, specificity)
     results, notes = compare_tables(tables, _data(data, overrides, everything), options, asked, name)
     write_comparison(results, folder)
     for note in notes:

@@ -1,7 +1,6 @@
 """`fairtrial compare`: verdicts on runs that were made elsewhere."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from study.commands.study_data import StudyData
@@ -24,7 +23,7 @@ def compare_tables(
     data = None
     if study:
         config, data = study.load_with_classes()
-        options = replace(options, task=config.task)
+        options = options.with_settings_of(config)
     table = read_runs(tables, options, data, ("arm", "seed"))
     name = name or (Path(tables[0]).stem if isinstance(tables[0], str | Path) else "comparison")
     results = compare_runs(table, asked, name, [table.intake, *([data.intake] if data else [])])

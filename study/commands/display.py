@@ -5,8 +5,9 @@ import json
 from rich.console import Console
 
 from study.console import describe_point, make_table, say
+from study.findings.caveats import caveats
 from study.findings.describing import describe_settings
-from study.findings.tables import caveats, describe_runs, explanations, headings, verdict_rows
+from study.findings.tables import describe_runs, explanations, headings, verdict_rows
 from study.record.summary import Findings, SearchTrial, Summary
 from study.spec.plan import Plan
 from trainables.validation import flatten
@@ -112,7 +113,7 @@ def show_verdicts(console: Console, findings: Findings, start: str = "Mean") -> 
     say(console, f"\n{start} test {findings.metric} over {describe_runs(findings)}", "bold")
     table = make_table("arm", "score", *headings(findings)[2:])
     for row in verdict_rows(findings):
-        table.add_row(*row.cells(bool(findings.main_metric)), style=STYLES.get(row.verdict))
+        table.add_row(*row.cells(findings), style=STYLES.get(row.verdict))
     console.print(table)
     for sentence in [*explanations(findings), *caveats(findings)]:
         say(console, sentence)

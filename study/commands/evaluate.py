@@ -1,5 +1,6 @@
 """`fairtrial evaluate`: the scores of one model, or of its table of predictions."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -44,6 +45,9 @@ def evaluate_named(
     elif data is None:
         raise InputError("--data: name a study file, whose data the model is scored on.")
     else:
+        given = {"positive": options.positive, "specificity": options.specificity}
+        settings = (f"data.{key}={json.dumps(value)}" for key, value in given.items() if value is not None)
+        data = replace(data, overrides=[*data.overrides, *settings])
         subject, evaluation, left_out = _of_model(model, data, options.subset, device, out, console)
     task, scores = task_named(subject.task), evaluation.scores
     audit = audit_of(subject, task, scores["test"], evaluation.caveats, left_out)
@@ -98,7 +102,7 @@ def _of_table(
     if study:
         config, data = study.load_with_classes()
         options, overview = (
-            replace(options, task=config.task),
+            options.with_settings_of(config),
             _show_data(console, data.describe(), data.intake.for_scoring_only),
         )
     table = read_runs([model.name], options, data)
@@ -132,7 +136,7 @@ def _show(console: Console, audit: ModelAudit) -> None:
     for title, _, breakdown, scores in reversed(audit_page.parts(audit, task)):
         table = extremes_table(scores, breakdown)
         tables.append(replace(table, headings=[title, *table.headings[1:]]))
-    for table in [*tables, Table(GAP_HEADINGS, [*map(Row, gap_rows(audit.gaps))])]:
+    for table in [*tables, Table(GAP_HEADINGS, [*map(Row, gap_rows(audit.gaps, audit.positive_class))])]:
         printed = make_table(*table.headings)
         for row in table.rows:
             printed.add_row(*row.cells)

@@ -123,7 +123,7 @@ def _conclude(record: Journal, summary: Summary, console: Console, problems: lis
     from study.outputs.report.evidence import Evidence
     from study.outputs.report.page import write_report
 
-    record.note(summary=summary)
+    record.note(summary=summary, set_aside=[])
     write_json(record.folder.summary, summary.model_dump(mode="json"))
     if not _nothing_won(summary):
         show_findings(console, summary)

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from study.commands.display import show_data
 from study.console import describe_point, make_table, say
+from study.findings.caveats import small_caveats
 from study.record.folder import claim, claimed, exclusive, raise_format
 from study.spec.arms import Arm
 from study.spec.changes import changed_config, changed_inputs
@@ -18,6 +19,7 @@ from study.spec.study_file import BASELINE
 from trainables import plugins
 from trainables.config import RunConfig
 from trainables.errors import InputError, suggestion
+from trainables.metrics import distinct_metrics
 from trainables.run.faults import DeviceError
 from trainables.run.followers import followed
 from trainables.run.loop import Run
@@ -101,16 +103,15 @@ def _show_result(console: Console, result: Result, task: type[Task]) -> None:
         return "undefined" if score is None else f"{score:.4f}"
 
     table = make_table(f"epoch {result.epoch}", "validation", "test")
-    for metric in result.validation:
-        table.add_row(metric, shown(result.validation[metric]), shown(result.test[metric]))
+    for metric in distinct_metrics(result.validation):
+        table.add_row(metric, shown(result.validation[metric]), shown(result.test.get(metric)))
     console.print(table)
     for key, breakdown in task.breakdowns.items():
         if breakdown.by_group and breakdown.shows_harm:
             for group, score in result.details["test"].get(key, {}).items():
                 say(console, f"Test {breakdown.label} in the group {group}: {shown(score)}")
-    for column, gaps in result.details["test"].get("gaps", {}).items():
-        for name, gap in gaps.items():
-            say(console, f"Test {name} by {column}: {shown(gap['score'])}. Chance alone gives {shown(gap['chance'])}.")
+    for sentence in small_caveats({}, result.details["test"].get("small_cells", {})):
+        say(console, sentence)
     for doubt in dict.fromkeys(result.doubts.values()):
         say(console, f"Take care: {doubt}.", "yellow")
     for name, values in {**result.diagnostics, "test": result.details["test"]}.items():

@@ -1,10 +1,12 @@
 """What a reader needs beside the numbers: the methods' names and settings, and the metrics' labels."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from study.console import describe_point
-from study.findings.tables import caveats
-from study.findings.verdict import mean_score
+from study.findings.caveats import caveats
+from study.findings.differences import mean_score
+from study.findings.model_audit import ModelAudit
 from study.record.summary import ArmFindings, Findings, MetricFacts, Results
 from study.spec.study_file import BASELINE
 from trainables.regularizers import title_of
@@ -16,11 +18,12 @@ ResultsT = TypeVar("ResultsT", bound=Results)
 SHOTS = {"many_shot_accuracy", "medium_shot_accuracy", "few_shot_accuracy"}
 
 
-def described(results: ResultsT, task: type[Task]) -> ResultsT:
+def described(results: ResultsT, task: type[Task], searched: Sequence[str] = ()) -> ResultsT:
     """With all that a table needs of the task, which may be a plug-in that a reader does not have."""
     metrics = {
-        name: MetricFacts(label=task.label_of(name), better_is=metric.direction.value, is_rate=metric.is_rate)
-        for name, metric in task.metrics.items()
+        name: MetricFacts(label=label_of(name, task, results), better_is=metric.direction.value, is_rate=metric.is_rate)
+        for name in [*task.metrics, results.metric, *results.arms[BASELINE].test, *searched]
+        if name in task.metrics and (metric := task.metrics[name])
     }
     usual = task.table_metrics or [name for name, metric in task.metrics.items() if metric.uses_items]
     defined = {
@@ -28,11 +31,16 @@ def described(results: ResultsT, task: type[Task]) -> ResultsT:
     }
     # If all classes are equally common, their one score by shots is the balanced accuracy again.
     defined -= SHOTS if len(defined & SHOTS) < 2 else set()
-    shown = [results.metric, results.main_metric, *(name for name in usual if name in defined)]
-    said = caveats(results) if results.round else results.data_caveats
-    return results.model_copy(
-        update={"metrics": metrics, "table_metrics": [*dict.fromkeys(filter(None, shown))], "caveats": said}
-    )
+    shown = [results.metric, results.main_metric, *results.beside, *(name for name in usual if name in defined)]
+    results = results.model_copy(update={"metrics": metrics, "table_metrics": [*dict.fromkeys(filter(None, shown))]})
+    return results.model_copy(update={"caveats": caveats(results) if results.round else results.data_caveats})
+
+
+def label_of(metric: str, task: type[Task], facts: Findings | ModelAudit) -> str:
+    """With the positive class, and with the columns whose intersections a metric over groups goes by."""
+    label = task.label_of(metric, facts.positive_class, facts.specificity)
+    crossed = task.metrics[metric].over_groups and "." not in metric and facts.group_columns[1:]
+    return f"{label} by {' and '.join(facts.group_columns)}" if crossed else label
 
 
 def method_names(findings: Findings) -> dict[str, str]:

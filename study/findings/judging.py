@@ -1,64 +1,42 @@
 """From each arm's predictions to its findings. A study's rounds and runs made elsewhere both come this way."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
 
-import numpy as np
-
-from study.findings.interval import Spread
-from study.findings.verdict import (
+from study.findings.differences import (
     ERROR_RATE,
-    FEWEST_UNITS,
     Question,
     Runs,
-    compare_arms,
     difference_in,
     intervals_by_name,
+    mean_of,
     uncertainty_of,
 )
+from study.findings.scoring import ScoredItems
+from study.findings.spread import Spread
+from study.findings.verdict import compare_arms, corrected_runs
 from study.record.summary import ArmFindings, Findings, Gap, GroupScore
 from study.spec.study_file import BASELINE
-from trainables.metrics.estimate import Blocks
-from trainables.metrics.predictions import Predictions
-from trainables.tasks import Task
-
-
-class ScoredItems:
-    """The items that all of a round's runs have. Sharing its blocks pairs the runs item by item."""
-
-    def __init__(self, task: type[Task], wanted: Collection[str] = ()) -> None:
-        """Costly metrics get spreads only if they are `wanted`."""
-        self.task = task
-        self.names = {name for name, metric in task.metrics.items() if name in wanted or not metric.costly}
-        self.names |= task.breakdowns.keys()
-        self.blocks: Blocks | None = None
-        # What `Findings` says of them.
-        self.facts: dict[str, Any] = {}
-
-    def spreads(self, predictions: Predictions) -> dict[str, Spread]:
-        if self.blocks is None or len(self.blocks.of_item) != len(predictions):
-            self.blocks, test = predictions.blocks(), self.task.test_rows(predictions)
-            self.facts = {"test_images": len(test), "test_units": len(np.unique(predictions.units[test]))}
-            if len(predictions.classes) == 2 and "predicted" in predictions.columns:
-                self.facts["positive_class"] = predictions.classes[1]
-        estimates = self.task.estimates(predictions, self.blocks, self.names)
-        return {name: Spread.of(estimates[name], self.blocks) for name in self.names & estimates.keys()}
+from trainables.metrics.estimate import FEWEST_UNITS
 
 
 def judge(
     runs: Mapping[str, Runs],
-    question: Question,
+    items: ScoredItems,
     pairs: Sequence[Sequence[str]],
     seeds: Sequence[int | str],
     number: int,
 ) -> Findings:
     """The baseline's runs come first. There is no winner, since only validation may choose one."""
-    baseline, comparisons = runs[BASELINE], compare_arms(runs, question, pairs)
+    question, baseline = items.question, runs[BASELINE]
+    assert question is not None
+    comparisons = compare_arms(runs, question, pairs, items.label_of)
+    scored = (metric for own in runs.values() for run in own if run for metric in run.scores)
+    metrics = dict.fromkeys([*question.metrics, question.metric, *scored])
     arms = {
         name: ArmFindings(
             params={},
-            test={metric: [run.scores.get(metric) if run else None for run in own] for metric in question.metrics},
+            test={metric: [run.scores.get(metric) if run else None for run in own] for metric in metrics},
         )
         for name, own in runs.items()
     }
@@ -67,17 +45,19 @@ def judge(
         arm.difference, arm.verdict, arm.reason = comparison.difference, comparison.verdict, comparison.reason
         arm.descriptive_differences = {
             metric: difference
-            for metric in question.metrics
+            for metric in metrics
             if metric != question.metric and (difference := difference_in(metric, own, baseline, question.paired))
         }
     by_group = [key for key, breakdown in question.breakdowns.items() if breakdown.by_group]
     by_class = [key for key, breakdown in question.breakdowns.items() if key not in by_group and breakdown.shows_harm]
+    small = {*items.facts.get("small_cells", ()), *_small_groups(question, baseline)}
+    corrected = corrected_runs(baseline, question.metric)
     for name, arm in arms.items():
         reference = None if name == BASELINE else baseline
         if classes := _scores_by_name(by_class, question, runs[name], reference):
-            arm.classes, arm.worst_class = classes, _worst(classes, question)
+            arm.classes, arm.worst_class = classes, _worst(classes, question, small)
         if groups := _scores_by_name(by_group, question, runs[name], reference):
-            arm.groups, arm.worst_group, arm.gaps = groups, _worst(groups, question), _gaps(runs[name])
+            arm.groups, arm.worst_group, arm.gaps = groups, _worst(groups, question, small), _gaps(runs[name])
     return Findings(
         round=number,
         seeds=list(seeds),
@@ -86,10 +66,13 @@ def judge(
         better_is=question.metrics[question.metric].direction.value,
         margin=question.margin,
         main_metric=question.main,
+        beside=[name for name in question.metrics[question.metric].beside if mean_of(name, baseline) is not None],
+        corrected_baseline=mean_of(question.metric, corrected) if corrected else None,
         small_groups=_small_groups(question, baseline),
         winner=None,
         arms=arms,
         comparisons=comparisons,
+        **items.facts,
     )
 
 
@@ -115,20 +98,24 @@ def _scores_by_name(
     return scores
 
 
-def _worst(scores: Mapping[str, Mapping[str, GroupScore]], question: Question) -> str | None:
+def _worst(scores: Mapping[str, Mapping[str, GroupScore]], question: Question, small: set[str]) -> str | None:
     """Intersections are listed last, and take a tie with the groups that they are part of."""
     for key, found in scores.items():
-        if (breakdown := question.breakdowns[key]).shows_harm and found:
-            return min(reversed([*found]), key=lambda name: breakdown.direction.sign * found[name].score.mean)
+        if (breakdown := question.breakdowns[key]).shows_harm:
+            names = (name for name in reversed([*found]) if name not in small)
+            return min(names, key=lambda name: breakdown.direction.sign * found[name].score.mean, default=None)
     return None
 
 
 def _gaps(runs: Runs) -> dict[str, dict[str, Gap]]:
-    by_run = [run.details.get("gaps", {}) for run in runs if run]
+    by_run = [run.gaps for run in runs if run]
     return {
         column: {
-            name: Gap(**{key: fmean(run[column][name][key] for run in by_run) for key in gap})
-            for name, gap in gaps.items()
+            name: Gap(
+                score=fmean(run[column][name].score for run in by_run),
+                chance=fmean(run[column][name].chance for run in by_run),
+            )
+            for name in gaps
         }
         for column, gaps in (by_run[0] if by_run else {}).items()
     }

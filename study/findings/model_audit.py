@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
-from study.findings.interval import ROUNDING, Spread, interval_of_model
-from study.findings.judging import ScoredItems, small_groups
-from study.findings.tables import left_out_caveat, small_groups_caveat
-from study.findings.verdict import ERROR_RATE, FEWEST_UNITS, by_name
+from study.findings.caveats import left_out_caveat, positive_class_caveat, small_caveats
+from study.findings.differences import ERROR_RATE, by_name
+from study.findings.interval import ROUNDING, interval_of_model
+from study.findings.judging import small_groups
+from study.findings.scoring import ScoredItems
+from study.findings.spread import Spread
 from study.record.summary import Difference, Gap, GroupScore
 from trainables.metrics import Breakdown, Metric
+from trainables.metrics.estimate import FEWEST_UNITS
 from trainables.metrics.predictions import Predictions
 from trainables.storage.migration import FORMAT
 from trainables.tasks import Scores, Task
@@ -29,6 +32,8 @@ class ModelAudit(Subject):
     test_images: int | None = None
     test_units: int | None = None
     positive_class: str | None = None
+    specificity: float | None = None
+    group_columns: list[str] = []
     metrics: dict[str, Difference]
     # By breakdown, then by class or group.
     classes: dict[str, dict[str, GroupScore]]
@@ -39,6 +44,8 @@ class ModelAudit(Subject):
     # The groups that are shown to score below the whole test set, at 95% for all together. The worst is first.
     underserved: list[str] | None
     small_groups: dict[str, int]
+    # The classes, groups and classes within groups that decide no minimum or gap.
+    small_cells: dict[str, int] = {}
     left_out: dict[str, int]
     caveats: list[str]
 
@@ -57,7 +64,8 @@ def audit_of(
     parts = {key: _parts(spreads[key], breakdown, ERROR_RATE) for key, breakdown in breakdowns.items()}
     harm = next((key for key, each in breakdowns.items() if each.by_group and each.shows_harm), None)
     small = small_groups(spreads[harm]) if harm else {}
-    said = [*caveats, *left_out_caveat(left_out), *small_groups_caveat(small)]
+    said = [*caveats, *left_out_caveat(left_out), *positive_class_caveat(items.facts.get("positive_class"))]
+    said += small_caveats(small, items.facts.get("small_cells", {}))
     said += [f"Take care: {doubt}." for doubt in dict.fromkeys(scores.doubts.values())]
     if items.facts.get("test_units", FEWEST_UNITS) < FEWEST_UNITS:
         said.append(f"An interval needs test images from {FEWEST_UNITS} units.")
@@ -69,7 +77,7 @@ def audit_of(
         classes={key: found for key, found in parts.items() if not breakdowns[key].by_group},
         groups={key: found for key, found in parts.items() if breakdowns[key].by_group},
         columns_of=_columns_of(scores.predictions) if scores.predictions else {},
-        gaps=scores.details.get("gaps", {}),
+        gaps=items.gaps(spreads, tested=True),
         underserved=_underserved(spreads[harm], breakdowns[harm], metrics.get(harm.removeprefix("group_")))
         if harm
         else None,

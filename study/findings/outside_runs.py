@@ -1,25 +1,31 @@
 """Verdicts on runs that were made elsewhere."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from study.findings.describing import described
-from study.findings.judging import ScoredItems, judge
-from study.findings.verdict import Question, ScoredRun
+from study.findings.differences import Question, ScoredRun
+from study.findings.judging import judge
+from study.findings.scoring import ScoredItems
 from study.record.summary import Results
 from study.spec.study_file import BASELINE, DEFAULT_MARGIN
 from trainables.data.intake import Intake
 from trainables.data.predicted.reader import PredictedRuns
 from trainables.errors import InputError, first_few, suggestion
+from trainables.metrics.estimate import FEWEST_UNITS
 from trainables.metrics.predictions import Predictions
 from trainables.storage.migration import FORMAT
+from trainables.storage.run_folder import Metrics
 from trainables.tasks import Task, task_named
 
 HONEST_RUNS = (
     "These runs were made elsewhere. The verdicts hold if the test images steered no choice, and no run was dropped."
 )
+
+COPIES = "the predictions are an exact copy of another run's, and each seed needs a run of its own"
 
 # By arm, then by seed.
 Arms = dict[str, dict[str, Predictions]]
@@ -40,20 +46,15 @@ def compare_runs(table: PredictedRuns, asked: Comparing, name: str, readings: Se
     task, arms = task_named(table.task), _arms(table, asked.paired)
     _require_pairs(asked.pairs, arms)
     scores = {arm: [task.scores_from(run).metrics for run in runs.values()] for arm, runs in arms.items()}
-    defined = [name for name in task.metrics if all(run[name] is not None for runs in scores.values() for run in runs)]
-    question, items = _question(task, asked, defined), ScoredItems(task)
-    runs = {
-        arm: [
-            ScoredRun(metrics, items.spreads(run), details=task.details_of(run, "test"))
-            for metrics, run in zip(scores[arm], by_seed.values(), strict=True)
-        ]
-        for arm, by_seed in arms.items()
-    }
+    everything = [run for runs in scores.values() for run in runs]
+    defined = [name for name in everything[0] if all(run.get(name) is not None for run in everything)]
+    items = ScoredItems(task, _question(task, asked, defined))
+    runs = {arm: _scored(items, [*by_seed.values()], scores[arm], arm == BASELINE) for arm, by_seed in arms.items()}
     seeds = [int(seed) if seed.isdecimal() else seed for seed in arms[BASELINE]]
-    findings = judge(runs, question, asked.pairs, seeds, 1)
+    findings = judge(runs, items, asked.pairs, seeds, 1)
     said = [HONEST_RUNS, *_doubts(arms), *(caveat for reading in readings for caveat in reading.caveats)]
     results = Results(
-        **{field: getattr(findings, field) for field in findings.model_fields_set} | items.facts,
+        **{field: getattr(findings, field) for field in findings.model_fields_set},
         made_elsewhere=True,
         covers="seeds and items",
         data_caveats=list(dict.fromkeys(said)),
@@ -63,6 +64,29 @@ def compare_runs(table: PredictedRuns, asked: Comparing, name: str, readings: Se
         task=table.task,
     )
     return described(results, task)
+
+
+def _scored(
+    items: ScoredItems, runs: Sequence[Predictions], scores: Sequence[Metrics], is_baseline: bool
+) -> list[ScoredRun]:
+    """Copies of a run hide how much its seeds vary, so an arm that has any gets no interval."""
+    counts = Counter(hashes := [run.fingerprint() for run in runs])
+    copies = [counts[each] > 1 and not _could_repeat(run) for each, run in zip(hashes, runs, strict=True)]
+    scored = [items.run(run, own, is_baseline) for run, own in zip(runs, scores, strict=True)]
+    if not any(copies):
+        return scored
+    doubt = COPIES + ("" if "p" in runs[0].by_class else ". If they are separate runs, add their columns p.CLASS")
+    return [
+        ScoredRun(run.scores, {}, dict.fromkeys(run.scores, doubt) if is_copy else {})
+        for run, is_copy in zip(scored, copies, strict=True)
+    ]
+
+
+def _could_repeat(run: Predictions) -> bool:
+    """Separate runs agree on every item if they make no mistake, or always answer the same."""
+    arrays = run.columns | run.by_class
+    predicted = arrays["predicted"] if "predicted" in arrays else arrays["p"] >= 0.5
+    return bool((predicted == arrays["label"]).all() or (predicted == predicted[0]).all())
 
 
 def _arms(table: PredictedRuns, paired: bool) -> Arms:
@@ -98,8 +122,9 @@ def _question(task: type[Task], asked: Comparing, defined: list[str]) -> Questio
         if metric not in task.metrics:
             raise InputError(f"--metric: there is no metric '{metric}'. {suggestion(metric, defined)}")
         raise InputError(
-            f"--metric: {metric} is undefined on this table. It may need groups (--group), columns p.CLASS in every "
-            f"run, or training counts (--data). Choose from: {', '.join(defined)}."
+            f"--metric: {metric} is undefined on this table. It may need groups (--group) of {FEWEST_UNITS} units or "
+            "more, a positive class (--positive), columns p.CLASS in every run, or training counts (--data). "
+            f"Choose from: {', '.join(defined)}."
         )
     is_rate = task.metrics[metric].is_rate
     if asked.margin is not None and not 0 < asked.margin < (0.5 if is_rate else np.inf):
@@ -116,10 +141,4 @@ def _doubts(arms: Arms) -> list[str]:
         said.append(
             f"The arms have different numbers of runs ({counts}). Leaving out one that failed flatters its arm."
         )
-    for arm, runs in arms.items():
-        answers = [[run.columns.get("predicted", np.zeros(0)), *run.by_class.values()] for run in runs.values()]
-        if copies := len(runs) - len({hash(tuple(part.tobytes() for part in each)) for each in answers}):
-            said.append(
-                f"Of the {len(runs)} runs of {arm}, {copies} repeat another exactly, so its seeds may vary more."
-            )
     return said

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from study.findings.differences import mean_score
 from study.findings.surface import Surface
-from study.findings.verdict import mean_score
 from study.record.trial import Trial
 from study.spec.goal import Goal
 from study.spec.study_file import BASELINE

@@ -1,8 +1,11 @@
 """From a study's record to its summary."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from search_spaces.ranges import Cases, End, parse_setting
+from search_spaces.space import Point
 from study.findings.describing import described
 from study.findings.rounds import round_findings
 from study.findings.selection import best_trial, chosen_trial, first_complete, search_goal, winning_arm
@@ -65,9 +68,24 @@ def with_descriptions(summary: Summary, design: Design, record: Record) -> Summa
             varied = [key for key in settings if key.startswith(("model.", "train."))]
             arm.methods = trial.config.regularizers
             arm.recipe = {key: settings[key] for key in varied if _is_among(key, [*own, *trial.params])}
+            if ends := _at_range_ends(trial.params, record.launch.spaces.get(name, {}), name):
+                arm.at_range_end = ends
         else:
             arm.methods = {method: {} for method in design.file.arms.get(name, {}) if method not in SHARED_SECTIONS}
-    return described(summary, design.task)
+    return described(summary, design.task, design.goal.metrics)
+
+
+def _at_range_ends(point: Point, ranges: Mapping[str, Any], arm: str) -> dict[str, End]:
+    """`ranges` are as written, by their keys in the study file."""
+    ends: dict[str, End] = {}
+    for key, written in ranges.items():
+        name, setting = key.removeprefix(f"arms.{arm}."), parse_setting(written, key)
+        if isinstance(setting, Cases):
+            case = point.get(f"{name.rpartition('.')[0]}.{setting.by}", next(iter(setting.cases)))
+            setting = setting.cases.get(str(case))
+        if setting and name in point and (end := setting.end_at(point[name])):
+            ends[name] = end
+    return ends
 
 
 def _is_among(key: str, written: list[str]) -> bool:

@@ -1,15 +1,14 @@
 """The verdict table as text, and the sentences that go with it."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from study.findings.verdict import INCLUDES_ZERO, mean_score
-from study.record.summary import Findings, Harm
+from study.findings.caveats import caveats, describe_harm
+from study.findings.differences import mean_score
+from study.findings.verdict import INCLUDES_ZERO
+from study.record.summary import Comparison, Findings
 from study.spec.study_file import BASELINE
-
-MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,14 @@ class VerdictRow:
     main_difference: float | None = None
     # The groups and classes that are shown to lose.
     harmed: str = ""
+    # The score and the difference in each metric that stands beside the verdict's, other than the main one.
+    beside: dict[str, float | None] = field(default_factory=dict)
 
-    def cells(self, with_main: bool = False) -> list[str]:
+    def values(self) -> dict[str, object]:
+        """For a table of unrounded numbers."""
+        return {name: value for name, value in vars(self).items() if name != "beside"} | self.beside
+
+    def cells(self, findings: Findings) -> list[str]:
         cells = [
             self.arm,
             "none" if self.score is None else f"{self.score:.4f}",
@@ -38,9 +43,13 @@ class VerdictRow:
             "" if self.low is None or self.high is None else _interval(self.low, self.high),
             self.verdict,
         ]
-        main = "none" if self.main_score is None else f"{self.main_score:.4f}"
-        change = "" if self.main_difference is None else f" ({self.main_difference:+z.4f})"
-        return [*cells, main + change] if with_main else cells
+        others = [(self.main_score, self.main_difference)] * bool(findings.main_metric)
+        others += [(self.beside[name], self.beside[f"{name}_difference"]) for name in findings.beside]
+        for score, change in others:
+            cells.append(
+                ("none" if score is None else f"{score:.4f}") + ("" if change is None else f" ({change:+z.4f})")
+            )
+        return cells
 
 
 def _interval(low: float, high: float) -> str:
@@ -54,7 +63,15 @@ def verdict_rows(findings: Findings) -> list[VerdictRow]:
     def score(arm: str, metric: str | None) -> float | None:
         return mean_score(findings.arms[arm].test[metric]) if metric else None
 
-    rows = [VerdictRow(BASELINE, score(BASELINE, findings.metric), main_score=score(BASELINE, findings.main_metric))]
+    def beside(arm: str, comparison: Comparison | None) -> dict[str, float | None]:
+        found: dict[str, float | None] = {}
+        for name in findings.beside:
+            change = comparison.beside.get(name) if comparison else None
+            found |= {name: score(arm, name), f"{name}_difference": change.mean if change else None}
+        return found
+
+    own, main = score(BASELINE, findings.metric), score(BASELINE, findings.main_metric)
+    rows = [VerdictRow(BASELINE, own, main_score=main, beside=beside(BASELINE, None))]
     for each in findings.comparisons:
         found = each.difference
         mean, low, high = (found.mean, found.low, found.high) if found else (None, None, None)
@@ -72,59 +89,19 @@ def verdict_rows(findings: Findings) -> list[VerdictRow]:
                 score(each.arm, findings.main_metric),
                 each.main_difference.mean if each.main_difference else None,
                 describe_harm(each.harmed),
+                beside(each.arm, each),
             )
         )
     return rows
 
 
 def verdict_cells(findings: Findings) -> list[list[str]]:
-    return [row.cells(bool(findings.main_metric)) for row in verdict_rows(findings)]
+    return [row.cells(findings) for row in verdict_rows(findings)]
 
 
 def headings(findings: Findings) -> list[str]:
     main = [findings.main_metric] if findings.main_metric else []
-    return ["arm", findings.metric, "against", "difference", "95% interval", "verdict", *main]
-
-
-def describe_harm(harmed: Sequence[Harm]) -> str:
-    return _first_named([f"{harm.kind} {harm.name} ({harm.change.mean:+z.4f})" for harm in harmed])
-
-
-def _first_named(names: Sequence[str]) -> str:
-    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else "")
-
-
-def caveats(findings: Findings, called: Callable[[str], str] = str) -> list[str]:
-    """Sentences that go wherever the round's verdicts do. `called` gives an arm's name in them."""
-    said = [*findings.data_caveats, *left_out_caveat(findings.left_out)]
-    if findings.covers == "seeds":
-        said.append("These intervals cover seeds only, so they may be too narrow for new images.")
-    if findings.baseline_searched is False and findings.comparisons:
-        said.append("The baseline had no search, so a gain may be one that tuning it would give too.")
-    for each in findings.comparisons:
-        if each.harmed:
-            pair = f"{called(each.arm)}, against {called(each.reference)}"
-            said.append(f"Shown to be harmed by {pair}: {describe_harm(each.harmed)}.")
-    said += small_groups_caveat(findings.small_groups)
-    if kind := {"worst_group_accuracy": "group", "worst_class_accuracy": "class"}.get(findings.metric):
-        worst = defaultdict(list)
-        for name, arm in findings.arms.items():
-            worst[arm.worst_group if kind == "group" else arm.worst_class].append(called(name))
-        if named := [f"{part}, in {', '.join(arms)}" for part, arms in worst.items() if part]:
-            said.append(f"The {kind} with the lowest mean is {'; '.join(named)}. A single run's worst may be another.")
-    for column, gaps in findings.arms[BASELINE].gaps.items():
-        if findings.metric in gaps:
-            said.append(f"By {column}, chance alone gives the baseline a gap of {gaps[findings.metric].chance:.4f}.")
-    return said
-
-
-def left_out_caveat(left_out: Mapping[str, int]) -> list[str]:
-    return [f"Left out: {'; '.join(f'{count:,} {why}' for why, count in left_out.items())}."] if left_out else []
-
-
-def small_groups_caveat(sizes: Mapping[str, int]) -> list[str]:
-    named = _first_named([f"{name} ({size})" for name, size in sorted(sizes.items(), key=lambda entry: entry[1])])
-    return [f"Groups with too few test images or units for an interval: {named}."] if sizes else []
+    return ["arm", findings.metric, "against", "difference", "95% interval", "verdict", *main, *findings.beside]
 
 
 def caption(findings: Findings) -> str:
@@ -139,7 +116,7 @@ def legend(findings: Findings) -> str:
         f"Mean test {findings.metric} ({findings.better_is} is better) over {describe_runs(findings)}. "
         f"{covered}, at 95%{scope}."
     ]
-    if any(each.verdict == "equivalent" for each in findings.comparisons):
+    if findings.margin and any(each.verdict == "equivalent" for each in findings.comparisons):
         said.append(f"Equivalent means within {findings.margin:g}.")
     return " ".join(said)
 
@@ -166,6 +143,8 @@ def reasons(findings: Findings, called: Callable[[str], str] = str) -> list[str]
     for each in findings.comparisons:
         if each.verdict == "trade-off":
             said.append(f"The cost of {called(each.arm)}: {each.reason}.")
+        elif each.verdict == "equivalent" and each.reason:
+            said.append(f"{called(each.arm)} is equivalent: {each.reason}.")
         elif each.reason not in (None, INCLUDES_ZERO):
-            said.append(f"Why inconclusive: {each.reason}.")
+            said.append(f"Why {called(each.arm)} is inconclusive: {each.reason}.")
     return list(dict.fromkeys(said))

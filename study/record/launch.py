@@ -69,7 +69,8 @@ def note_launch(journal: Journal, plan: Plan, hardware: Hardware) -> None:
         versions=_ending_in(earlier.versions if earlier else [], versions),
     )
     same_file = earlier and earlier.file.model_dump(mode="json") == file.model_dump(mode="json")
-    journal.note(launch=launch, summary=journal.notes.summary if same_file else None)
+    summary = journal.notes.summary if same_file else None
+    journal.note(launch=launch, summary=summary, set_aside=[] if summary else journal.notes.findings)
 
 
 def _changes(record: Record, plan: Plan) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from study.record.summary import Summary
+from study.record.summary import Findings, Summary
 from study.record.trial import Round
 from study.spec.inputs import Inputs
 from study.spec.study_file import StudyFile
@@ -47,7 +47,17 @@ class Notes(BaseModel):
     cut_short: CutShort | None = None
     # None until the study has finished.
     summary: Summary | None = None
+    # Those of the rounds in the last summary, while a changed study runs.
+    set_aside: list[Findings] = []
     # What a migration has to tell the user.
     notices: list[str] = []
     # The defaults of `data` that the study began with, where today's differ. They stay in force.
     data_defaults: dict[str, Any] = {}
+
+    @property
+    def findings(self) -> list[Findings]:
+        """Of every round that has been judged."""
+        return self.summary.rounds() if self.summary else self.set_aside
+
+    def findings_of(self, number: int) -> Findings | None:
+        return next((each.model_copy(deep=True) for each in self.findings if each.round == number), None)

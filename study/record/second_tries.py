@@ -41,7 +41,9 @@ def _restart_mended_arms(journal: Journal, plan: Plan, tell: Callable[[str], Non
     code = launch.inputs.code | {name: plan.inputs.code[name] for name in files}
     changes = {"inputs": launch.inputs.model_copy(update={"code": code}), "restarts": launch.restarts | restarts}
     rounds = [_renamed(each, names) for each in journal.notes.rounds]
-    journal.note(launch=launch.model_copy(update=changes), rounds=rounds, summary=None)
+    journal.note(
+        launch=launch.model_copy(update=changes), rounds=rounds, summary=None, set_aside=journal.notes.findings
+    )
     for arm in names.keys() & plan.arms.keys():
         tell(f"The code of {arm} has changed, so that arm starts again. Its earlier trials are now '{names[arm]}'.")
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
+from search_spaces.ranges import End
 from search_spaces.space import Point
 from study.record.trial import Coverage
 from study.spec.study_file import BASELINE
@@ -29,16 +30,38 @@ class Difference(BaseModel):
     low: float | None
     high: float | None
 
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
+
+    def lies_within(self, margin: float | None) -> bool:
+        return self.low is not None and self.high is not None and max(-self.low, self.high) <= (margin or 0)
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None else f" ({self.low:+z.4f} to {self.high:+z.4f})"
+        return f"{self.mean:+z.4f}{interval}"
+
     def clipped(self, lowest: float, highest: float) -> "Difference":
         if self.low is None or self.high is None:
             return self
         return Difference(mean=self.mean, low=max(self.low, lowest), high=min(self.high, highest))
 
 
-class Harm(BaseModel):
+class Harm(_Sparse):
     kind: Literal["group", "class"]
     name: str
+    # What the change is in, as a label. Summaries of 0.2 do not say.
+    metric: str | None = None
     change: Difference
+
+
+class WithoutHandful(BaseModel):
+    """A comparison without the rarest classes or groups."""
+
+    # Each with its number of test images.
+    left_out: dict[str, int]
+    difference: Difference | None
+    verdict: Verdict
 
 
 class Comparison(_Sparse):
@@ -46,13 +69,19 @@ class Comparison(_Sparse):
     reference: str
     difference: Difference | None
     verdict: Verdict
-    # Why it is inconclusive, or what a trade-off costs.
+    # Why it is inconclusive or equivalent, or what a trade-off costs.
     reason: str | None = None
     # What would settle an interval that includes zero.
     advice: str | None = None
     # In the round's `main_metric`.
     main_difference: Difference | None = None
+    # In each of the round's metrics `beside`.
+    beside: dict[str, Difference] = {}
+    # The largest loss first.
     harmed: list[Harm] = []
+    without_handful: WithoutHandful | None = None
+    # From the baseline after its correction for the class prior.
+    from_corrected_baseline: Difference | None = None
 
 
 class GroupScore(BaseModel):
@@ -63,10 +92,13 @@ class GroupScore(BaseModel):
     change: Difference | None
 
 
-class Gap(BaseModel):
+class Gap(_Sparse):
     score: float
-    # The mean with the groups shuffled.
+    # The mean gap between groups of these sizes that are all served alike.
     chance: float
+    # Of one model: how often such groups show a gap this large, and whether that is rare enough for all gaps together.
+    p_value: float | None = None
+    beyond_chance: bool | None = None
 
 
 class SearchFindings(BaseModel):
@@ -83,6 +115,8 @@ class ArmFindings(_Sparse):
     # By method, all its settings. And the arm's own or searched settings of `model` and `train`, by dotted name.
     methods: dict[str, dict[str, Any]] = {}
     recipe: dict[str, Any] = {}
+    # The searched settings whose chosen value is the lowest or the highest that the search could try.
+    at_range_end: dict[str, End] = {}
     # Earlier rounds do not repeat it.
     search: SearchFindings | None = None
     # By metric, from a confirm round.
@@ -118,17 +152,26 @@ class Findings(_Sparse):
     margin: float | None = None
     # The task's main metric, where the verdicts go by another.
     main_metric: str | None = None
+    # Other metrics that a gain is often paid with.
+    beside: list[str] = []
+    # The baseline's mean score after a correction for the class prior, where that changes it.
+    corrected_baseline: float | None = None
     baseline_searched: bool | None = None
     # Those with too few units for an interval, each with its number of test images.
     small_groups: dict[str, int] = {}
+    # The classes, groups and classes within groups that decide no minimum or gap, likewise.
+    small_cells: dict[str, int] = {}
     # What the data's reading found that bears on the verdicts, such as units in several splits.
     data_caveats: list[str] = []
     # The number of rows that are in no split, by the reason.
     left_out: dict[str, int] = {}
+    group_columns: list[str] = []
     test_images: int | None = None
     test_units: int | None = None
-    # Of two classes, the one that the groups' true- and false-positive rates are of.
+    # The class that sensitivity, specificity and the groups' true- and false-positive rates are of.
     positive_class: str | None = None
+    # Where `sensitivity_at_specificity` reads the ROC curve.
+    specificity: float | None = None
     winner: str | None
     arms: dict[str, ArmFindings]
     comparisons: list[Comparison]
@@ -152,9 +195,14 @@ class Findings(_Sparse):
         if found.verdict == "inconclusive":
             return f"inconclusive, not shown to be better than the baseline: {found.reason}"
         if found.verdict == "trade-off":
-            return f"a trade-off: better than the baseline on {self.metric}, but {found.reason}"
+            assert found.difference is not None
+            overall = "equivalent to" if found.difference.lies_within(self.margin) else "better than"
+            return f"a trade-off: {overall} the baseline on {self.metric}, but {found.reason}"
         if found.verdict == "equivalent":
-            return f"equivalent to the baseline on {self.metric}, within {self.margin:g}"
+            within = f", within {self.margin:g}" if self.margin else ""
+            return f"equivalent to the baseline on {self.metric}{within}" + (
+                f": {found.reason}" if found.reason else ""
+            )
         seeds_only = ", by an interval that covers seeds only" if self.covers == "seeds" else ""
         return f"{found.verdict} than the baseline on {self.metric}{seeds_only}"
 
@@ -199,3 +247,9 @@ class Summary(Results):
     # Only where the constraints leave no winner.
     infeasible: Infeasible | None
     earlier_rounds: list[Findings]
+
+    def rounds(self) -> list[Findings]:
+        """Each confirm round's own findings, without what the summary adds to the last."""
+        added = {"data_caveats": True, "left_out": True, "arms": {"__all__": {"search", "at_range_end"}}}
+        last = Findings(**self.model_dump(include=set(Findings.model_fields), exclude=added))  # type: ignore[arg-type]
+        return [*self.earlier_rounds, *[last] * bool(self.round)]

@@ -90,7 +90,7 @@ def make_design(file: StudyFile) -> Design:
     arms = design.arms
     for name, bounds in design.goal.constraints.items():
         too_large = max(bounds.at_least or 0, bounds.max_loss or 0)
-        if (task.metrics.get(name) or task.breakdowns[name]).range == (0, 1) and too_large > 1:
+        if (task.metrics[name] if name in task.metrics else task.breakdowns[name]).range == (0, 1) and too_large > 1:
             raise InputError(f"search.constraints.{name}: rates run from 0 to 1. Use {too_large / 100:g}.")
     _check_comparisons(file, arms)
     if file.search.sampler == "gp" and not design.suits_gp:

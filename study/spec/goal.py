@@ -42,7 +42,10 @@ class Goal:
         breakdowns: Mapping[str, Breakdown] | None = None,
         main: str | None = None,
     ) -> "Goal":
-        scored: dict[str, Metric | Breakdown] = {**metrics, **(breakdowns or {})}
+        # A metric over one column's groups is known to `metrics`, but not listed.
+        asked = (name for name in (metric, *search.objectives, *search.constraints) if name in metrics)
+        scored: dict[str, Metric | Breakdown] = {**metrics, **{name: metrics[name] for name in asked}}
+        scored |= breakdowns or {}
         directions = {name: each.direction for name, each in scored.items()}
         for key, names, known in [
             ("objectives", search.objectives, metrics),

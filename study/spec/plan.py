@@ -18,7 +18,7 @@ from trainables import plugins
 from trainables.config import RunConfig
 from trainables.conventions import HUB_PREFIX
 from trainables.data.overview import Overview
-from trainables.errors import InputError
+from trainables.errors import InputError, suggestion
 from trainables.metrics import BLANK_METRIC
 from trainables.models.acceleration import choose_hardware
 from trainables.models.build import expectations
@@ -176,10 +176,14 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
             ),
             ("confirm.metric", plan.verdict_metric, "test"),
         ]:
+            _require_column(key, metric, plan)
             undefined = task.undefined_metrics(split)
             if metric in undefined:
                 others = ", ".join(name for name in task.metrics if name not in {*undefined, *BLANK_METRIC})
-                raise InputError(f"{key}: {metric} is undefined on this data's {split} split. Choose from: {others}.")
+                raise InputError(
+                    f"{key}: {metric} is undefined on this data's {split} split. It may need a positive class "
+                    f"(data.positive), groups, or more images in each class or group. Choose from: {others}."
+                )
         for name in plan.goal.constraints.keys() & task.breakdowns.keys():
             if task.breakdowns[name].by_group and not getattr(plan.data, "groups", None):
                 raise InputError(f"search.constraints.{name}: this data has no groups. See data.group_column.")
@@ -190,6 +194,13 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
         for name in configs:
             _check_methods(plan.arms[name], task)
             plan.parameters.setdefault(name, {})[repr(config.model)] = (counts[0], counts[1])
+
+
+def _require_column(key: str, metric: str, plan: Plan) -> None:
+    groups, column = getattr(plan.data, "groups", None), metric.partition(".")[2]
+    columns = groups.columns["test"] if groups else ()
+    if column and plan.task.metrics[metric].over_groups and column not in columns:
+        raise InputError(f"{key}: '{column}' is not in data.group_column. {suggestion(column, columns)}")
 
 
 def _kind_of(config: RunConfig) -> str:

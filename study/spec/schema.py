@@ -48,7 +48,9 @@ def study_schema() -> Schema:
 
 def _for_task(name: str) -> Schema:
     task = TASKS[name]
-    sections, metric = _of(task.Config)["properties"], {"enum": [*task.metrics, None]}
+    sections = _of(task.Config)["properties"]
+    by_column = [{"type": "string", "pattern": rf"^{key}\."} for key, each in task.metrics.items() if each.over_groups]
+    metric = {"anyOf": [{"enum": [*task.metrics, None]}, *by_column]}
     sections["data"]["properties"]["format"] = {"anyOf": [{"enum": list(task.formats)}, PLUGIN]}
     properties = {
         "data": sections["data"],

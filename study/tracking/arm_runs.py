@@ -7,10 +7,10 @@ from mlflow.entities import RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from study.console import describe_point
+from study.findings.caveats import describe_harm
 from study.findings.describing import describe_settings, method_names
+from study.findings.differences import mean_score
 from study.findings.summarise import shown_trial
-from study.findings.tables import describe_harm
-from study.findings.verdict import mean_score
 from study.outputs.export import best_config
 from study.outputs.report.evidence import Evidence
 from study.outputs.report.page import report_page
@@ -77,6 +77,7 @@ def _describe_arm(view: MlflowView, run_id: str, summary: Summary, arm: str) -> 
         "harmed": next((describe_harm(each.harmed) for each in summary.comparisons if each.arm == arm), ""),
         "claim": summary.label(arm) if arm in summary.arms else "no longer in the study",
     }
+    tags |= {"positive_class": summary.positive_class} if summary.positive_class else {}
     numbers = {f"difference_{key}": value for key, value in found.difference or ()}
     numbers |= {f"mean_test_{name}": mean_score(scores) for name, scores in found.test.items()}
     # Under the names that its trials' scores have, so that they stand in the same columns.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from study.findings.interval import Spread
+from study.findings.spread import Spread
 from tests.helpers import CPU, load_data, noise, plan_of, save_image, start_run, write_parquet
 from tests.processes import free_port
 from trainables.errors import InputError

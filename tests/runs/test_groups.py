@@ -1,6 +1,7 @@
 import numpy as np
 import pandas
 import pytest
+from fairlearn.metrics import demographic_parity_difference
 from sklearn.metrics import roc_auc_score
 
 from tests import trees
@@ -103,9 +104,8 @@ def test_a_classifiers_table_gives_its_scores(patients, tmp_path):
     assert (table.label == table.predicted).mean() == result.test["accuracy"]
     assert load_model(tmp_path).predict([patients / item for item in table["item"]]) == table.predicted.tolist()
     assert roc_auc_score(table.label, table["p.1"]) == pytest.approx(result.test["auroc"])
-    gaps = result.details["test"]["gaps"]
-    assert list(gaps) == ["sex", "age", "sex & age"]
-    assert gaps["sex & age"]["equalised_odds_gap"]["score"] == result.test["equalised_odds_gap"]
+    gap = demographic_parity_difference(table.label, table.predicted, sensitive_features=table.sex)
+    assert result.test["demographic_parity_gap.sex"] == pytest.approx(gap)
 
 
 def test_units_come_from_a_column_or_a_part_of_the_path(patients):

@@ -13,7 +13,7 @@ from sklearn.calibration import calibration_curve
 
 from tests.helpers import classified, scored
 from trainables.metrics.estimate import Blocks
-from trainables.metrics.groups import gaps_by_chance
+from trainables.metrics.labels import positive_class
 from trainables.metrics.predictions import Predictions
 from trainables.metrics.probabilities import single_label_estimates
 from trainables.tasks.classification import Classification
@@ -21,9 +21,9 @@ from trainables.tasks.multilabel import Multilabel
 
 
 def answers(seed, classes, groups, images=60):
-    """Every class occurs in every group, since fairlearn takes an undefined rate for 0. Some probabilities tie."""
+    """Every class has 10 images or more in every group, so all count in gaps. Some probabilities tie."""
     random = np.random.default_rng(seed)
-    cells = np.concatenate([np.arange(classes * groups), random.integers(0, classes * groups, images)])
+    cells = np.concatenate([np.arange(classes * groups).repeat(10), random.integers(0, classes * groups, images)])
     members, labels = divmod(cells, classes)
     weights = random.integers(1, 8, (len(cells), classes)) + 3.1 * np.eye(classes)[labels] + np.arange(classes) / 7
     return labels, weights / weights.sum(1, keepdims=True), members
@@ -54,7 +54,8 @@ def test_accuracies_agree_with_scikit_learn(pairs):
     found = scored(Classification, classified(labels, np.eye(5)[predicted]))
     assert found["accuracy"] == pytest.approx(metrics.accuracy_score(labels, predicted))
     assert found["balanced_accuracy"] == pytest.approx(recalls.mean())
-    assert found["worst_class_accuracy"] == pytest.approx(recalls.min())
+    large = recalls[np.unique(labels, return_counts=True)[1] >= 10]
+    assert found["worst_class_accuracy"] == (pytest.approx(large.min()) if len(large) else None)
     assert (found["many_shot_accuracy"], found["few_shot_accuracy"]) == (None, None)
 
 
@@ -129,10 +130,9 @@ def test_groups_of_two_columns_agree_with_fairlearn(seed, classes):
 
 
 def test_a_rate_with_no_rows_makes_no_gap_and_an_unknown_group_counts_in_none():
-    labels, predicted = np.array([0, 1, 0, 1]), np.eye(2)[[0, 1, 0, 0]]
-    found = scored(
-        Classification, classified(labels, predicted, sex=["f", "f", "m", ""], age=["old", "", "old", "young"])
-    )
+    labels, predicted = np.repeat([0, 1, 0, 1], 10), np.eye(2)[np.repeat([0, 1, 0, 0], 10)]
+    sex, age = np.repeat([["f", "f", "m", ""], ["old", "", "old", "young"]], 10, 1)
+    found = scored(Classification, classified(labels, predicted, sex=sex, age=age))
     assert (found["accuracy"], found["equalised_odds_gap"], found["worst_group_accuracy"]) == (0.75, 0, 1)
     assert found["group_accuracy"] == {
         **{"sex=f": 1, "sex=m": 1, "age=old": 1, "age=young": 0},
@@ -140,18 +140,61 @@ def test_a_rate_with_no_rows_makes_no_gap_and_an_unknown_group_counts_in_none():
     }
 
 
-@pytest.mark.parametrize("copies", [1, 4])
-def test_the_gap_by_chance_is_the_mean_gap_where_groups_make_no_difference(copies):
-    random, observed, chance = np.random.default_rng(0), [], []
-    for _ in range(40):
-        labels, groups, units = random.integers(2, size=150), random.integers(5, size=150), np.arange(150)
-        predicted = labels ^ (random.random(150) < 0.25)
-        labels, predicted, groups, units = (each.repeat(copies) for each in (labels, predicted, groups, units))
-        predictions = classified(labels, np.eye(2)[predicted], group=groups)
-        by_chance = gaps_by_chance(predicted, labels, 2, predictions.groupings()["group"], units)
-        observed.append([scored(Classification, predictions)[name] for name in by_chance])
-        chance.append(list(by_chance.values()))
-    assert np.mean(chance, 0) == pytest.approx(np.mean(observed, 0), rel=0.12)
+@given(st.integers(0, 9999), st.integers(2, 3), st.integers(0, 1), st.sampled_from([0.5, 0.8, 0.9, 0.95]))
+def test_the_rates_of_the_positive_class_agree_with_scikit_learn_and_fairlearn(seed, classes, positive, specificity):
+    labels, probabilities, members = answers(seed, classes, 6)
+    columns, true = {"a": members // 2, "b": members % 2}, labels == positive
+    predictions, claimed = classified(labels, probabilities, **columns), probabilities.argmax(1) == positive
+    predictions.about.update(positive=str(positive), specificity=specificity)
+    found = scored(Classification, predictions)
+    assert found["sensitivity"] == pytest.approx(metrics.recall_score(true, claimed))
+    assert found["specificity"] == pytest.approx(metrics.recall_score(true, claimed, pos_label=False))
+    false_rates, true_rates, _ = metrics.roc_curve(true, probabilities[:, positive], drop_intermediate=False)
+    expected = true_rates[false_rates <= 1 - specificity + 1e-12].max()
+    assert found["sensitivity_at_specificity"] == pytest.approx(expected)
+
+    def auroc(rows, _):
+        scores = probabilities[rows, 1] if classes == 2 else probabilities[rows]
+        return metrics.roc_auc_score(labels[rows], scores, multi_class="ovr")
+
+    for ending, by in {"": members, ".a": columns["a"], ".b": columns["b"]}.items():
+        gap = fair.true_positive_rate_difference(true, claimed, sensitive_features=by)
+        rows = np.arange(len(labels))
+        frame = fair.MetricFrame(metrics=auroc, y_true=rows, y_pred=rows, sensitive_features=by)
+        expected = {"sensitivity_gap": gap, "worst_group_auroc": frame.group_min(), "auroc_gap": frame.difference()}
+        if classes == 2:
+            expected["equalised_odds_gap"] = fair.equalized_odds_difference(true, claimed, sensitive_features=by)
+        assert {name: found[name + ending] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("classes", "counts", "positive"),
+    [
+        (["melanoma", "other"], [10, 90], "melanoma"),
+        (["benign", "malignant"], [90, 10], "malignant"),
+        (["0", "1"], [10, 90], "1"),
+        (["Yes", "No"], [90, 10], "Yes"),
+        (["False", "True"], [10, 90], "True"),
+        (["1", "2"], [90, 10], "2"),
+        (["cat", "dog"], [50, 50], "dog"),
+        (["0", "1", "2"], [5, 5, 5], None),
+    ],
+)
+def test_the_positive_class_is_a_yes_or_else_the_rarer(classes, counts, positive):
+    assert positive_class(None, classes, counts) == positive
+
+
+def test_a_cell_counts_by_its_units_and_not_by_its_images():
+    """The second group has 40 positives, all missed, but they are of 4 patients."""
+    labels, groups, units = np.arange(160) % 2, np.arange(160) // 80, np.arange(160)
+    few = (labels == 1) & (groups == 1)
+    units[few] = 200 + np.arange(40) // 10
+    predictions = classified(labels, np.eye(2)[labels ^ few], units=units, group=groups)
+    scores = Classification.scores_from(predictions)
+    assert (scores.metrics["equalised_odds_gap"], scores.metrics["sensitivity_gap"]) == (0, None)
+    assert scores.details == {"small_cells": {"1 | 1": 40}}
+    del predictions.columns["unit"]
+    assert Classification.scores_from(predictions).metrics["equalised_odds_gap"] == 1
 
 
 @pytest.mark.parametrize("task", [Classification, Multilabel])
@@ -190,5 +233,5 @@ def test_auroc_survives_probabilities_that_round_to_one(classes):
     labels = random.integers(2, size=200)
     margins, logits = random.normal(labels), np.full((200, classes), -300.0)
     logits[:, 0], logits[:, 1] = 50, margins
-    found = single_label_estimates(softmax(logits, 1), labels, Blocks.none(200))
+    found = single_label_estimates(softmax(logits, 1), labels, list("abcde")[:classes], Blocks.none(200))
     assert found["auroc"].value == pytest.approx(metrics.roc_auc_score(labels, margins))

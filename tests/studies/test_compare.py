@@ -12,7 +12,8 @@ from sklearn import metrics
 from sklearn.datasets import load_digits
 
 from study import api
-from study.findings.interval import Spread, Uncertainty
+from study.findings.interval import Uncertainty
+from study.findings.spread import Spread
 from tests.helpers import fairtrial, write_parquet, write_study
 from tests.predicted import CLASSES, made_up
 from tests.studies.in_process import Study

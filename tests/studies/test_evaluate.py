@@ -14,8 +14,9 @@ from scipy.special import softmax
 
 from study.commands.model_input import Input, outside_preprocessing
 from study.commands.named_model import NamedModel
-from study.findings.interval import Spread, interval_of_model
+from study.findings.interval import interval_of_model
 from study.findings.model_audit import Subject, audit_of
+from study.findings.spread import Spread
 from study.outputs.export import export_study
 from tests.device_cases import task_runs
 from tests.helpers import DIGITS, ROOT, classified, merged, noise, save_image, start_run, write_digits, write_study
@@ -121,7 +122,9 @@ def test_other_classes_are_refused_and_a_subset_must_be_declared(pets, tmp_path)
 def test_data_with_only_a_test_split_is_scored_whole(pets, tmp_path):
     new_images(tmp_path / "new/test", CLASSES)
     metrics, audit, predictions = evaluated(pets / "run", folder_study(tmp_path / "new"), tmp_path / "out")
-    assert (len(predictions), metrics["validation"], audit["caveats"]) == (18, {}, [])
+    [caveat] = audit["caveats"]
+    assert (len(predictions), metrics["validation"]) == (18, {})
+    assert caveat.endswith("they decide no worst score or gap: cat (6), dog (6), sea eel (6).")
     # The model had 13 training images of each class.
     assert metrics["test"]["few_shot_accuracy"] == metrics["test"]["balanced_accuracy"]
 

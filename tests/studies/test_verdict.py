@@ -9,33 +9,41 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
 
-from benchmarks.coverage.simulation import miss_rates
-from study.findings.interval import Spread, Uncertainty
+from benchmarks.coverage.simulation import coverage
+from study.findings.differences import Question, ScoredRun
+from study.findings.interval import Uncertainty
+from study.findings.scoring import ScoredItems
+from study.findings.spread import Spread
 from study.findings.tables import VerdictRow
-from study.findings.verdict import Question, ScoredRun, compare_arms
+from study.findings.verdict import compare_arms
+from study.record.summary import Findings
 from tests.helpers import classified
 from trainables.metrics.estimate import Blocks
 from trainables.metrics.generation import corrected_discrepancy, frechet_estimate
+from trainables.metrics.predictions import Predictions
 from trainables.tasks.classification import Classification
-
-NAMES = Classification.metrics.keys() | Classification.breakdowns.keys()
 
 
 def runs_of(right, labels=None, units=None, **groups):
     """For a table of seeds by images, which says where a classifier of two classes was right."""
-    labels, runs = np.arange(right.shape[1]) % 2 if labels is None else labels, []
-    for row in right:
-        predictions = classified(labels, np.eye(2)[labels ^ ~row], units=units, **groups)
-        found = Classification.estimates(predictions, blocks := predictions.blocks(), NAMES)
-        scores = {name: found[name].value for name in Classification.metrics if name in found}
-        runs.append(ScoredRun(scores, {name: Spread.of(estimate, blocks) for name, estimate in found.items()}))
-    return runs
+    labels = np.arange(right.shape[1]) % 2 if labels is None else labels
+    return [classified(labels, np.eye(2)[labels ^ ~row], units=units, **groups) for row in right]
+
+
+def question_of(metric="balanced_accuracy", margin=0.01):
+    main = None if metric == "balanced_accuracy" else "balanced_accuracy"
+    return Question(metric, Classification.metrics, margin, main, Classification.breakdowns)
+
+
+def scored_runs(runs, question):
+    items = ScoredItems(Classification, question)
+    return [items.run(run, {}, False) if isinstance(run, Predictions) else run for run in runs]
 
 
 def only(arm, baseline, metric="balanced_accuracy", margin=0.01):
-    main = None if metric == "balanced_accuracy" else "balanced_accuracy"
-    question = Question(metric, Classification.metrics, margin, main, Classification.breakdowns)
-    [comparison] = compare_arms({"baseline": baseline, "arm": arm}, question)
+    question = question_of(metric, margin)
+    runs = {"baseline": scored_runs(baseline, question), "arm": scored_runs(arm, question)}
+    [comparison] = compare_arms(runs, question)
     return comparison
 
 
@@ -121,9 +129,10 @@ def test_copies_of_the_same_images_add_no_certainty(people, verdict):
     assert copied.difference.model_dump() == pytest.approx(once.difference.model_dump(), rel=0.01)
 
 
-@pytest.mark.parametrize(("smallest", "verdict"), [(1, "inconclusive"), (1000, "equivalent")])
-def test_a_group_of_one_image_leaves_the_worst_group_unknown(smallest, verdict):
-    [baseline] = tables(0, 3000, 0.6)
+@pytest.mark.parametrize(("smallest", "verdict"), [(9, "equivalent"), (10, "inconclusive"), (1000, "equivalent")])
+def test_a_small_group_that_counts_leaves_the_worst_group_unknown(smallest, verdict):
+    """It is always right, but 10 images cannot rule out that it is the worst."""
+    [baseline] = tables(0, 3000, 0.8)
     groups = (np.arange(3000) < smallest).astype(int)
     baseline[:, groups == 1] = True
     arm = baseline.copy()
@@ -143,11 +152,11 @@ def test_a_gap_that_is_only_chance_is_seldom_shown_to_close():
 
 def test_inconclusive_with_the_reason_and_never_nan():
     arm, baseline = tables(0, 60, 0.9, 0.5)
-    good, poor = runs_of(arm), runs_of(baseline)
+    good, poor = (scored_runs(runs_of(table), question_of()) for table in (arm, baseline))
     few_units = [runs_of(table, units=np.arange(60) // 7) for table in (arm, baseline)]
     doubted = ScoredRun(good[0].scores, good[0].spreads, {"balanced_accuracy": "its helper is blind"})
     for pair, reason, has_interval in [
-        ((poor, poor), "no spread", False),
+        ((poor, poor), "no prediction changed, but so few test images", True),
         ((good[:4], poor[:4]), "needs 5 seeds", True),
         ((good[:1], poor[:1]), "needs 5 seeds", False),
         (([*good, None], [*poor, poor[0]]), "1 of the 6 confirm runs of arm did not complete", False),
@@ -172,7 +181,7 @@ def test_one_more_right_image_of_ten_is_no_gain():
 
 
 def test_a_very_narrow_interval_is_not_shown_as_a_point():
-    assert "-0.0001 to +0.0001" in VerdictRow("arm", 0.5, "baseline", 0, -2e-6, 3e-6).cells()
+    assert "-0.0001 to +0.0001" in VerdictRow("arm", 0.5, "baseline", 0, -2e-6, 3e-6).cells(Findings.model_construct())
 
 
 def test_advice_names_what_is_lacking_and_is_about_right():
@@ -211,7 +220,7 @@ def test_a_gap_that_closes_at_a_cost_is_a_trade_off():
         *(runs_of(table, group=groups) for table in (np.tile(labels == 0, (5, 1)), biased)), "equalised_odds_gap"
     )
     assert constant.verdict == "trade-off"
-    assert [(harm.kind, harm.name) for harm in constant.harmed] == [("group", "0"), ("group", "1"), ("class", "1")]
+    assert [(harm.kind, harm.name) for harm in constant.harmed] == [("class", "1"), ("group", "0"), ("group", "1")]
 
 
 @pytest.fixture(scope="module")
@@ -242,13 +251,49 @@ def population():
 def test_the_interval_misses_the_truth_about_once_in_twenty(population, per_unit):
     smooth = ["balanced_accuracy", "auroc", "brier"]
     with_corners = ["worst_group_accuracy", "equalised_odds_gap", "calibration_error"]
-    found = miss_rates(
-        Classification, population, [("a", "b", metric) for metric in smooth + with_corners], 200, per_unit, 500
+    found = coverage(
+        Classification, population, [("a", "b", name) for name in smooth + with_corners], 200, per_unit, 500
     )
     # Two standard errors of 500 draws at 5% are 2 points, and the interval errs on the wide side.
-    assert all(0.02 <= found["a", "b", metric]["verdict"] <= 0.07 for metric in smooth)
-    assert all(found["a", "b", metric]["verdict"] <= 0.07 for metric in with_corners)
-    assert found["a", "b", "balanced_accuracy"]["seeds alone"] > 0.2
+    assert all(0.02 <= found["a", "b", metric].misses <= 0.07 for metric in smooth)
+    assert all(found["a", "b", metric].width <= 1.25 for metric in smooth)
+    assert all(found["a", "b", metric].misses <= 0.07 for metric in with_corners)
+    assert found["a", "b", "balanced_accuracy"].misses_by_seeds_alone > 0.2
+
+
+@pytest.mark.parametrize("shortfalls", [(0, 0, 0, 0), (0.1, 0.3, 0.5, 0.7)])
+def test_intervals_for_gaps_are_narrow_and_hold_for_an_arm_whose_groups_are_tied(shortfalls):
+    """The baseline serves four groups unequally, and the arm may serve them alike."""
+    random, labels, groups = np.random.default_rng(0), np.arange(40_000) % 2, np.arange(40_000) // 10_000
+    shared = random.normal(size=40_000)
+
+    def runs(shortfalls):
+        logits = (2 * labels - 1) * (1 - np.array(shortfalls)[groups]) + shared + random.normal(0, 0.3, 40_000)
+        draws = logits + random.normal(0, 0.3, (8, 40_000))
+        return [classified(labels, softmax(np.stack([0 * each, each], 1), 1), group=groups) for each in draws]
+
+    population = {"arm": runs(shortfalls), "baseline": runs((0, 0.2, 0.5, 0.9))}
+    metrics = ["worst_group_accuracy", "equalised_odds_gap", "auroc_gap", "sensitivity_at_specificity"]
+    found = coverage(Classification, population, [("arm", "baseline", metric) for metric in metrics], 1000, 1, 150)
+    assert max(each.misses for each in found.values()) <= 0.08
+    assert max(each.width for each in found.values()) <= 1.75
+
+
+@pytest.mark.parametrize(("copies", "accuracy"), [(1, 0.75), (4, 0.75), (1, 0.97)])
+def test_the_gap_by_chance_is_that_of_groups_which_make_no_difference(copies, accuracy):
+    random, found = np.random.default_rng(0), []
+    for _ in range(60):
+        labels, groups, units = random.integers(2, size=400), random.choice(3, 400, p=[0.1, 0.3, 0.6]), np.arange(400)
+        predicted = labels ^ (random.random(400) > accuracy)
+        labels, predicted, groups, units = (each.repeat(copies) for each in (labels, predicted, groups, units))
+        items = ScoredItems(Classification)
+        [gaps] = items.gaps(
+            items.spreads(classified(labels, np.eye(2)[predicted], None, units, group=groups)), True
+        ).values()
+        found.append([(gap.score, gap.chance, gap.p_value <= 0.05) for gap in gaps.values()])
+    scores, chance, alarms = np.mean(found, 0).T
+    assert alarms.mean() <= 0.07
+    assert chance == pytest.approx(scores, rel=0.2) if accuracy < 0.9 else (chance > 0.8 * scores).all()
 
 
 def test_a_generators_intervals_cover_its_samples_and_the_real_images():

@@ -14,8 +14,8 @@ from trainables.config import DataSettings, UnitInPath
 from trainables.data.files.listing import as_text
 from trainables.data.images import ImageList, ImageRef
 from trainables.data.intake import intake
-from trainables.data.names import PEOPLE, plain_name
-from trainables.data.path_units import units_in
+from trainables.data.names import plain_name
+from trainables.data.path_units import pattern_of_units, units_in
 from trainables.data.splitting.strata import codes_of, linked
 from trainables.errors import InputError
 from trainables.metrics.groups import Grouping, groupings
@@ -96,18 +96,14 @@ class Naming:
     def _units_of_each(self, splits: Mapping[str, ImageList]) -> dict[str, set[str]]:
         return {name: set(map(plain_name, self.units(images))) for name, images in splits.items()}
 
-    def suggest_unit(self, images: ImageList) -> None:
-        """Where each path has a part such as `patient0042`, and several images share one."""
-        if not (
-            first := re.search(rf"(?<![a-z])({PEOPLE}|video)[ _-]?\d", self._paths(images.refs[0])[0], re.IGNORECASE)
-        ):
-            return
-        pattern = rf"{first[1]}[ _-]?\d+"
-        units = [found and found[0] for ref in images.refs for found in [re.search(pattern, self._paths(ref)[0])]]
-        if all(units) and 2 < len(set(units)) < len(units):
-            intake().answers["data.unit"] = {"pattern": pattern}
-            advice = f"Without `unit: {{pattern: '{pattern}'}}`, scores may be too high and intervals too narrow."
-            intake().note(f"Several images share a numbered part of their path. {advice}", caveat=True)
+    def ask_for_unit(self, images: ImageList) -> None:
+        """Where the paths name units, and the settings are silent on them."""
+        if pattern := pattern_of_units(self._paths(ref)[0] for ref in images.refs):
+            intake().fault(
+                "data.unit: several images share a numbered part of their path, so scores could be too high and "
+                f"intervals too narrow. Set `unit: {{pattern: '{pattern}'}}`, or `unit: null` if they are unrelated.",
+                answers={"data.unit": {"pattern": pattern}},
+            )
 
     def _paths(self, ref: ImageRef) -> list[str]:
         """From each root."""

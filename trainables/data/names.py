@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence, Set
 
 from trainables.config import TableSettings
 from trainables.data.intake import intake
-from trainables.errors import InputError, first_few
+from trainables.errors import InputError, first_few, suggestion
 
 UNKNOWN_WORDS = {"na", "n/a", "nan", "none", "null", "unknown", "?"}
 # These name a unit by themselves.
@@ -56,6 +56,14 @@ def unknown_among(values: Iterable[str], unknown: Collection[str]) -> Set[str]:
     numbers = {value: plain_number(value) for value in values}
     meant = set(map(plain_number, unknown)) - ({"-1"} if set(numbers.values()) == {"-1", "1"} else set())
     return {value for value, number in numbers.items() if number in meant}
+
+
+def class_named(name: str, classes: Sequence[str], setting: str) -> str:
+    """The class as the data spells it."""
+    found = [name] if name in classes else [each for each in classes if plain_name(each) == plain_name(name)]
+    if len(found) != 1:
+        raise InputError(f"{setting}: there is no class '{name}'. {suggestion(name, classes)}")
+    return found[0]
 
 
 def matched_classes(ours: Sequence[str], theirs: Sequence[str], whose: str, subset: bool = False) -> list[int]:

@@ -1,8 +1,10 @@
 """Metrics, as functions of predictions and labels."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Any
 
 
 class Direction(Enum):
@@ -20,7 +22,7 @@ class Metric:
     """What a task says about one of its metrics."""
 
     direction: Direction
-    # For sentences. By default the metric's name, with spaces.
+    # For sentences. By default the metric's name, with spaces. It may hold `{positive}` and `{specificity}`.
     label: str | None = None
     range: tuple[float, float] = (-math.inf, math.inf)
     # Whether a useless model scores well, as a constant one does on a gap. A search by it then guards the main metric.
@@ -29,9 +31,15 @@ class Metric:
     uses_items: bool = True
     # Whether its interval takes minutes, and so is computed only for a verdict.
     costly: bool = False
+    # Whether it compares or averages groups. Then `NAME.COLUMN` is the same metric over the groups of one column.
+    over_groups: bool = False
+    # Of such a metric: the one that it takes of each group, and that a group's loss is measured in.
+    of_each_group: str | None = None
+    # The metrics that a gain in it is often paid with. They stand beside its verdict.
+    beside: tuple[str, ...] = ()
 
     @classmethod
-    def rate(cls, label: str | None = None, direction: Direction = Direction.HIGHER, **traits: bool) -> "Metric":
+    def rate(cls, label: str | None = None, direction: Direction = Direction.HIGHER, **traits: Any) -> "Metric":
         return cls(direction, label, (0, 1), **traits)
 
     @property
@@ -39,8 +47,33 @@ class Metric:
         return self.range == (0, 1)
 
     @property
+    def is_gap(self) -> bool:
+        return self.over_groups and self.direction is Direction.LOWER
+
+    @property
     def sign(self) -> int:
         return self.direction.sign
+
+
+class MetricTable(dict[str, Metric]):
+    """A task's metrics by name. It also answers for `NAME.COLUMN`, which it does not list."""
+
+    def __contains__(self, name: object) -> bool:
+        base, _, column = str(name).partition(".")
+        return super().__contains__(name) or (bool(column) and base in self and self[base].over_groups)
+
+    def __missing__(self, name: str) -> Metric:
+        if name not in self:
+            raise KeyError(name)
+        base, _, column = name.partition(".")
+        return replace(self[base], label=f"{self[base].label or base.replace('_', ' ')} by {column}")
+
+
+def distinct_metrics(names: Collection[str]) -> list[str]:
+    """With one group column, `NAME.COLUMN` only repeats `NAME`, and is left out."""
+    by_column = {name for name in names if "." in name and name.partition(".")[0] in names}
+    one_column = len({name.partition(".")[2] for name in by_column}) == 1
+    return [name for name in names if not (one_column and name in by_column)]
 
 
 @dataclass(frozen=True)
@@ -50,7 +83,7 @@ class Breakdown:
     label: str
     by_group: bool = False
     direction: Direction = Direction.HIGHER
-    # Whether a fall in it is what it means for the class or group to be harmed.
+    # Whether it is the main score of a class or group, which reports draw. A class that falls in it is harmed.
     shows_harm: bool = False
     range: tuple[float, float] = (0, 1)
 

@@ -1,4 +1,4 @@
-"""Scores by group, and gaps between groups. With many classes, a gap is the largest, each class against the rest."""
+"""Ways to divide the items into groups, and a score for each group."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainables.conventions import sorted_names
-from trainables.metrics.estimate import Blocks, Estimate, defined_mean
-
-GAPS = ("demographic_parity_gap", "equalised_odds_gap")
-GROUP_METRICS = ("worst_group_accuracy", "mean_group_accuracy", *GAPS)
-SHUFFLES = 100
+from trainables.metrics.estimate import Blocks, Estimate
 
 
 @dataclass(frozen=True)
@@ -49,66 +45,6 @@ def group_accuracy(right: np.ndarray, grouping: Grouping, blocks: Blocks) -> Est
     return Estimate.of_hits(hits, sizes, grouping.names)
 
 
-def class_rates(
-    predicted: np.ndarray, labels: np.ndarray, classes: int, grouping: Grouping, blocks: Blocks
-) -> tuple[Estimate, Estimate, Estimate]:
-    """By group and class: how often it is predicted, its true-positive rate, and its false-positive rate."""
-
-    def totals(of: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        cells = np.where(grouping.members < 0, -1, grouping.members * classes + of)
-        return blocks.totals(cells, len(grouping.names) * classes, weights).reshape(-1, len(grouping.names), classes)
-
-    claimed, present, hits = totals(predicted), totals(labels), totals(labels, predicted == labels)
-    sizes = np.broadcast_to(present.sum(2, keepdims=True), present.shape)
-    return (
-        Estimate.of_hits(claimed, sizes),
-        Estimate.of_hits(hits, present),
-        Estimate.of_hits(claimed - hits, sizes - present),
-    )
-
-
-def gap_estimates(selection: Estimate, true_positive: Estimate, false_positive: Estimate) -> dict[str, Estimate]:
-    """From `class_rates`. A rate with no images makes no gap."""
-    assert true_positive.sizes is not None and false_positive.sizes is not None
-    rates = np.concatenate([true_positive.values, false_positive.values], 2)
-    sizes = np.concatenate([true_positive.sizes, false_positive.sizes], 2)
-    parity = Estimate(selection.values, selection.sizes, True, _widest_gap)
-    return dict(zip(GAPS, (parity, Estimate(rates, sizes, True, _widest_gap)), strict=True))
-
-
-def rate_by_group(rates: Estimate, names: list[str]) -> Estimate:
-    """From one of `class_rates`: the second class's if there are two, and otherwise the mean over classes."""
-    assert rates.sizes is not None
-    chosen = slice(1, 2) if rates.values.shape[2] == 2 else slice(None)
-    return Estimate(defined_mean(rates.values[..., chosen]), rates.sizes[..., chosen].sum(2), True, names=names)
-
-
-def gaps_by_chance(
-    predicted: np.ndarray, labels: np.ndarray, classes: int, grouping: Grouping, units: np.ndarray
-) -> dict[str, float]:
-    """The mean gaps with the groups shuffled: freely for parity, and within each class for equalised odds.
-
-    Where each unit lies in one group, whole units are shuffled.
-    """
-    known = grouping.members >= 0
-    predicted, labels, members = predicted[known], labels[known], grouping.members[known]
-    _, first, unit_of = np.unique(units[known], return_index=True, return_inverse=True)
-    if (members[first][unit_of] != members).any():
-        first = unit_of = np.arange(len(members))
-    random, blocks, means = np.random.default_rng(0), Blocks.none(len(members)), {}
-    for gap, strata in zip(GAPS, (np.zeros(len(first)), labels[first]), strict=True):
-        # NumPy sorts small integers in linear time.
-        strata = strata.astype(np.min_scalar_type(classes))
-        gaps, shuffled, places = [], members[first], strata.argsort(kind="stable")
-        for _ in range(SHUFFLES):
-            order = random.permutation(len(first))
-            shuffled[places] = shuffled[order[strata[order].argsort(kind="stable")]]
-            rates = class_rates(predicted, labels, classes, Grouping(grouping.names, shuffled[unit_of]), blocks)
-            gaps.append(gap_estimates(*rates)[gap].score)
-        means[gap] = float(defined_mean(np.array(gaps)))
-    return means
-
-
 def each_group(
     estimates: Callable[[np.ndarray], dict[str, Estimate]], divisions: Sequence[Grouping], blocks: Blocks
 ) -> dict[str, Estimate]:
@@ -129,9 +65,3 @@ def joined(parts: Sequence[Estimate]) -> Estimate:
     values = np.concatenate([part.values for part in parts], 1)
     sizes = np.concatenate([part.sizes for part in parts if part.sizes is not None], 1)
     return Estimate(values, sizes, parts[0].counts_hits, names=[name for part in parts for name in part.names or ()])
-
-
-def _widest_gap(rates: np.ndarray) -> np.ndarray:
-    """A rate that only one group has is no sign that the groups are served alike."""
-    gaps = np.fmax.reduce(rates, -2) - np.fmin.reduce(rates, -2)
-    return np.fmax.reduce(np.where((~np.isnan(rates)).sum(-2) > 1, gaps, np.nan), -1)

@@ -15,23 +15,21 @@ def average_precisions(scores: np.ndarray, positive: np.ndarray, counted: np.nda
 
 
 def threshold_estimates(
-    predicted: np.ndarray, positive: np.ndarray, counted: np.ndarray, blocks: Blocks
+    predicted: np.ndarray, positive: np.ndarray, counted: np.ndarray, classes: list[str], blocks: Blocks
 ) -> dict[str, Estimate]:
     """Macro means cover the classes that have a positive, or for the false-positive rate a negative."""
     predicted, positive = predicted & counted, positive & counted
     hits, claimed, present, sizes = map(blocks.sums, (predicted & positive, predicted, positive, counted))
-    values = {"macro_false_positive_rate": defined_mean(ratio(claimed - hits, sizes - present))}
+    found = {"macro_false_positive_rate": Estimate(defined_mean(ratio(claimed - hits, sizes - present)))}
     for name, above, below in [
         ("precision", hits, claimed),
         ("recall", hits, present),
         ("f1", 2 * hits, claimed + present),
     ]:
-        values[f"macro_{name}"] = defined_mean(np.where(present > 0, np.nan_to_num(ratio(above, below)), np.nan))
-        values[f"micro_{name}"] = above.sum(1) / np.maximum(1, below.sum(1))
-    return {
-        name: Estimate(each, biased=True, class_sizes=present if name.startswith("macro") else None)
-        for name, each in values.items()
-    }
+        by_class = np.where(present > 0, np.nan_to_num(ratio(above, below)), np.nan)
+        found[f"macro_{name}"] = Estimate(by_class, present, biased=True, names=classes).mean()
+        found[f"micro_{name}"] = Estimate(above.sum(1) / np.maximum(1, below.sum(1)), biased=True)
+    return found
 
 
 def _average_precision(scores: np.ndarray, positive: np.ndarray, blocks: Blocks) -> np.ndarray:

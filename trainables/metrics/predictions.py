@@ -1,7 +1,9 @@
 """What a model answered for each item of a split: all that its scores and their intervals are computed from."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -47,10 +49,18 @@ class Predictions:
         """A different one for each row, by the order of the items' names."""
         return _ranks(self.columns["item"]).argsort(kind="stable").argsort()
 
-    @property
+    @cached_property
     def units(self) -> np.ndarray:
         """As numbers, which depend neither on the order of the rows nor on the format that they were saved in."""
         return _ranks(self.columns["unit"]) if "unit" in self.columns else self.item_numbers
+
+    def fingerprint(self, only_decisions: bool = False) -> str:
+        """The same for two runs on the same items only if they gave the same answers."""
+        arrays = self.columns | self.by_class
+        hashed = hashlib.sha256()
+        for name in ["predicted"] if only_decisions and "predicted" in arrays else sorted(arrays):
+            hashed.update(arrays[name].tobytes())
+        return hashed.hexdigest()
 
     def groupings(self) -> dict[str, Grouping]:
         columns = {name: self.columns[name] for name in self.about.get("group_columns", ())}

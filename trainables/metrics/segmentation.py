@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from trainables.conventions import VOID
-from trainables.metrics.estimate import Blocks, Estimate, defined_mean, ratio
+from trainables.metrics.estimate import Blocks, Estimate, ratio
 
 
 def pixel_counts(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
@@ -20,11 +20,11 @@ def segmentation_estimates(counts: np.ndarray, classes: list[str], blocks: Block
     """From each image's `pixel_counts`. A class that is absent but predicted has IoU 0 and no accuracy."""
     hits, present, claimed = np.moveaxis(blocks.sums(counts), 1, 0)
     images = blocks.sums(counts[:, 1] > 0)
-    iou, accuracy = ratio(hits, present + claimed - hits), ratio(hits, present)
+    iou, accuracy = (Estimate(ratio(hits, of), images, names=classes) for of in (present + claimed - hits, present))
     return {
-        "miou": Estimate(defined_mean(iou), class_sizes=images),
-        "macc": Estimate(defined_mean(accuracy), class_sizes=images),
+        "miou": iou.mean(),
+        "macc": accuracy.mean(),
         "aacc": Estimate(ratio(hits.sum(1), present.sum(1))),
-        "class_iou": Estimate(iou, images, names=classes),
-        "class_accuracy": Estimate(accuracy, images, names=classes),
+        "class_iou": iou,
+        "class_accuracy": accuracy,
     }

@@ -139,7 +139,7 @@ class Run:
         doubts = dict(scores["test"].doubts) if score_test else {}
         for method in self.stack.methods:
             if doubt := method.doubt():
-                doubts |= dict.fromkeys(self.task.metrics, doubt)
+                doubts |= dict.fromkeys(scores["validation"].metrics, doubt)
         result = Result(
             "complete",
             epoch=selected.number,

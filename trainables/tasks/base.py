@@ -12,7 +12,7 @@ from trainables.config import RunConfig
 from trainables.data.dataset import TaskData
 from trainables.data.preprocessing import Preprocessing
 from trainables.errors import InputError, NonFiniteError
-from trainables.metrics import Breakdown, Direction, Metric
+from trainables.metrics import Breakdown, Direction, Metric, MetricTable
 from trainables.metrics.estimate import Blocks, Estimate
 from trainables.metrics.predictions import Predictions
 from trainables.pictures import Picture
@@ -71,7 +71,9 @@ class Task(nn.Module, ABC):
 
     def __init_subclass__(cls) -> None:
         declared: dict[str, Metric | Direction] = getattr(cls, "metrics", {})
-        cls.metrics = {name: Metric(each) if isinstance(each, Direction) else each for name, each in declared.items()}
+        cls.metrics = MetricTable(
+            {name: Metric(each) if isinstance(each, Direction) else each for name, each in declared.items()}
+        )
 
     def __init__(self, config: RunConfig, data: TaskData, environment: Environment) -> None:
         super().__init__()
@@ -136,8 +138,9 @@ class Task(nn.Module, ABC):
     def scores_from(cls, predictions: Predictions, **others: float) -> Scores:
         """`others` are the metrics that do not come from predictions."""
         found = cls.estimates(predictions, Blocks.none(len(predictions)), cls.metrics.keys())
-        metrics = {name: found[name].value if name in found else None for name in cls.metrics}
-        return Scores(metrics | others, predictions=predictions)
+        metrics = dict.fromkeys(cls.metrics) | {name: each.value for name, each in found.items() if name in cls.metrics}
+        small = {name: size for each in found.values() for name, size in each.too_small.items()}
+        return Scores(metrics | others, {"small_cells": small} if small else {}, predictions)
 
     @classmethod
     def details_of(cls, predictions: Predictions, split: str) -> dict[str, Any]:
@@ -146,8 +149,20 @@ class Task(nn.Module, ABC):
         return {key: found[key].by_name() for key in cls.breakdowns if key in found}
 
     @classmethod
-    def label_of(cls, metric: str) -> str:
-        return cls.metrics[metric].label or metric.replace("_", " ")
+    def label_of(cls, metric: str, positive: str | None = None, specificity: float | None = None) -> str:
+        label = cls.metrics[metric].label or metric.replace("_", " ")
+        label = label.replace("{specificity}", f"{100 * specificity:g}%" if specificity else "a fixed")
+        return label.replace("{positive}", positive or "the positive class")
+
+    @staticmethod
+    def facts_of(predictions: Predictions) -> dict[str, Any]:
+        """What a reader must know to understand the metrics: `positive_class` and `specificity`, if there are any."""
+        return {}
+
+    @staticmethod
+    def with_prior_corrected(predictions: Predictions) -> Predictions | None:
+        """The same model's answers if it took all classes to be equally likely. None where that has no meaning."""
+        return None
 
     def undefined_metrics(self, split: str) -> set[str]:
         """The metrics that have no value on this data, whatever the model does."""

@@ -1,6 +1,7 @@
 """One class for each image."""
 
 from collections.abc import Iterable, Sequence, Set
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,22 +11,13 @@ from torch import Tensor, nn
 
 from trainables.data.classification.dataset import READERS, ClassificationData, load_classification
 from trainables.data.classification.source import ClassificationDataSettings
-from trainables.metrics import BLANK_METRIC, GROUP_BREAKDOWNS, Breakdown, Direction, Metric
-from trainables.metrics.classification import accuracy_estimates, shot_groups
-from trainables.metrics.estimate import Blocks, Estimate
-from trainables.metrics.groups import (
-    GAPS,
-    GROUP_METRICS,
-    class_rates,
-    each_group,
-    gap_estimates,
-    gaps_by_chance,
-    group_accuracy,
-    joined,
-    rate_by_group,
-)
+from trainables.data.names import class_named
+from trainables.metrics import BLANK_METRIC, GROUP_BREAKDOWNS, Breakdown
+from trainables.metrics.classification import CLASSIFICATION_METRICS, classification_estimates, prior_corrected
+from trainables.metrics.estimate import FEWEST_UNITS, Blocks, Estimate
+from trainables.metrics.labels import Labels, positive_class
 from trainables.metrics.predictions import Predictions
-from trainables.metrics.probabilities import PROBABILITY_METRICS, single_label_estimates
+from trainables.metrics.probabilities import PROBABILITY_METRICS
 from trainables.models.adaptation import training_mode
 from trainables.pictures import Picture, spread
 from trainables.regularizers import Context, Sources
@@ -86,22 +78,14 @@ class Classification(LabellingTask):
             "trained_features",
         ),
     }
-    metrics: ClassVar = {
-        **dict.fromkeys(("accuracy", "balanced_accuracy"), Metric.rate()),
-        "worst_class_accuracy": Metric.rate("worst-class accuracy"),
-        **{f"{shots}_shot_accuracy": Metric.rate(f"{shots}-shot accuracy") for shots in ("many", "medium", "few")},
-        "worst_group_accuracy": Metric.rate("worst-group accuracy"),
-        "mean_group_accuracy": Metric.rate(),
-        **dict.fromkeys(GAPS, Metric.rate(direction=Direction.LOWER, needs_guard=True)),
-        **PROBABILITY_METRICS,
-        **BLANK_METRIC,
-    }
+    metrics: ClassVar = CLASSIFICATION_METRICS | BLANK_METRIC
     breakdowns: ClassVar = {
         "class_accuracy": Breakdown("accuracy", shows_harm=True),
         "group_accuracy": Breakdown("accuracy", by_group=True, shows_harm=True),
         **GROUP_BREAKDOWNS,
     }
     table_metrics: ClassVar = (
+        *("accuracy", "sensitivity", "specificity"),
         *("many_shot_accuracy", "medium_shot_accuracy", "few_shot_accuracy"),
         *("worst_group_accuracy", "equalised_odds_gap", "auroc"),
     )
@@ -121,6 +105,18 @@ class Classification(LabellingTask):
         super().__init__(config, data, environment)
         self.targets = torch.from_numpy(data.splits["train"].labels)
         self.class_counts = data.counts("train")
+        named = config.data.positive or (environment.saved and environment.saved.card.get("positive"))
+        self.positive = positive_class(
+            class_named(named, data.classes, "data.positive") if named else None,
+            data.classes,
+            self.train_counts or self.class_counts,
+        )
+
+    def card(self) -> LabellingCard:
+        card = super().card()
+        if self.positive:
+            card["positive"] = self.positive
+        return card
 
     @staticmethod
     def default_metric(data_format: Any) -> str:
@@ -164,60 +160,31 @@ class Classification(LabellingTask):
         return F.cross_entropy(logits, targets, reduction="none", label_smoothing=self.config.train.label_smoothing)
 
     def evaluate(self, split: str) -> Scores:
-        logits, names = self.logits(split), np.array(self.data.classes)
-        columns = {"label": names[self.data.splits[split].labels], "predicted": names[logits.argmax(1).numpy()]}
-        blank = self.blank_logits().softmax(0).max().item()
-        return self.scores_from(self.predictions(split, columns, p=_probabilities(logits)), blank_top_probability=blank)
+        logits, blank = self.logits(split), self.blank_logits().softmax(0).max().item()
+        predictions = self._answers(split, logits.argmax(1).numpy(), _probabilities(logits))
+        return self.scores_from(predictions, blank_top_probability=blank)
+
+    def _answers(self, split: str, predicted: np.ndarray, probabilities: np.ndarray) -> Predictions:
+        names = np.array(self.data.classes)
+        columns = {"label": names[self.data.splits[split].labels], "predicted": names[predicted]}
+        predictions = self.predictions(split, columns, p=probabilities)
+        about = {"positive": self.positive, "specificity": self.config.data.specificity}
+        # Validation is half as large as test, so this keeps about the same cells.
+        about |= {} if split == "test" else {"fewest_units": FEWEST_UNITS // 2}
+        return replace(predictions, about=predictions.about | about)
 
     @classmethod
     def estimates(cls, predictions: Predictions, blocks: Blocks, names: Set[str]) -> dict[str, Estimate]:
-        labels, predicted = map(predictions.class_numbers, ("label", "predicted"))
-        classes, probabilities = predictions.classes, predictions.by_class.get("p")
-        found = accuracy_estimates(predicted, labels, classes, predictions.about.get("train_counts"), blocks)
-        if probabilities is not None and names & PROBABILITY_METRICS.keys():
-            found |= single_label_estimates(probabilities, labels, blocks)
-        if not (divisions := list(predictions.groupings().values())):
-            return found
-        by_class = predictions.about["groups_by_class"]
-        scored = [each.with_classes(labels, classes) for each in divisions] if by_class else divisions
-        accuracies = [group_accuracy(predicted == labels, each, blocks) for each in scored]
-        found |= {"worst_group_accuracy": accuracies[-1].lowest(), "mean_group_accuracy": accuracies[-1].mean()}
-        found["group_accuracy"] = joined(accuracies)
-        if names & set(GAPS):
-            found |= gap_estimates(*class_rates(predicted, labels, len(classes), divisions[-1], blocks))
-        if names & GROUP_BREAKDOWNS.keys():
-            rates = [class_rates(predicted, labels, len(classes), each, blocks) for each in divisions]
-            for place, key in enumerate(("group_true_positive_rate", "group_false_positive_rate"), start=1):
-                found[key] = joined(
-                    [rate_by_group(rate[place], each.names) for rate, each in zip(rates, divisions, strict=True)]
-                )
-        if probabilities is not None and names & GROUP_BREAKDOWNS.keys():
-            found |= each_group(
-                lambda rows: single_label_estimates(probabilities[rows], labels[rows], blocks.take(rows)),
-                divisions,
-                blocks,
-            )
-        return found
+        return classification_estimates(predictions, blocks, names)
 
-    @classmethod
-    def details_of(cls, predictions: Predictions, split: str) -> dict[str, Any]:
-        """On test, each grouping's gaps, beside what chance alone gives at its groups' sizes."""
-        details = super().details_of(predictions, split)
-        # The shuffles must not depend on the order of the rows.
-        predictions = predictions.take(predictions.item_numbers.argsort())
-        if split == "test" and (groupings := predictions.groupings()):
-            predicted, labels = map(predictions.class_numbers, ("predicted", "label"))
-            answers = (predicted, labels, len(predictions.classes))
-            details["gaps"] = {}
-            for column, grouping in groupings.items():
-                gaps = gap_estimates(*class_rates(*answers, grouping, Blocks.none(len(predictions))))
-                chance = gaps_by_chance(*answers, grouping, predictions.units)
-                details["gaps"][column] = {
-                    gap: {"score": gaps[gap].value, "chance": chance[gap]}
-                    for gap in GAPS
-                    if gaps[gap].value is not None
-                }
-        return details
+    @staticmethod
+    def facts_of(predictions: Predictions) -> dict[str, Any]:
+        labels = Labels.of(predictions)
+        if labels.positive is None:
+            return {}
+        return {"positive_class": labels.classes[labels.positive], "specificity": labels.specificity}
+
+    with_prior_corrected = staticmethod(prior_corrected)
 
     def pictures(self) -> dict[str, Picture]:
         validation, names = self.data.splits["validation"], self.data.classes
@@ -233,11 +200,10 @@ class Classification(LabellingTask):
         return {"mistakes": Picture([images], caption, labels)} if rows else {}
 
     def undefined_metrics(self, split: str) -> set[str]:
-        present = self.data.counts(split) > 0
-        empty = {name for name, members in shot_groups(self.class_counts).items() if not (members & present).any()}
-        empty |= set() if present.sum() > 1 else {"auroc"}
-        if not self.data.groups:
-            return empty.union(GROUP_METRICS)
-        labels = self.data.splits[split].labels
-        rates = class_rates(labels, labels, len(present), self.data.groups.attributes[split], Blocks.none(len(labels)))
-        return empty | {name for name, gap in gap_estimates(*rates).items() if gap.value is None}
+        labels, metrics = self.data.splits[split].labels, Classification.metrics
+        any_answers = self._answers(split, labels, np.broadcast_to(0.0, (len(labels), len(self.data.classes))))
+        # With many classes these are slow, and only AUROC can be undefined.
+        asked = metrics.keys() - PROBABILITY_METRICS.keys() - BLANK_METRIC.keys()
+        found = classification_estimates(any_answers, Blocks.none(len(labels)), asked)
+        undefined = {name for name, each in found.items() if name in metrics and each.value is None}
+        return undefined | (asked - found.keys()) | ({"auroc"} if (labels == labels[0]).all() else set())

@@ -14,7 +14,7 @@ from trainables.data.dataset import SplitData
 from trainables.data.multilabel.dataset import READERS, Tagged, load_multilabel
 from trainables.data.multilabel.source import MultilabelDataSettings
 from trainables.metrics import BLANK_METRIC, GROUP_BREAKDOWNS, Breakdown, Metric
-from trainables.metrics.estimate import Blocks, Estimate, defined_mean
+from trainables.metrics.estimate import Blocks, Estimate
 from trainables.metrics.groups import each_group
 from trainables.metrics.multilabel import average_precisions, threshold_estimates
 from trainables.metrics.predictions import Predictions
@@ -129,13 +129,14 @@ class Multilabel(LabellingTask):
         # A table from elsewhere may have decisions of its own, and may lack probabilities.
         given, positive, counted = predictions.by_class, predictions.by_class["label"], predictions.by_class["counted"]
         predicted = given["predicted"] if "predicted" in given else given["p"] >= 0.5
-        found = threshold_estimates(predicted, positive, counted, blocks)
+        found = threshold_estimates(predicted, positive, counted, predictions.classes, blocks)
         if "p" in given:
             by_class = average_precisions(given["p"], positive, counted, blocks)
-            found["map"] = Estimate(defined_mean(by_class), biased=True)
-            found["class_ap"] = Estimate(by_class, blocks.sums(positive & counted), names=predictions.classes)
+            sizes = blocks.sums(positive & counted)
+            found["class_ap"] = Estimate(by_class, sizes, ranks=True, names=predictions.classes)
+            found["map"] = replace(found["class_ap"], biased=True).mean()
             if names & PROBABILITY_METRICS.keys():
-                found |= multi_label_estimates(given["p"], positive, counted, blocks)
+                found |= multi_label_estimates(given["p"], positive, counted, predictions.classes, blocks)
 
         def within(rows: np.ndarray) -> dict[str, Estimate]:
             inside = cls.estimates(

@@ -50,6 +50,8 @@ class ModelCard(TypedDict):
     preprocessing: dict[str, Any]
     classes: NotRequired[list[str]]
     train_counts: NotRequired[list[int]]
+    # The class that sensitivity refers to.
+    positive: NotRequired[str]
     # Added on saving.
     format: NotRequired[int]
     task: NotRequired[str]

@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from study.findings.describing import label_of
 from study.findings.model_audit import ModelAudit
-from study.outputs.report.rendering import render
+from study.outputs.report.rendering import listed, render
 from study.outputs.tables.breakdowns import (
     GAP_HEADINGS,
     MOST_LISTED,
     ByName,
     full_table,
+    gap_name,
     gap_rows,
     kind_of,
     with_interval,
@@ -18,7 +20,7 @@ from study.outputs.tables.breakdowns import (
 )
 from study.outputs.tables.formats import Row, Table
 from trainables.errors import first_few
-from trainables.metrics import Breakdown
+from trainables.metrics import Breakdown, distinct_metrics
 from trainables.tasks import Task
 
 LOWEST_SHOWN = 15
@@ -32,7 +34,7 @@ def audit_page(audit: ModelAudit, task: type[Task]) -> str:
         headline=headline(audit, task),
         findings=findings(audit, task),
         overall=overall_table(audit, task),
-        gaps=Table(GAP_HEADINGS, [*map(Row, gap_rows(audit.gaps))]),
+        gaps=Table(GAP_HEADINGS, [*map(Row, gap_rows(audit.gaps, audit.positive_class))]),
         parts=[_part(audit, *each) for each in parts(audit, task)],
         everything=[
             full_table(found, task.breakdowns, audit.positive_class) for found in (audit.groups, audit.classes) if found
@@ -44,15 +46,15 @@ def headline(audit: ModelAudit, task: type[Task]) -> str:
     images = f" on {audit.test_images:,} test images" if audit.test_images else ""
     # A few identical images, which count as one unit, are not worth a mention.
     units = f" from {audit.test_units:,} units" if (audit.test_units or 0) < 0.99 * (audit.test_images or 0) else ""
-    return (
-        f"The {task.label_of(audit.main_metric)} is {with_interval(audit.metrics[audit.main_metric])}{images}{units}."
-    )
+    label, score = label_of(audit.main_metric, task, audit), with_interval(audit.metrics[audit.main_metric])
+    return f"The {label} is {score}{images}{units}."
 
 
 def findings(audit: ModelAudit, task: type[Task]) -> list[str]:
     said = []
     for key, scores in (audit.groups | audit.classes).items():
-        if (breakdown := task.breakdowns[key]).shows_harm and len(order := worst_first(scores, breakdown)) > 1:
+        large = {name: each for name, each in scores.items() if each.score.low is not None}
+        if (breakdown := task.breakdowns[key]).shows_harm and len(order := worst_first(large, breakdown)) > 1:
             worst, best = (f"{name} ({scores[name].score.mean:.3f})" for name in (order[0], order[-1]))
             said.append(f"By {kind_of(breakdown)}, {breakdown.label} runs from {worst} to {best}.")
     if audit.underserved:
@@ -60,11 +62,27 @@ def findings(audit: ModelAudit, task: type[Task]) -> list[str]:
         said.append(f"Shown to be served worse than the whole test set, at 95% for all groups together: {named}.")
     elif audit.underserved is not None:
         said.append("No group is shown to be served worse than the whole test set. A small group may hide a real gap.")
+    return [*said, *_gap_findings(audit)]
+
+
+def _gap_findings(audit: ModelAudit) -> list[str]:
+    said = []
+    for column, gaps in audit.gaps.items():
+        real, others = (
+            [gap_name(name, audit.positive_class) for name, gap in gaps.items() if bool(gap.beyond_chance) is beyond]
+            for beyond in (True, False)
+        )
+        clauses = [f"the gap is more than chance in {listed(real)}"] if real else []
+        clauses += [f"chance could explain the gap in {listed(others)}"] if others else []
+        said.append(f"By {column}, {'; '.join(clauses)}.")
     return said
 
 
 def overall_table(audit: ModelAudit, task: type[Task]) -> Table:
-    rows = [Row([task.label_of(name), with_interval(score, decimals=4)]) for name, score in audit.metrics.items()]
+    rows = [
+        Row([label_of(name, task, audit), with_interval(audit.metrics[name], decimals=4)])
+        for name in distinct_metrics(audit.metrics)
+    ]
     return Table(["metric", "score (95% interval)"], rows, (1,))
 
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from study.findings.differences import mean_score
 from study.findings.summarise import shown_trial, summarise, with_descriptions
-from study.findings.verdict import mean_score
 from study.record.folder import StudyFolder
 from study.record.journal import Record
 from study.record.summary import Difference, Findings, GroupScore, Summary

@@ -26,7 +26,7 @@ from trainables.metrics import Breakdown
 
 CLAUSES = {
     "better": "{arms} {verb} better than the baseline",
-    "trade-off": "{arms} {verb} better at a cost, given below",
+    "trade-off": "{arms} {verb} a trade-off, whose cost is given below",
     "equivalent": "{arms} {verb} equivalent to the baseline",
     "worse": "{arms} {verb} worse than the baseline",
     "inconclusive": "{arms} {shows} no detectable gain",
@@ -103,11 +103,11 @@ def verdict_table(findings: Findings, results: Results) -> Table:
     """`findings` may be an earlier round of `results`."""
     titles, rows = arm_titles(results), []
     for row in verdict_rows(findings):
-        cells = row.cells(bool(findings.main_metric))
+        cells = row.cells(findings)
         cells[0], cells[2] = titles.get(row.arm, row.arm), row.against
         rows.append(Row(cells))
     names = [results.metrics[name].label if name in results.metrics else name for name in headings(findings)]
-    return Table(["method", *names[1:]], rows, (1, 3, 4, 6), legend(findings))
+    return Table(["method", *names[1:]], rows, (1, 3, 4, 6, 7, 8), legend(findings))
 
 
 def _part(
@@ -133,7 +133,7 @@ def _part(
         if own:
             extremes = extremes_table(own, breakdown)
             arms.append({"name": titles[arm], "extremes": extremes, "figure": figures.get(arm), "everything": tables})
-    by_arm = {titles[arm]: gap_rows(found.gaps) for arm, found in results.arms.items()}
+    by_arm = {titles[arm]: gap_rows(found.gaps, results.positive_class) for arm, found in results.arms.items()}
     gaps = [Row(cells) for title, rows in by_arm.items() if rows for cells in [[title], *rows]]
     return {
         "title": "Groups" if breakdown.by_group else "Classes",

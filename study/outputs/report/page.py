@@ -4,8 +4,9 @@ from statistics import fmean
 from typing import Any
 
 from study.console import describe_point
+from study.findings.caveats import caveats
 from study.findings.describing import describe_settings, method_names
-from study.findings.tables import caveats, explanations
+from study.findings.tables import explanations
 from study.outputs.plotting import styled
 from study.outputs.report import search_figures
 from study.outputs.report.blank_section import blank_section

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from study.console import describe_point
-from study.findings.verdict import mean_score
+from study.findings.differences import mean_score
 from study.outputs.plotting import COLOURS, GREY, WIDTH, short
 from study.outputs.report.evidence import Evidence
 from study.outputs.tables.breakdowns import with_interval

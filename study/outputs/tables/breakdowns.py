@@ -66,10 +66,15 @@ def full_table(
     return Table([kind, "images", *labels], rows, range(1, len(shown) + 2), caption)
 
 
-def gap_rows(gaps: Mapping[str, Mapping[str, Gap]]) -> list[list[str]]:
+def gap_name(metric: str, positive: str | None) -> str:
+    name = metric.replace("_", " ").removesuffix(" gap").replace("auroc", "AUROC")
+    return f"{name} for {positive}" if name == "sensitivity" else name
+
+
+def gap_rows(gaps: Mapping[str, Mapping[str, Gap]], positive: str | None) -> list[list[str]]:
     """Each gap by each column, beside what chance alone gives."""
     return [
-        [column, name.replace("_", " ").removesuffix(" gap"), f"{gap.score:.4f}", f"{gap.chance:.4f}"]
+        [column, gap_name(name, positive), f"{gap.score:.4f}", f"{gap.chance:.4f}"]
         for column, by_name in gaps.items()
         for name, gap in by_name.items()
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from study.findings.tables import VerdictRow, caption, headings, verdict_cells, verdict_rows
+from study.findings.tables import caption, headings, verdict_cells, verdict_rows
 from study.outputs.tables.formats import Row, Table, as_csv, latex, markdown
 from study.outputs.tables.paper import paper_table, paper_values
 from study.record.summary import Findings, Results
@@ -26,14 +26,15 @@ def paper_file(studies: Sequence[Results], kind: str, metrics: Sequence[str] = (
 
 
 def _verdict_files(findings: Findings) -> dict[str, str]:
-    table = Table(headings(findings), [*map(Row, verdict_cells(findings))], (1, 3, 4, 6), caption(findings))
-    values = [
-        [*vars(row).values(), findings.metric, len(findings.arms[row.arm].test[findings.metric]) or len(findings.seeds)]
-        for row in verdict_rows(findings)
-    ]
-    names = [*VerdictRow.__annotations__, "metric", "seeds", "main_metric", "covers"]
+    table = Table(headings(findings), [*map(Row, verdict_cells(findings))], (1, 3, 4, 6, 7, 8), caption(findings))
+    rows = []
+    for row in verdict_rows(findings):
+        own = {name: value for name, value in row.values().items() if name not in row.beside}
+        seeds = len(findings.arms[row.arm].test[findings.metric]) or len(findings.seeds)
+        about = {"metric": findings.metric, "seeds": seeds, "main_metric": findings.main_metric}
+        rows.append(own | about | {"covers": findings.covers, "positive_class": findings.positive_class} | row.beside)
     return {
         "verdicts.md": markdown(table),
         "verdicts.tex": latex(table, fitted=False),
-        "verdicts.csv": as_csv([names, *([*row, findings.main_metric, findings.covers] for row in values)]),
+        "verdicts.csv": as_csv([list(rows[0]), *(list(row.values()) for row in rows)]),
     }

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import stdev
 
+from study.findings.caveats import caveats
 from study.findings.describing import describe_settings, method_names
-from study.findings.tables import caveats, reasons
-from study.findings.verdict import mean_score
+from study.findings.differences import mean_score
+from study.findings.tables import reasons
 from study.outputs.tables.formats import Row, Table
 from study.record.summary import Comparison, MetricFacts, Results, Summary
 from study.spec.study_file import BASELINE
@@ -105,8 +106,8 @@ def methods_paragraph(study: Results) -> str:
     if count and study.margin:
         margin = f"{100 * study.margin:g}" + " percentage point" + "s" * (study.margin != 0.01)
         said.append(
-            "A method is better or worse if its interval excludes zero, and otherwise equivalent if it lies within "
-            f"{margin if facts.is_rate else format(study.margin, 'g')}."
+            f"A method is equivalent if its interval lies within {margin if facts.is_rate else f'{study.margin:g}'}, "
+            "and otherwise better or worse if the interval excludes zero."
         )
     if settings := [
         f"{names[arm]} ({text})" for arm, found in study.arms.items() if (text := describe_settings(found))
@@ -136,6 +137,10 @@ def _columns(studies: Sequence[Results], wanted: Sequence[str]) -> dict[str, Met
         *(study.metric for study in studies),
         *(wanted or (name for each in studies for name in each.table_metrics)),
     ]
+    # A label names the positive class or the groups, which may differ between studies. Their notes then say.
+    for name, facts in defined.items():
+        if any(study.metrics.get(name, facts).label != facts.label for study in studies):
+            defined[name] = facts.model_copy(update={"label": name.replace("_", " ")})
     return {name: defined[name] for name in names if name in defined}
 
 

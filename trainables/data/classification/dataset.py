@@ -15,11 +15,12 @@ from trainables.data.dataset import SplitData, read_source, refuse_unread
 from trainables.data.images import ImageList
 from trainables.data.intake import intake
 from trainables.data.items import Groups, Naming, group_columns
-from trainables.data.names import one_spelling
+from trainables.data.names import class_named, one_spelling
 from trainables.data.overview import Overview
 from trainables.data.splitting.names import SPLITS
 from trainables.data.splitting.own import apart_from, own_splits
 from trainables.errors import InputError, suggestion
+from trainables.metrics.labels import positive_class
 from trainables.training.randomness import derive_seed
 
 READERS: dict[str, Callable[[ClassificationDataSettings], Source]] = {
@@ -84,6 +85,9 @@ def load_classification(settings: ClassificationDataSettings) -> ClassificationD
     # The splits are made, so from here on `attributes` are what the study audits by, and the fingerprint covers that.
     splits = {name: replace(split, attributes=_joined(columns[name])) for name, split in splits.items()}
     groups = Groups.of(columns, labels, source.classes)
+    named = settings.positive and class_named(settings.positive, source.classes, "data.positive")
+    if positive := positive_class(named, source.classes, splits["train"].counts(len(source.classes))):
+        intake().note(f"The positive class is {positive}." + " data.positive names another." * (not named))
     naming.report({name: split.images for name, split in splits.items()})
     return ClassificationData(source.classes, splits, naming=naming, groups=groups, reference=reference)
 

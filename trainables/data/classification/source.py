@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from trainables.config import CropShare, LabelSettings, Share
 from trainables.conventions import sorted_names
 from trainables.data.files.cache import memory_mapped
 from trainables.data.images import ImageList, ImageRef
+from trainables.metrics.labels import DEFAULT_SPECIFICITY
 from trainables.storage.files import digest
 from trainables.validation import Section
 
@@ -29,8 +30,16 @@ class Shortcut(Section):
     strength: Share = 0.95
 
 
+def _as_name(value: object) -> object:
+    return str(value) if isinstance(value, bool) else value
+
+
 class ClassificationDataSettings(LabelSettings):
     classes: tuple[str, ...] | None = None
+    # The class that sensitivity refers to. YAML reads `true` as something other than a name.
+    positive: Annotated[str | None, BeforeValidator(_as_name, str | bool | None)] = None
+    # Where `sensitivity_at_specificity` reads the ROC curve.
+    specificity: Annotated[float, Field(gt=0, lt=1)] = DEFAULT_SPECIFICITY
     # The level of the folders that name the classes, below any split's. None is the first, if that is plain.
     class_folder: PositiveInt | None = None
     shortcut: Shortcut | None = None

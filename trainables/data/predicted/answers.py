@@ -57,7 +57,7 @@ def single_labels(table: Table, known: list[str] | None, subset: bool, own_order
     named = set().union(*values.values())
     unknown, scored = unknown_among(named, ["-1"]), columns_of(table, "p")
     if len(scored) > 1:
-        # Of two classes the second is the positive one, which the order of the columns must not decide.
+        # Of two equally common classes the second is the positive one, which the order of the columns must not decide.
         classes = sorted_names(scored) if len(scored) == 2 and list(scored) != own_order else list(scored)
         scored = {name: scored[name] for name in classes}
     else:

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from trainables.config import RunConfig
 from trainables.data.classification.source import Labelled
 from trainables.data.dataset import SplitData
 from trainables.data.intake import Intake, intake, new_intake
+from trainables.data.names import class_named
 from trainables.data.predicted.answers import UNKNOWN, Answers, is_multilabel, multi_labels, single_labels
 from trainables.data.predicted.cells import Source, columns_of, read_cells
 from trainables.data.predicted.runs import Grid, RunName, describe_run, grid_of, only_test_rows
 from trainables.data.predicted.truth import by_item, groups_in, joined_units, require_one_spelling, units_in
 from trainables.data.tables.table import Table
 from trainables.errors import InputError, first_few, suggestion
+from trainables.metrics.labels import DEFAULT_SPECIFICITY, positive_class
 from trainables.metrics.predictions import Predictions
 
 TASKS = ("classification", "multilabel")
@@ -29,6 +32,16 @@ class TableOptions:
     groups: Sequence[str] = ()
     # Whether the data may lack some of the table's classes.
     subset: bool = False
+    # As `data.positive` and `data.specificity`.
+    positive: str | int | None = None
+    specificity: float | None = None
+
+    def with_settings_of(self, config: RunConfig) -> "TableOptions":
+        """What the options leave open comes from a study file."""
+        written = config.data.model_dump(include={"positive", "specificity"}, exclude_defaults=True)
+        return replace(
+            self, task=config.task, **{key: value for key, value in written.items() if getattr(self, key) is None}
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,10 @@ def read_runs(
         log.settle()
         labels = _labels(table, grid, answers, data)
         items = _items(table, grid, layout, options, data, answers.classes)
+        if not several:
+            items.about.update(_positive(table, layout, options, items, labels))
+        elif options.positive is not None or options.specificity is not None:
+            raise InputError("--positive and --specificity are for classification, and this table is multi-label.")
         runs = {
             run: _run(items, labels, answers, rows, table, describe_run(run))
             for run, rows in zip(grid.runs, grid.rows, strict=True)
@@ -99,6 +116,21 @@ def _items(
         counts = dict(zip(data.classes, data.counts("train").tolist(), strict=True))
     about["train_counts"] = [counts[name] for name in classes] if counts.keys() >= set(classes) else None
     return Predictions(named | groups, classes, {}, about)
+
+
+def _positive(
+    table: Table, layout: dict[str, Any], options: TableOptions, items: Predictions, labels: np.ndarray
+) -> dict[str, Any]:
+    """The option's positive class, or that of a table that we wrote, or the only one that has probabilities."""
+    noted, classes, scored = layout.get("about", {}), items.classes, [*columns_of(table, "p")]
+    specificity = options.specificity if options.specificity is not None else noted.get("specificity")
+    if specificity is not None and not 0 < specificity < 1:
+        raise InputError(f"--specificity: give a rate between 0 and 1, such as 0.9, not {specificity:g}.")
+    named = noted.get("positive") if noted.get("positive") in classes else scored[0] if len(scored) == 1 else None
+    named = named if options.positive is None else str(options.positive)
+    counts = items.about["train_counts"] or np.bincount(labels[labels != UNKNOWN], minlength=len(classes))
+    positive = positive_class(named and class_named(named, classes, "--positive"), classes, counts)
+    return {"positive": positive, "specificity": specificity or DEFAULT_SPECIFICITY}
 
 
 def _require_columns(table: Table, names: Sequence[str]) -> None:

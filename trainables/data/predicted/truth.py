@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from trainables.config import UnitInPath
+from trainables.data import path_units
 from trainables.data.files.listing import words_of
 from trainables.data.intake import intake
 from trainables.data.items import Groups
@@ -16,6 +18,7 @@ from trainables.data.splitting.strata import ROWS_PER_GROUP, linked
 from trainables.data.tables.table import Table
 from trainables.data.tables.units import UNIT_NAME
 from trainables.errors import InputError, first_few, suggestion
+from trainables.validation import validate
 
 NO_COLUMN = "none"
 
@@ -52,7 +55,17 @@ def units_in(table: Table, grid: Grid, named: str | None) -> dict[str, np.ndarra
                     f"--unit: several items share a {name}, so intervals over single items would be too narrow. "
                     f"Give `--unit {name}`, or `--unit {NO_COLUMN}` if its images are unrelated."
                 )
+        if pattern := path_units.pattern_of_units(grid.items.astype(str).tolist()):
+            raise InputError(
+                "--unit: several items share a numbered part of their name, so intervals over single items would be "
+                f"too narrow. Give `--unit 'pattern={pattern}'`, or `--unit {NO_COLUMN}` if they are unrelated."
+            )
         return {}
+    key, _, value = (named or "").partition("=")
+    if value and key in ("pattern", "folder"):
+        paths = [item.replace("\\", "/") for item in grid.items.astype(str).tolist()]
+        parts = path_units.units_in(paths, validate(UnitInPath, {key: value}, "--unit"), "--unit")
+        return {"unit": np.array([*map(plain_name, parts)])}
     cells = mapped(table.columns[_column(table, named or "unit", "--unit")], unguarded)
     keys = by_item(mapped(cells, plain_name), table, grid, "unit")
     unknown = np.isin(keys, [*UNKNOWN_WORDS, "", "-1"])

@@ -87,7 +87,7 @@ def own_splits(official: Mapping[str, Part], settings: DataSettings) -> OwnSplit
     require_training(official)
     splits = readable_parts(official, settings)
     if "unit" not in settings.model_fields_set:
-        Naming.of(settings).suggest_unit(ImageList(ref for part in splits.values() for ref in part.images.refs))
+        Naming.of(settings).ask_for_unit(ImageList(ref for part in splits.values() for ref in part.images.refs))
     if intake().for_scoring_only:
         for split, part in splits.items() if len(splits) > 1 else ():
             # Each split numbers its rows from 0.
