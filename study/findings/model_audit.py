@@ -88,12 +88,7 @@ def audit_of(
 
 
 def _columns_of(predictions: Predictions) -> dict[str, str]:
-    groupings = predictions.groupings()
-    if predictions.about.get("groups_by_class"):
-        labels = predictions.class_numbers("label")
-        groupings = {
-            f"class & {name}": each.with_classes(labels, predictions.classes) for name, each in groupings.items()
-        }
+    groupings = predictions.groupings_by_class() or predictions.groupings()
     return {name: column for column, grouping in groupings.items() for name in grouping.names}
 
 

@@ -94,11 +94,12 @@ class ScoredItems:
         assert self.blocks is not None
         about = {key: value for key, value in predictions.about.items() if key != "group_columns"}
         ungrouped, found = replace(predictions, about=about), {}
-        for grouping in predictions.groupings().values():
+        for grouping in [*predictions.groupings().values(), *predictions.groupings_by_class().values()]:
             for number, group in enumerate(grouping.names):
                 if len(rows := np.flatnonzero(grouping.members == number)) >= FEWEST_UNITS:
                     estimates = self.task.estimates(ungrouped.take(rows), blocks := self.blocks.take(rows), {*metrics})
-                    found[group] = {name: Spread.of(estimates[name], blocks) for name in metrics if name in estimates}
+                    defined = [name for name in metrics if name in estimates and estimates[name].value is not None]
+                    found[group] = {name: Spread.of(estimates[name], blocks) for name in defined}
         return found
 
     def _corrected(self, predictions: Predictions, metric: str) -> ScoredRun | None:

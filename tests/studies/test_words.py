@@ -1,5 +1,7 @@
 """The word and its remarks in ordinary cases, each through `compare` and through a study's round."""
 
+import json
+
 import numpy as np
 import pandas
 import pytest
@@ -103,6 +105,20 @@ def test_a_minority_that_loses_makes_a_trade_off(judged, majority, overall):
     assert (found.verdict, found.difference.lies_within(0.01)) == ("trade-off", overall == "equivalent to")
     assert found.reason.startswith("the group True is worse off by 0.") and found.reason.endswith("balanced accuracy")
     assert found.harmed[0].change.mean == pytest.approx(-0.29, abs=0.02)
+
+
+def test_where_groups_go_by_class_too_one_of_them_may_lose():
+    labels, groups = np.arange(8000) % 2, np.arange(8000) // 4000
+    table = as_table(
+        {
+            "baseline": runs(labels, 0.7, group=groups),
+            "mine": runs(labels, np.array([[0.9, 0.9], [0.95, 0.5]])[groups, labels], group=groups),
+        }
+    )
+    assert api.compare(table).verdicts.verdict[1] == "better"
+    about = {"group_columns": ["group"], "group_values": [["0"], ["1"]], "groups_by_class": True}
+    table.attrs["fairtrial"] = json.dumps({"about": about})
+    assert api.compare(table).verdicts.reason[1].startswith("the group 1 | 1 is worse off by 0.")
 
 
 def test_a_groups_loss_is_in_the_verdicts_own_metric(judged):

@@ -66,6 +66,13 @@ class Predictions:
         columns = {name: self.columns[name] for name in self.about.get("group_columns", ())}
         return groupings(columns, self.about.get("group_values", ()))
 
+    def groupings_by_class(self) -> dict[str, Grouping]:
+        """Each grouping crossed with the classes, where the study's groups are those."""
+        if not self.about.get("groups_by_class"):
+            return {}
+        labels = self.class_numbers("label")
+        return {f"class & {name}": each.with_classes(labels, self.classes) for name, each in self.groupings().items()}
+
     def blocks(self) -> Blocks:
         cells = 2 * len(self.classes) * max(1, len(self.about.get("group_values", ())))
         return Blocks.of_units(self.units, min(MOST_BLOCKS, max(FEWEST_BLOCKS, MOST_ENTRIES // max(len(self), cells))))
