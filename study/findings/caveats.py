@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from study.findings.differences import mean_score
 from study.findings.verdict import describe_handful, describe_result
 from study.record.summary import Comparison, Difference, Findings, Harm, Results
-from study.spec.study_file import BASELINE
+from study.spec.study_file import BASELINE, DEFAULT_MARGIN
 from trainables.metrics.estimate import FEWEST_UNITS
 
 MOST_NAMED = 5
@@ -31,6 +31,7 @@ def caveats(findings: Findings, called: Called = str) -> list[str]:
         said.append("The baseline had no search, so a gain may be one that tuning it would give too.")
     said += [*_range_remarks(findings, called), *_validation_remarks(findings, called)]
     said += small_caveats(findings.small_groups, findings.small_cells)
+    said += auroc_classes_caveat(findings.auroc_classes)
     return [*said, *_worst_remarks(findings, called), *_chance_remarks(findings)]
 
 
@@ -62,10 +63,16 @@ def small_caveats(groups: Mapping[str, int], cells: Mapping[str, int]) -> list[s
         said.append(f"Groups with too few test images or units for an interval: {named(groups)}.")
     if cells:
         said.append(
-            f"These have fewer than {FEWEST_UNITS} test images or units, so they decide no worst score or gap: "
-            f"{named(cells)}."
+            f"These have test images from fewer than {FEWEST_UNITS} units, so they decide no worst score or gap "
+            f"(images in brackets): {named(cells)}."
         )
     return said
+
+
+def auroc_classes_caveat(by_column: Mapping[str, Sequence[str]]) -> list[str]:
+    covered = "; ".join(f"by {column}, {_first_named(classes)}" for column, classes in by_column.items())
+    said = f"The worst-group AUROC and the AUROC gap cover only the classes that are large in every group: {covered}."
+    return [said] if covered else []
 
 
 def _first_named(names: Sequence[str]) -> str:
@@ -97,11 +104,12 @@ def _threshold_remarks(findings: Findings, called: Called) -> list[str]:
             said.append(f"Moving the threshold explains {share} gain of {arm}: {differs}.")
         elif not _shows_gain(rest, sign, findings.margin):
             said.append(f"{arm} is not shown to do more than move the threshold: {differs}.")
-        elif ranking and not _shows_gain(ranking, 1, findings.margin):
+        elif not (ranking and ranking.excludes_zero and ranking.mean > DEFAULT_MARGIN):
             # The correction is one threshold of many, and an overconfident baseline needs a larger one.
+            auroc = f"differs from the baseline's by {ranking}" if ranking else "is unknown"
             said.append(
-                f"{arm} is not shown to do more than move the threshold: {differs}, but its AUROC differs from the "
-                f"baseline's by only {ranking}, so another threshold may do as well."
+                f"{arm} is not shown to do more than move the threshold: {differs}, but its AUROC {auroc}, "
+                "so another threshold may do as well."
             )
         else:
             said.append(f"{arm} does more than move the threshold: {differs}.")

@@ -13,7 +13,7 @@ from study.findings.differences import (
     uncertainty_of,
     without_handful,
 )
-from study.record.summary import Comparison, Difference, Harm
+from study.record.summary import Comparison, Difference, Harm, HarmKind
 from study.spec.study_file import DEFAULT_MARGIN
 
 
@@ -29,7 +29,7 @@ def harmed(question: Question, arm: Runs, reference: Runs, label_of: Callable[[s
     }
     error_rate = ERROR_RATE / max(1, len(groups) + sum(found.mean.size for found in classes.values()))
     harms = [
-        Harm(kind="group", name=group, metric=label_of(metric), change=change)
+        Harm(kind=group[0], name=group[1], metric=label_of(metric), change=change)
         for group, metric in groups
         if (change := _loss_of_group(group, metric, question, (arm, reference), error_rate))
     ]
@@ -58,7 +58,7 @@ def cost_of(comparison: Comparison, question: Question, has_gain: bool) -> str |
 
 
 def _loss_of_group(
-    group: str, metric: str, question: Question, pair: tuple[Runs, Runs], error_rate: float
+    group: tuple[HarmKind, str], metric: str, question: Question, pair: tuple[Runs, Runs], error_rate: float
 ) -> Difference | None:
     """It must show with and without the group's rarest classes."""
     arm, reference = (rescored(runs, metric, lambda run: run.groups.get(group, {}).get(metric)) for runs in pair)

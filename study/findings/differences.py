@@ -8,7 +8,7 @@ import numpy as np
 
 from study.findings.interval import Uncertainty
 from study.findings.spread import Spread
-from study.record.summary import Difference, Gap
+from study.record.summary import Difference, Gap, HarmKind
 from trainables.metrics import Breakdown, Metric
 from trainables.metrics.estimate import FEWEST_UNITS
 from trainables.storage.run_folder import Metrics
@@ -25,10 +25,12 @@ class ScoredRun:
     spreads: Mapping[str, Spread]
     # By metric: why its score cannot support a verdict.
     doubts: Mapping[str, str] = field(default_factory=dict)
-    # By group and then by metric, for the metrics that a group's loss is measured in.
-    groups: Mapping[str, Mapping[str, Spread]] = field(default_factory=dict)
+    # By kind and name, and then by metric, for the metrics that a group's loss is measured in.
+    groups: Mapping[tuple[HarmKind, str], Mapping[str, Spread]] = field(default_factory=dict)
     # By column or intersection, then by metric.
     gaps: Mapping[str, Mapping[str, Gap]] = field(default_factory=dict)
+    # The numbers of test images and of their units.
+    test_size: tuple[int, int] | None = None
     # A hash of its predictions.
     decisions: str | None = None
     # The same run after a correction for the class prior.
@@ -87,7 +89,7 @@ def difference_in(
 
 def why_no_interval(found: Uncertainty) -> str | None:
     if found.first.units < FEWEST_UNITS:
-        return f"a verdict needs test items from {FEWEST_UNITS} units, and there are {found.first.units:.0f}"
+        return f"a verdict needs test items from {FEWEST_UNITS} units, and this score rests on {found.first.units:.0f}"
     if found.has_spread or (found.floor > 0 and found.seeds > 1):
         return None
     return "the differences have no spread, so their uncertainty cannot be estimated"

@@ -108,6 +108,7 @@ class Uncertainty:
         by_items = self.item_variance / more_items
         seed_freedom = self.seed_freedom * (seeds - 1) / (self.seeds - 1)
         freedom = self._freedom(by_seeds, by_items, seed_freedom, self.item_freedom * more_items)
+        freedom = np.where(by_seeds + by_items > 0, freedom, np.fmax(self.first.freedom, 1))
         error = np.sqrt(np.maximum(by_seeds + by_items, self.floor / np.square(more_items)))
         allowance = np.maximum(self.raised, self.lowered) / np.sqrt(more_items)
         return (stdtrit(freedom, 1 - error_rate / 2) + stdtrit(freedom, power)) * error + allowance

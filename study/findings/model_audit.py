@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
-from study.findings.caveats import left_out_caveat, positive_class_caveat, small_caveats
+from study.findings.caveats import auroc_classes_caveat, left_out_caveat, positive_class_caveat, small_caveats
 from study.findings.differences import ERROR_RATE, by_name
 from study.findings.interval import ROUNDING, interval_of_model
 from study.findings.judging import small_groups
@@ -66,6 +66,7 @@ def audit_of(
     small = small_groups(spreads[harm]) if harm else {}
     said = [*caveats, *left_out_caveat(left_out), *positive_class_caveat(items.facts.get("positive_class"))]
     said += small_caveats(small, items.facts.get("small_cells", {}))
+    said += auroc_classes_caveat(items.facts.get("auroc_classes", {}))
     said += [f"Take care: {doubt}." for doubt in dict.fromkeys(scores.doubts.values())]
     if items.facts.get("test_units", FEWEST_UNITS) < FEWEST_UNITS:
         said.append(f"An interval needs test images from {FEWEST_UNITS} units.")

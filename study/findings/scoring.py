@@ -9,9 +9,9 @@ import numpy as np
 
 from study.findings.differences import ERROR_RATE, Question, ScoredRun
 from study.findings.spread import Spread
-from study.record.summary import Gap
+from study.record.summary import Gap, HarmKind
 from trainables.metrics import distinct_metrics
-from trainables.metrics.estimate import FEWEST_UNITS, Blocks
+from trainables.metrics.estimate import FEWEST_UNITS, Blocks, Estimate
 from trainables.metrics.predictions import Predictions
 from trainables.storage.run_folder import Metrics
 from trainables.tasks import Task
@@ -48,6 +48,11 @@ class ScoredItems:
         self.facts["small_cells"] = {
             name: size for each in (*first, *estimates.values()) for name, size in each.too_small.items()
         }
+        self.facts["auroc_classes"] = {
+            self._column_of(name): estimates[name].only_classes
+            for name in distinct_metrics(estimates)
+            if estimates[name].only_classes
+        }
         return {
             name: Spread.of(estimate, self.blocks)
             for name, estimate in estimates.items()
@@ -67,6 +72,7 @@ class ScoredItems:
             spreads,
             groups=self._within_groups(predictions, self.question.measured_in_groups),
             gaps=self.gaps(spreads),
+            test_size=(self.facts["test_images"], self.facts["test_units"]),
             decisions=predictions.fingerprint(only_decisions=True),
             corrected=self._corrected(predictions, self.question.metric) if is_baseline else None,
         )
@@ -80,26 +86,38 @@ class ScoredItems:
             if name in metrics and metrics[name].is_gap and spreads[name].parts and not np.isnan(spreads[name].score)
         ]
         for name in sorted(names, key=lambda name: "." not in name):
-            (metric, _, column), spread = name.partition("."), spreads[name]
+            spread = spreads[name]
             assert spread.parts is not None
             by_chance = spread.parts.scores_by_chance(DRAWS_FOR_A_TEST if tested else DRAWS_FOR_A_MEAN)
             gap = Gap(score=float(spread.score), chance=float(by_chance.mean()))
             if tested:
                 gap.p_value = float((1 + (by_chance >= gap.score).sum()) / (1 + len(by_chance)))
                 gap.beyond_chance = gap.p_value <= ERROR_RATE / len(names)
-            found.setdefault(column or " & ".join(self.facts["group_columns"]), {})[metric] = gap
+            found.setdefault(self._column_of(name), {})[name.partition(".")[0]] = gap
         return found
 
-    def _within_groups(self, predictions: Predictions, metrics: list[str]) -> dict[str, dict[str, Spread]]:
+    def _column_of(self, metric: str) -> str:
+        return metric.partition(".")[2] or " & ".join(self.facts["group_columns"])
+
+    def _within_groups(
+        self, predictions: Predictions, metrics: list[str]
+    ) -> dict[tuple[HarmKind, str], dict[str, Spread]]:
         assert self.blocks is not None
         about = {key: value for key, value in predictions.about.items() if key != "group_columns"}
-        ungrouped, found = replace(predictions, about=about), {}
-        for grouping in [*predictions.groupings().values(), *predictions.groupings_by_class().values()]:
+        ungrouped, found = replace(predictions, about=about), dict[tuple[HarmKind, str], dict[str, Spread]]()
+        by_class = predictions.groupings_by_class()
+        for column, grouping in (predictions.groupings() | by_class).items():
             for number, group in enumerate(grouping.names):
-                if len(rows := np.flatnonzero(grouping.members == number)) >= FEWEST_UNITS:
-                    estimates = self.task.estimates(ungrouped.take(rows), blocks := self.blocks.take(rows), {*metrics})
-                    defined = [name for name in metrics if name in estimates and estimates[name].value is not None]
-                    found[group] = {name: Spread.of(estimates[name], blocks) for name in defined}
+                if len(rows := np.flatnonzero(grouping.members == number)) < FEWEST_UNITS:
+                    continue
+                estimates = self.task.estimates(ungrouped.take(rows), blocks := self.blocks.take(rows), {*metrics})
+                for name in (name for name in metrics if name in estimates and estimates[name].value is not None):
+                    key: tuple[HarmKind, str] = ("group", group)
+                    estimate = estimates[name]
+                    if column not in by_class and (only := _only_class(estimate)) and "accuracy" in estimates:
+                        # Its mean over classes is that class's accuracy, and would hide what the others gain.
+                        key, name, estimate = ("class", f"{only} | {group}"), "accuracy", estimates["accuracy"]
+                    found.setdefault(key, {})[name] = Spread.of(estimate, blocks)
         return found
 
     def _corrected(self, predictions: Predictions, metric: str) -> ScoredRun | None:
@@ -107,3 +125,11 @@ class ScoredItems:
         corrected = self.task.with_prior_corrected(predictions)
         estimate = corrected and self.task.estimates(corrected, self.blocks, {metric}).get(metric)
         return ScoredRun({metric: estimate.value}, {metric: Spread.of(estimate, self.blocks)}) if estimate else None
+
+
+def _only_class(estimate: Estimate) -> str | None:
+    """Of a mean of hit rates in which just one class has any items."""
+    if not (estimate.terms and estimate.counts_hits):
+        return None
+    present = [name for name, score in estimate.terms.by_name().items() if score is not None]
+    return present[0] if len(present) == 1 else None

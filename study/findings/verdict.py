@@ -29,6 +29,7 @@ FEWEST_SEEDS = 5
 INCLUDES_ZERO = "the interval includes zero"
 NEGLIGIBLE = "the difference is real, but negligible"
 UNCHANGED = "no prediction changed"
+SAME_SCORE = "the changed predictions do not affect this score"
 
 
 def compare_arms(
@@ -66,7 +67,7 @@ def _compare(
     named: Mapping[str, Runs], asked: Question, error_rate: float, label_of: Callable[[str], str]
 ) -> Comparison:
     (arm_name, arm), (reference_name, reference) = named.items()
-    question, metric, unchanged = asked, asked.metric, _same_runs(arm, reference, asked)
+    question, metric, unchanged = asked, asked.metric, _why_same(arm, reference, asked)
     if unchanged:
         arm, question = _with_floor(reference, question), replace(question, paired=True)
     comparison = Comparison(
@@ -78,7 +79,7 @@ def _compare(
     _add_context(comparison, named[arm_name], reference, asked, error_rate)
     comparison.harmed = harmed(asked, named[arm_name], reference, label_of)
     found = uncertainty_of(metric, arm, reference, paired=question.paired)
-    if reason := _why_no_verdict(named, metric, found, unchanged):
+    if reason := _why_no_verdict(named, metric, found, bool(unchanged)):
         comparison.reason = reason
         return comparison
     assert found is not None and comparison.difference is not None
@@ -95,18 +96,18 @@ def _compare(
         if rest.verdict != word and not (unchanged and word == "equivalent"):
             them = "them" if len(handful) > 1 else "it"
             comparison.reason = (
-                f"{UNCHANGED}, but " * unchanged
+                f"{unchanged}, but " * bool(unchanged)
                 + f"the verdict would rest on {describe_handful(rest)}; without {them}, {describe_result(rest)}"
             )
             return comparison
     comparison.verdict = word
     if word == "inconclusive":
-        comparison.reason = f"{UNCHANGED}, but so few test images may hide a change" if unchanged else INCLUDES_ZERO
-        comparison.advice = advice(found, question.margin, error_rate)
+        comparison.reason = f"{unchanged}, but so few test images may hide a change" if unchanged else INCLUDES_ZERO
+        comparison.advice = advice(found, arm[0].test_size if arm[0] else None, question.margin, error_rate)
     elif word != "worse" and (cost := cost_of(comparison, question, has_gain=word == "better")):
         comparison.verdict, comparison.reason = "trade-off", cost
     elif word == "equivalent":
-        comparison.reason = UNCHANGED if unchanged else NEGLIGIBLE if comparison.difference.excludes_zero else None
+        comparison.reason = unchanged or (NEGLIGIBLE if comparison.difference.excludes_zero else None)
     else:
         comparison.reason = None
     return comparison
@@ -132,29 +133,37 @@ def _add_context(comparison: Comparison, arm: Runs, reference: Runs, question: Q
         comparison.from_corrected_baseline = difference_in(question.metric, arm, corrected, question.paired, error_rate)
 
 
-def _same_runs(arm: Runs, reference: Runs, question: Question) -> bool:
-    """Whether the two arms gave the same predictions and scores. Runs that are not paired may come in any order."""
-
-    def outcomes(runs: Runs) -> list[tuple[str, float]]:
-        known = (run for run in runs if run and run.decisions)
-        found = [(str(run.decisions), score) for run in known if (score := run.scores.get(question.metric)) is not None]
-        return found if question.paired else sorted(found)
-
-    return 0 < len(arm) == len(reference) == len(ours := outcomes(arm)) and ours == outcomes(reference)
+def _why_same(arm: Runs, reference: Runs, question: Question) -> str | None:
+    """Where each run scores as the reference's does, item by item. Runs that are not paired may come in any order."""
+    metric = question.metric
+    ours, theirs = (
+        [run for run in runs if run and run.decisions and metric in run.spreads] for runs in (arm, reference)
+    )
+    if not 0 < len(arm) == len(reference) == len(ours) == len(theirs):
+        return None
+    if not question.paired:
+        ours, theirs = (sorted(runs, key=lambda run: (run.scores[metric], run.decisions)) for runs in (ours, theirs))
+    for one, other in zip(ours, theirs, strict=True):
+        first, second = one.spreads[metric], other.spreads[metric]
+        if first.score != second.score or not np.array_equal(first.deviations, second.deviations):
+            return None
+    if [run.decisions for run in ours] == [run.decisions for run in theirs]:
+        return UNCHANGED
+    return SAME_SCORE if question.metrics[metric].uses_items else None
 
 
 def _with_floor(runs: Runs, question: Question) -> Runs:
-    """Identical runs show no spread. For any rate, what their units may hide then sets the interval."""
+    """Identical runs show no spread. For any rate, what the test units may hide then sets the interval."""
 
-    def floored(spread: Spread) -> Spread:
-        rest = spread.without_handful and floored(spread.without_handful)
-        return replace(spread, floor=np.maximum(spread.floor, variance_floor(spread.units)), without_handful=rest)
+    def floored(spread: Spread, units: int) -> Spread:
+        rest = spread.without_handful and floored(spread.without_handful, units)
+        return replace(spread, floor=np.maximum(spread.floor, variance_floor(np.array(units))), without_handful=rest)
 
     metric = question.metric
-    if not question.metrics[metric].is_rate:
+    if not (question.metrics[metric].is_rate and question.metrics[metric].uses_items):
         return runs
     return [
-        replace(run, spreads={metric: floored(run.spreads[metric])}) if run and metric in run.spreads else run
+        replace(run, spreads={metric: floored(run.spreads[metric], run.test_size[1])}) if run and run.test_size else run
         for run in runs
     ]
 

@@ -11,6 +11,7 @@ from study.spec.study_file import BASELINE
 from trainables.storage.run_folder import Metrics
 
 Verdict = Literal["better", "worse", "equivalent", "trade-off", "inconclusive"]
+HarmKind = Literal["group", "class"]
 # A score for each seed. None stands for a run that failed, or for a metric that is undefined.
 SeedScores = list[float | None]
 
@@ -48,7 +49,7 @@ class Difference(BaseModel):
 
 
 class Harm(_Sparse):
-    kind: Literal["group", "class"]
+    kind: HarmKind
     name: str
     # What the change is in, as a label. Summaries of 0.2 do not say.
     metric: str | None = None
@@ -161,6 +162,8 @@ class Findings(_Sparse):
     small_groups: dict[str, int] = {}
     # The classes, groups and classes within groups that decide no minimum or gap, likewise.
     small_cells: dict[str, int] = {}
+    # By column: the classes that its groups' AUROCs are the mean over, where those are not all.
+    auroc_classes: dict[str, list[str]] = {}
     # What the data's reading found that bears on the verdicts, such as units in several splits.
     data_caveats: list[str] = []
     # The number of rows that are in no split, by the reason.

@@ -197,9 +197,11 @@ def _check_models(plan: Plan, fetch_weights: bool) -> None:
 
 
 def _require_column(key: str, metric: str, plan: Plan) -> None:
-    groups, column = getattr(plan.data, "groups", None), metric.partition(".")[2]
-    columns = groups.columns["test"] if groups else ()
-    if column and plan.task.metrics[metric].over_groups and column not in columns:
+    column = metric.partition(".")[2]
+    if not (column and plan.task.metrics[metric].over_groups):
+        return
+    groups = getattr(plan.data, "groups", None)
+    if column not in (columns := groups.columns["test"] if groups else ()):
         raise InputError(f"{key}: '{column}' is not in data.group_column. {suggestion(column, columns)}")
 
 

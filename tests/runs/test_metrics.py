@@ -193,7 +193,9 @@ def test_a_cell_counts_by_its_units_and_not_by_its_images():
     scores = Classification.scores_from(predictions)
     assert (scores.metrics["equalised_odds_gap"], scores.metrics["sensitivity_gap"]) == (0, None)
     assert scores.details == {"small_cells": {"1 | 1": 40}}
-    del predictions.columns["unit"]
+    predictions.about["fewest_units"] = 5
+    assert Classification.scores_from(predictions).metrics["sensitivity_gap"] == 1
+    del predictions.columns["unit"], predictions.about["fewest_units"]
     assert Classification.scores_from(predictions).metrics["equalised_odds_gap"] == 1
 
 

@@ -124,7 +124,7 @@ def test_data_with_only_a_test_split_is_scored_whole(pets, tmp_path):
     metrics, audit, predictions = evaluated(pets / "run", folder_study(tmp_path / "new"), tmp_path / "out")
     [caveat] = audit["caveats"]
     assert (len(predictions), metrics["validation"]) == (18, {})
-    assert caveat.endswith("they decide no worst score or gap: cat (6), dog (6), sea eel (6).")
+    assert caveat.endswith("they decide no worst score or gap (images in brackets): cat (6), dog (6), sea eel (6).")
     # The model had 13 training images of each class.
     assert metrics["test"]["few_shot_accuracy"] == metrics["test"]["balanced_accuracy"]
 

@@ -88,11 +88,7 @@ def test_running_a_finished_study_again_keeps_its_figures_until_a_margin_starts_
 
     recorded, study = summary_of(old / "finished"), resumed()
     assert (study.trained, study.summary["covers"]) == ([], "seeds")
-    for found, before in zip(study.summary["comparisons"], recorded["comparisons"], strict=True):
-        # Format 1 stored an interval of no width where none could be estimated.
-        blank = {"low": None, "high": None} if before["difference"]["low"] == before["difference"]["high"] else {}
-        expected = (before["verdict"], pytest.approx(before["difference"] | blank))
-        assert (found["verdict"], found["difference"]) == expected
+    assert study.summary["comparisons"] == recorded["comparisons"]
     summary = resumed("confirm.margin=0.01").summary
     assert [each["covers"] for each in (*summary["earlier_rounds"], summary)] == ["seeds", "seeds and items"]
 
@@ -233,7 +229,7 @@ def test_a_migrated_trial_has_the_defaults_that_it_ran_with():
             "train.augment.jitter",
         }
         added_since |= {"train.accumulate", "train.layer_decay", "train.decay_norms_and_biases", "train.validate_every"}
-        added_since |= {"train.strict"}
+        added_since |= {"train.strict", "data.specificity"}
         added_since |= {"train.scoring.augment.shift", "train.scoring.augment.flip"}
         added_since |= {"importance_weight.augment.shift", "importance_weight.augment.flip"}
         added_since |= set() if config.task == "reid" else {"train.label_smoothing"}

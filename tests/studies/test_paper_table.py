@@ -30,10 +30,12 @@ def folders(tmp_path_factory):
 def test_it_has_methods_names_means_spreads_and_verdicts(folders):
     summary, text = api.load(folders / "digits").summary, (folders / "export/paper-table.md").read_text()
     header, _, *rows = (line.strip("| ").split(" | ") for line in text.partition("\n\n")[0].split("\n"))
-    assert header[:4] == ["Method", "Balanced accuracy ↑", "Medium-shot accuracy ↑", "Few-shot accuracy ↑"]
+    assert header[1:6] == [
+        f"{name} ↑" for name in ("Balanced accuracy", "Accuracy", "AUROC", "Medium-shot accuracy", "Few-shot accuracy")
+    ]
     assert [row[0] for row in rows] == ["Baseline", "Zero input", "… against Logit adjustment", "Logit adjustment"]
     arm = summary["arms"]["adjusted"]
-    mean, spread = map(float, rows[3][3].split(" ± "))
+    mean, spread = map(float, rows[3][5].split(" ± "))
     scores = 100 * np.array(arm["test"]["few_shot_accuracy"])
     assert (mean, spread) == pytest.approx((scores.mean(), scores.std(ddof=1)), abs=0.051)
     assert float(rows[3][-2].split()[0]) == pytest.approx(100 * arm["difference"]["mean"], abs=0.051)

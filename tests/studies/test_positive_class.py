@@ -97,6 +97,22 @@ def test_many_classes_have_a_sensitivity_only_for_a_named_one():
     assert found.specificity[1] == pytest.approx((mine.predicted[mine.label != "dog"] != "dog").mean())
 
 
+def test_a_groups_auroc_says_what_it_rests_on(tmp_path):
+    table = made_up(items=300, arms=[("baseline", 1, 1.0)])
+    table["group"] = np.where((table["item"] < 90) & ((table.label == "cat") | (table["item"] < 9)), "few", "many")
+    table = pandas.concat([table, table.assign(item=table["item"] + 300, group="more")])
+    table.to_csv(tmp_path / "run.csv")
+    _, audit, _ = evaluated(tmp_path / "run.csv", None, tmp_path / "out")
+    # The small group has 30 cats, and only 6 other images.
+    assert [each["score"]["low"] is None for each in audit["groups"]["group_auroc"].values()] == [True, False, False]
+    table.loc[(table.label == "dog") & (table["item"] < 60), "group"] = "few"
+    table.to_csv(tmp_path / "run.csv")
+    assert (
+        "large in every group: by group, cat, dog."
+        in evaluated(tmp_path / "run.csv", None, tmp_path / "out")[1]["caveats"][-1]
+    )
+
+
 def test_an_audit_says_which_gaps_are_more_than_chance(tmp_path):
     random, rows = np.random.default_rng(0), np.arange(4000)
     table = pandas.DataFrame({"item": rows, "label": rows % 2, "sex": rows // 2 % 2, "age": rows // 4 % 2})

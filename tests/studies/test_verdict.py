@@ -162,7 +162,7 @@ def test_inconclusive_with_the_reason_and_never_nan():
         (([*good, None], [*poor, poor[0]]), "1 of the 6 confirm runs of arm did not complete", False),
         (([*good, good[0]], [*poor, None]), "1 of the 6 confirm runs of baseline did not complete", False),
         (([], poor), "no search trial of arm completed", False),
-        (few_units, "from 10 units, and there are 9", False),
+        (few_units, "from 10 units, and this score rests on 9", False),
         (([doubted, *good[1:]], poor), "in 1 of the 5 confirm runs of arm, its helper is blind", True),
         (([ScoredRun(run.scores, {}) for run in good], poor), "no predictions that give balanced_accuracy", False),
     ]:

@@ -121,6 +121,46 @@ def test_where_groups_go_by_class_too_one_of_them_may_lose():
     assert api.compare(table).verdicts.reason[1].startswith("the group 1 | 1 is worse off by 0.")
 
 
+def test_a_group_with_one_class_loses_as_that_class_does(judged):
+    groups = np.where(np.arange(6000) < 300, "young", "old")
+    labels = ((np.arange(6000) % 10 == 0) & (groups == "old")).astype(int)
+    pair = [runs(labels, np.where(labels, *each), group=groups) for each in ((0.1, 0.98), (0.7, 0.75))]
+    [found] = judged(*pair).comparisons
+    assert found.verdict == "better"
+    assert ("class", "0 | young", "accuracy") in [(harm.kind, harm.name, harm.metric) for harm in found.harmed]
+
+
+def test_advice_counts_all_test_images_where_a_score_rests_on_some(judged):
+    same = runs((np.arange(1000) % 10 == 0).astype(int), 0.8)
+    [found] = judged(same, same, "sensitivity").comparisons
+    # 280 positives rule out a change on 1% of them.
+    assert 2800 <= int(found.advice.split()[1].replace(",", "")) <= 4500
+
+
+def test_a_moved_threshold_is_equivalent_in_auroc():
+    table = as_table(dict.fromkeys(("baseline", "mine"), runs(np.arange(1000) % 2, 0.8)))
+    table["predicted"] = np.where(table["p.1"] > np.where(table.arm == "mine", 0.397, 0.5), "1", "0")
+    found = api.compare(table, "auroc", paired=True).verdicts
+    assert list(found.loc[1, ["verdict", "reason"]]) == [
+        "equivalent",
+        "the changed predictions do not affect this score",
+    ]
+
+
+@pytest.mark.parametrize("auroc", ["differs from the baseline's by +0.0000", "is unknown"])
+def test_a_better_threshold_than_the_fixed_one_is_still_only_a_threshold(auroc):
+    labels = (np.arange(6000) % 10 == 0).astype(int)
+    logits = 6 * (1.5 * labels - 2.2 + np.random.default_rng(0).normal(size=(5, 6000)))
+    overconfident = [classified(labels, expit(np.stack([-each, each], 1))) for each in logits]
+    table = as_table(dict.fromkeys(("baseline", "mine"), overconfident))
+    mine = table.arm == "mine"
+    table.loc[mine, "predicted"] = np.where(logits.ravel() > -8.7, "1", "0")
+    if auroc == "is unknown":
+        table.loc[mine, ["p.0", "p.1"]] = np.nan
+    remark = api.compare(table, paired=True).summary["caveats"][1]
+    assert remark.startswith("mine is not shown to do more than move") and f"its AUROC {auroc}" in remark
+
+
 def test_a_groups_loss_is_in_the_verdicts_own_metric(judged):
     """Both groups lose plain accuracy, since the arm finds the rare class at the cost of the common one."""
     labels, groups = (np.arange(6000) % 10 == 0).astype(int), np.arange(6000) // 3000

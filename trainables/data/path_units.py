@@ -26,7 +26,7 @@ def pattern_of_units(paths: Iterable[str]) -> str | None:
     """Where most paths have a part such as `patient0042`, and several images share one."""
     remaining = iter(paths)
     start = list(islice(remaining, PATHS_TRIED))
-    named = re.compile(rf"(?<![a-z])({PEOPLE}|video)[ _-]?\d", re.IGNORECASE)
+    named = re.compile(rf"(?<![a-z])({PEOPLE}|sub|case|lesion|video)[ _-]?\d", re.IGNORECASE)
     if not (first := next(filter(None, map(named.search, start)), None)):
         return None
     pattern = rf"{first[1]}[ _-]?\d+"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from trainables.metrics import Metric
-from trainables.metrics.estimate import Blocks, Estimate
+from trainables.metrics.estimate import FEWEST_UNITS, Blocks, Estimate
 from trainables.metrics.gaps import GROUP_METRICS, group_estimates
 from trainables.metrics.labels import Labels
 from trainables.metrics.predictions import Predictions
@@ -61,6 +61,13 @@ def classification_estimates(predictions: Predictions, blocks: Blocks, names: Se
         found |= single_label_estimates(labels.probabilities, labels.true, labels.classes, blocks)
     if groupings := predictions.groupings():
         found |= group_estimates(labels, groupings, predictions.about["groups_by_class"], blocks, names)
+    lacking = {name for name, each in found.items() if each.too_small and each.value is None}
+    if lacking and 1 < labels.fewest_units < FEWEST_UNITS:
+        # A search needs some score to go by, so a validation split with only small cells counts them all.
+        again = classification_estimates(
+            replace(predictions, about=predictions.about | {"fewest_units": 1}), blocks, lacking
+        )
+        found |= {name: again[name] for name in lacking}
     return found
 
 

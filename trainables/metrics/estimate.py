@@ -90,6 +90,8 @@ class Estimate:
     compares_parts: bool = False
     # The cells that were left out of the parts, each with its number of items.
     too_small: dict[str, int] = field(default_factory=dict)
+    # The classes that the parts cover, where others were too small in some group.
+    only_classes: list[str] = field(default_factory=list)
     # Whether the score drifts with the number of items, as average precision and a Fréchet distance do.
     biased: bool = False
     # Whether it scores an order of the items, which one item changes less than it does a rate.

@@ -171,4 +171,11 @@ class _Cells:
             values[:, group] = np.mean([auroc(each[rows], true == label, blocks) for label, each in scores.items()], 0)
         # An AUROC is about as precise as a rate among the rarer of its positives and negatives.
         sizes = np.minimum(self.present, self.group_sizes - self.present)[:, classes].sum(1)
-        return Estimate(values, sizes, ranks=True, too_small=self.true_positive.without(self.small).too_small)
+        partial = self.shape[0] > 2 and len(classes) < self.present[0].any(1).sum()
+        return Estimate(
+            values,
+            sizes,
+            too_small=self.true_positive.without(self.small).too_small,
+            only_classes=[self.labels.classes[label] for label in classes] if partial else [],
+            ranks=True,
+        )

@@ -51,13 +51,15 @@ def each_group(
     """`estimates(rows)` within every group, under names that start with `group_`."""
     rows = [each.members == number for each in divisions for number in range(len(each.names))]
     names, found = [name for each in divisions for name in each.names], [*map(estimates, rows)]
-    sizes = np.stack([blocks.take(members).sizes() for members in rows], 1)
-    return {
-        f"group_{key}": Estimate(
-            np.stack([each[key].values for each in found], 1), sizes, reduce=first.reduce, names=names
-        )
-        for key, first in found[0].items()
-    }
+    sizes = [blocks.take(members).sizes() for members in rows]
+
+    def stacked(key: str) -> Estimate:
+        own = [each[key] for each in found]
+        behind = [whole if each.sizes is None else each.sizes for each, whole in zip(own, sizes, strict=True)]
+        values = np.stack([each.values for each in own], 1)
+        return Estimate(values, np.stack(behind, 1), reduce=own[0].reduce, names=names)
+
+    return {f"group_{key}": stacked(key) for key in found[0]}
 
 
 def joined(parts: Sequence[Estimate]) -> Estimate:

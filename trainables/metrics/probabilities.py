@@ -1,6 +1,7 @@
 """Scores of probabilities: the ROC curve's, calibration error and the Brier score."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,6 +23,8 @@ def single_label_estimates(
 ) -> dict[str, Estimate]:
     """AUROC is the mean over classes, each against the rest. Calibration is that of the predicted class."""
     sizes, counts = blocks.sizes(), blocks.totals(labels, len(classes))
+    # An AUROC is no surer than the images outside the commonest class make it.
+    others = sizes - counts[:, counts[0].argmax()]
     # Two classes have the same AUROC, which rests on the rarer one's images.
     scored = [int(counts[0].argmin())] if len(classes) == 2 else np.flatnonzero(counts[0]).tolist()
     by_class = np.full(counts.shape, np.nan)
@@ -31,7 +34,7 @@ def single_label_estimates(
     errors = squares - 2 * probabilities[np.arange(len(labels)), labels] + 1
     gaps = _calibration_gaps(probabilities.max(1), probabilities.argmax(1) == labels, blocks)
     return {
-        "auroc": Estimate(by_class, counts, ranks=True, names=classes).mean(),
+        "auroc": replace(Estimate(by_class, counts, ranks=True, names=classes).mean(), sizes=others),
         "calibration_error": Estimate(gaps[:, None], reduce=calibration_error),
         # Two classes have the same error twice, and by convention it counts once.
         "brier": Estimate(ratio(blocks.sums(errors), sizes * (2 if len(classes) == 2 else 1)), sizes),

@@ -59,9 +59,9 @@ def findings(audit: ModelAudit, task: type[Task]) -> list[str]:
             said.append(f"By {kind_of(breakdown)}, {breakdown.label} runs from {worst} to {best}.")
     if audit.underserved:
         named = first_few(audit.underserved)
-        said.append(f"Shown to be served worse than the whole test set, at 95% for all groups together: {named}.")
+        said.append(f"Shown to have a lower accuracy than the whole test set, at 95% for all groups together: {named}.")
     elif audit.underserved is not None:
-        said.append("No group is shown to be served worse than the whole test set. A small group may hide a real gap.")
+        said.append("No group is shown to have a lower accuracy than the whole test set. A small one may hide a gap.")
     return [*said, *_gap_findings(audit)]
 
 

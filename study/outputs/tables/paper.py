@@ -107,7 +107,8 @@ def methods_paragraph(study: Results) -> str:
         margin = f"{100 * study.margin:g}" + " percentage point" + "s" * (study.margin != 0.01)
         said.append(
             f"A method is equivalent if its interval lies within {margin if facts.is_rate else f'{study.margin:g}'}, "
-            "and otherwise better or worse if the interval excludes zero."
+            "and otherwise better or worse if the interval excludes zero. It is a trade-off if it would be better or "
+            "equivalent, but a group or the main metric loses more than that margin."
         )
     if settings := [
         f"{names[arm]} ({text})" for arm, found in study.arms.items() if (text := describe_settings(found))

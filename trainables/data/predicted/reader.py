@@ -124,8 +124,8 @@ def _positive(
     """The option's positive class, or that of a table that we wrote, or the only one that has probabilities."""
     noted, classes, scored = layout.get("about", {}), items.classes, [*columns_of(table, "p")]
     specificity = options.specificity if options.specificity is not None else noted.get("specificity")
-    if specificity is not None and not 0 < specificity < 1:
-        raise InputError(f"--specificity: give a rate between 0 and 1, such as 0.9, not {specificity:g}.")
+    if specificity is not None and not (isinstance(specificity, float) and 0 < specificity < 1):
+        raise InputError(f"--specificity: give a rate between 0 and 1, such as 0.9, not {specificity!r}.")
     named = noted.get("positive") if noted.get("positive") in classes else scored[0] if len(scored) == 1 else None
     named = named if options.positive is None else str(options.positive)
     counts = items.about["train_counts"] or np.bincount(labels[labels != UNKNOWN], minlength=len(classes))
