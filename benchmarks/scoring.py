@@ -5,7 +5,7 @@ import time
 import numpy as np
 import torch
 
-from study.findings.spread import Spread
+from study.findings.scoring import ScoredItems
 from trainables.metrics.estimate import Blocks
 from trainables.metrics.predictions import Predictions
 from trainables.tasks.classification import Classification
@@ -34,9 +34,7 @@ def scoring_time(classes: int, images: int) -> None:
         Classification.estimates(predictions, Blocks.none(images), everything)
 
     def intervals() -> None:
-        blocks = predictions.blocks()
-        for estimate in Classification.estimates(predictions, blocks, everything).values():
-            Spread.of(estimate, blocks)
+        ScoredItems(Classification).spreads(predictions)
 
     def storing() -> None:
         Predictions.from_parquet(predictions.to_parquet())

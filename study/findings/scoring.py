@@ -53,11 +53,14 @@ class ScoredItems:
             for name in distinct_metrics(estimates)
             if estimates[name].only_classes
         }
-        return {
-            name: Spread.of(estimate, self.blocks)
+        wanted = {
+            name: estimate
             for name, estimate in estimates.items()
             if name in self.names or (name in self.task.metrics and name.partition(".")[0] in self.names)
         }
+        # With one group column, `NAME.COLUMN` is the same estimate as `NAME`.
+        spreads = {name: Spread.of(wanted[name], self.blocks) for name in distinct_metrics(wanted)}
+        return {name: spreads.get(name) or spreads[name.partition(".")[0]] for name in wanted}
 
     def run(self, predictions: Predictions, scores: Metrics, is_baseline: bool) -> ScoredRun:
         """`scores` are those that the run has recorded. Its predictions overrule them, since a metric may be newer."""

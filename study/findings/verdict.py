@@ -64,53 +64,55 @@ def describe_result(found: WithoutHandful) -> str:
 
 
 def _compare(
-    named: Mapping[str, Runs], asked: Question, error_rate: float, label_of: Callable[[str], str]
+    pair: Mapping[str, Runs], question: Question, error_rate: float, label_of: Callable[[str], str]
 ) -> Comparison:
-    (arm_name, arm), (reference_name, reference) = named.items()
-    question, metric, unchanged = asked, asked.metric, _why_same(arm, reference, asked)
-    if unchanged:
+    (arm_name, arm), (reference_name, reference) = pair.items()
+    comparison = Comparison(arm=arm_name, reference=reference_name, difference=None, verdict="inconclusive")
+    _add_context(comparison, arm, reference, question, error_rate)
+    comparison.harmed = harmed(question, arm, reference, label_of)
+    if same := _why_same(arm, reference, question):
         arm, question = _with_floor(reference, question), replace(question, paired=True)
-    comparison = Comparison(
-        arm=arm_name,
-        reference=reference_name,
-        difference=difference_in(metric, arm, reference, question.paired, error_rate),
-        verdict="inconclusive",
-    )
-    _add_context(comparison, named[arm_name], reference, asked, error_rate)
-    comparison.harmed = harmed(asked, named[arm_name], reference, label_of)
-    found = uncertainty_of(metric, arm, reference, paired=question.paired)
-    if reason := _why_no_verdict(named, metric, found, bool(unchanged)):
+    comparison.difference = difference_in(question.metric, arm, reference, question.paired, error_rate)
+    found = uncertainty_of(question.metric, arm, reference, paired=question.paired)
+    if reason := _why_no_verdict(pair, question.metric, found, bool(same)):
         comparison.reason = reason
         return comparison
-    assert found is not None and comparison.difference is not None
-    if unchanged and not found.floor:
+    assert found is not None and arm[0] is not None
+    if same and not found.floor:
         comparison.difference = Difference(mean=0, low=0, high=0)
-    word = _word(comparison.difference, question)
-    if handful := handful_in([*arm, *reference], metric):
-        others = difference_in(
-            metric, without_handful(arm, metric), without_handful(reference, metric), question.paired, error_rate
-        )
-        rest = comparison.without_handful = WithoutHandful(
-            left_out=handful, difference=others, verdict=_word(others, question)
-        )
-        if rest.verdict != word and not (unchanged and word == "equivalent"):
-            them = "them" if len(handful) > 1 else "it"
-            comparison.reason = (
-                f"{unchanged}, but " * bool(unchanged)
-                + f"the verdict would rest on {describe_handful(rest)}; without {them}, {describe_result(rest)}"
-            )
-            return comparison
-    comparison.verdict = word
-    if word == "inconclusive":
-        comparison.reason = f"{unchanged}, but so few test images may hide a change" if unchanged else INCLUDES_ZERO
-        comparison.advice = advice(found, arm[0].test_size if arm[0] else None, question.margin, error_rate)
-    elif word != "worse" and (cost := cost_of(comparison, question, has_gain=word == "better")):
-        comparison.verdict, comparison.reason = "trade-off", cost
-    elif word == "equivalent":
-        comparison.reason = unchanged or (NEGLIGIBLE if comparison.difference.excludes_zero else None)
-    else:
-        comparison.reason = None
+    comparison.without_handful = _without_handful(arm, reference, question, error_rate)
+    comparison.verdict, comparison.reason = _verdict(comparison, question, same)
+    if _word(comparison.difference, question) == "inconclusive" and not _rests_on_handful(comparison, question):
+        comparison.advice = advice(found, arm[0].test_size, question.margin, error_rate)
     return comparison
+
+
+def _verdict(comparison: Comparison, question: Question, same: str | None) -> tuple[Verdict, str | None]:
+    """The word and its reason. `same` says why the two arms score alike, if they do."""
+    word, but = _word(comparison.difference, question), f"{same}, but " if same else ""
+    if rest := _rests_on_handful(comparison, question):
+        without = f"without {'them' if len(rest.left_out) > 1 else 'it'}, {describe_result(rest)}"
+        return "inconclusive", f"{but}the verdict would rest on {describe_handful(rest)}; {without}"
+    if word == "inconclusive":
+        return word, f"{but}so few test images may hide a change" if same else INCLUDES_ZERO
+    if word != "worse" and (cost := cost_of(comparison, question, has_gain=word == "better")):
+        return "trade-off", cost
+    is_negligible = word == "equivalent" and comparison.difference and comparison.difference.excludes_zero
+    return word, NEGLIGIBLE if is_negligible else same
+
+
+def _without_handful(arm: Runs, reference: Runs, question: Question, error_rate: float) -> WithoutHandful | None:
+    if not (handful := handful_in([*arm, *reference], question.metric)):
+        return None
+    arm, reference = (without_handful(runs, question.metric) for runs in (arm, reference))
+    others = difference_in(question.metric, arm, reference, question.paired, error_rate)
+    return WithoutHandful(left_out=handful, difference=others, verdict=_word(others, question))
+
+
+def _rests_on_handful(comparison: Comparison, question: Question) -> WithoutHandful | None:
+    """The result without the handful, if its word is another."""
+    rest = comparison.without_handful
+    return rest if rest and rest.verdict != _word(comparison.difference, question) else None
 
 
 def _word(found: Difference | None, question: Question) -> Verdict:
