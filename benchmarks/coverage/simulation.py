@@ -54,22 +54,22 @@ def coverage(
     population = population_estimates(task, runs, metrics, by_unit.ravel())
     blocks = Blocks.of_units(drawn_units := np.arange(images) // per_unit)
 
-    def drawn(run: Predictions, rows: np.ndarray, names: set[str]) -> dict[str, Spread]:
+    def drawn(run: Predictions, rows: np.ndarray, names: set[str]) -> dict[str, Estimate]:
         # A unit that is drawn twice counts as two.
         run = replace(taken := run.take(rows), columns=taken.columns | {"unit": drawn_units})
-        found = task.estimates(run, blocks, names)
-        return {name: Spread.of(found[name], blocks) for name in names}
+        return task.estimates(run, blocks, names)
 
     outcomes = defaultdict(list)
     for _ in range(draws):
         rows = by_unit[random.integers(len(by_unit), size=images // per_unit)].ravel()
         seeds = random.integers(len(some), size=FEWEST_SEEDS).tolist()
-        spreads = {(arm, seed): drawn(runs[arm][seed], rows, wanted[arm]) for arm in wanted for seed in set(seeds)}
+        scored = {(arm, seed): drawn(runs[arm][seed], rows, wanted[arm]) for arm in wanted for seed in set(seeds)}
+        spreads = {run: {name: Spread.of(scored[run][name], blocks) for name in wanted[run[0]]} for run in scored}
         for *pair, metric in comparisons:
-            arms = [[spreads[arm, seed][metric] for seed in seeds] for arm in pair]
-            if np.isnan(arms[0][0].score):
+            if (one := scored[pair[0], seeds[0]][metric]).value is None:
                 continue
-            truth = np.subtract(*(_truth([each[metric] for each in population[arm]], arms[0][0]) for arm in pair))
+            arms = [[spreads[arm, seed][metric] for seed in seeds] for arm in pair]
+            truth = np.subtract(*(_truth([each[metric] for each in population[arm]], one) for arm in pair))
             found = Uncertainty.of(*arms)
             alone = Uncertainty.of(*([Spread.without_items(float(run.score)) for run in arm] for arm in arms))
             ends = [found.mean, *found.interval(ERROR_RATE), *alone.interval(ERROR_RATE)]
@@ -77,12 +77,14 @@ def coverage(
     return {comparison: _summed_up(*np.array(found).T) for comparison, found in outcomes.items()}
 
 
-def _truth(seeds: Sequence[Estimate], drawn: Spread) -> float:
-    """A minimum or a gap is that of the cells which were large enough in the draw."""
-    if not (drawn.parts and seeds[0].compares_parts):
-        return float(np.mean([each.score for each in seeds]))
-    parts = np.array([each.values[0] for each in seeds])
-    return float(drawn.parts.reduce(np.where(np.isnan(drawn.parts.values), np.nan, parts)).mean())
+def _truth(seeds: Sequence[Estimate], drawn: Estimate) -> float:
+    """Over the classes and cells that count in the draw, since a score says nothing of the others."""
+    if drawn.compares_parts:
+        parts = np.array([each.values[0] for each in seeds])
+        return float(drawn.reduce(np.where(np.isnan(drawn.values[0]), np.nan, parts)).mean())
+    if drawn.terms and drawn.counts_hits:
+        return float(np.mean([each.terms.score[~np.isnan(drawn.terms.score)] for each in seeds]))
+    return float(np.mean([each.score for each in seeds]))
 
 
 def _summed_up(truths: np.ndarray, errors: np.ndarray, *ends: np.ndarray) -> Coverage:
