@@ -124,11 +124,11 @@ def _handful_remarks(findings: Findings, called: Called) -> list[str]:
     """Where the verdict would change without them, its reason gives the result."""
     found = [(each, each.without_handful) for each in findings.comparisons if each.without_handful]
     results = [
-        f"for {_pair(each, called)}, {describe_result(rest)}"
+        f"{called(each.arm) if each.reference == BASELINE else _pair(each, called)} {rest.difference}, {rest.verdict}"
         for each, rest in found
-        if describe_result(rest) not in (each.reason or "")
+        if rest.difference and describe_result(rest) not in (each.reason or "")
     ]
-    return [f"Without {describe_handful(found[0][1])}: {'; '.join(results)}."] if results else []
+    return [f"The differences without {describe_handful(found[0][1])}: {'; '.join(results)}."] if results else []
 
 
 def _range_remarks(findings: Findings, called: Called) -> list[str]:

@@ -183,6 +183,17 @@ def test_no_word_rests_on_a_class_of_two_images(judged, change, rare, without):
     assert f"rest on 4 (2 test images); without it, the difference is {change:+.2f}"[:-1] in paper_file([results], "md")
 
 
+def test_a_word_that_holds_without_the_handful_stands_and_both_results_are_given(judged):
+    labels = np.append(np.arange(4000) % 4, [4, 4])
+    results = judged(*(runs(labels, np.where(labels < 4, each, 1)) for each in (0.5, 0.8)))
+    [found] = results.comparisons
+    assert (found.verdict, found.without_handful.difference.mean) == ("better", pytest.approx(0.3, abs=0.02))
+    assert (
+        f"The differences without 4 (2 test images): mine {found.without_handful.difference}, better."
+        in results.caveats
+    )
+
+
 def test_many_small_classes_are_no_handful(judged):
     labels = np.arange(600) % 200
     [found] = judged(runs(labels, 0.6), runs(labels, 0.8)).comparisons
