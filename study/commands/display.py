@@ -111,10 +111,17 @@ def _show_trials(console: Console, title: str, trials: list[SearchTrial]) -> Non
 
 def show_verdicts(console: Console, findings: Findings, start: str = "Mean") -> None:
     say(console, f"\n{start} test {findings.metric} over {describe_runs(findings)}", "bold")
-    table = make_table("arm", "score", *headings(findings)[2:])
-    for row in verdict_rows(findings):
-        table.add_row(*row.cells(findings), style=STYLES.get(row.verdict))
-    console.print(table)
+    titles, rows = ["arm", "score", *headings(findings)[2:]], verdict_rows(findings)
+    cells = [row.cells(findings) for row in rows]
+    columns, others = range(len(titles)), titles.index("verdict") + 1
+    width = sum(max(map(len, column)) + 3 for column in zip(titles, *cells, strict=True))
+    # In a narrow terminal, the other metrics get a table of their own.
+    parts = [columns[:others], [0, 2, *columns[others:]]] if width > console.width and titles[others:] else [columns]
+    for shown in parts:
+        table = make_table(*(titles[column] for column in shown))
+        for row, own in zip(rows, cells, strict=True):
+            table.add_row(*(own[column] for column in shown), style=STYLES.get(row.verdict))
+        console.print(table)
     for sentence in [*explanations(findings), *caveats(findings)]:
         say(console, sentence)
 

@@ -1,17 +1,21 @@
 """The word and its remarks in ordinary cases, each through `compare` and through a study's round."""
 
+import io
 import json
 
 import numpy as np
 import pandas
 import pytest
+from rich.console import Console
 from scipy.special import expit
 
 from study import api
+from study.commands.display import show_verdicts
 from study.findings.summarise import summarise
+from study.findings.tables import verdict_cells
 from study.outputs.tables.files import paper_file
 from study.record.summary import Results
-from tests.helpers import classified
+from tests.helpers import classified, noise, plan_of, save_image
 from tests.studies.in_process import SMALL, Study
 from trainables.errors import InputError
 
@@ -194,6 +198,13 @@ def test_a_word_that_holds_without_the_handful_stands_and_both_results_are_given
     )
 
 
+def test_a_narrow_terminal_breaks_no_number():
+    labels, text = np.arange(1000) % 2, io.StringIO()
+    results = Results(**api.compare(as_table({"baseline": runs(labels, 0.6), "mine": runs(labels, 0.8)})).summary)
+    show_verdicts(Console(file=text, width=80), results)
+    assert all(cell in text.getvalue() for row in verdict_cells(results) for cell in row)
+
+
 def test_many_small_classes_are_no_handful(judged):
     labels = np.arange(600) % 200
     [found] = judged(runs(labels, 0.6), runs(labels, 0.8)).comparisons
@@ -262,3 +273,14 @@ def test_a_study_says_when_test_lies_far_below_validation(study):
         own.folder.run(trial.key).predictions.unlink()
     [said] = [each for each in own.findings.caveats if each.startswith("Test scores lie far below")]
     assert "baseline has 0.9200 on validation" in said and "mine" not in said
+
+
+def test_a_study_with_patients_in_its_paths_waits_for_their_unit(tmp_path):
+    for number in range(80):
+        save_image(tmp_path / f"images/{number // 40}/patient{number // 2:04}/{number}.png", noise(number))
+    base = {"task": "classification", "data": {"format": "folder", "path": str(tmp_path / "images")}}
+    with pytest.raises(InputError, match="share a numbered part of their path") as refusal:
+        plan_of(base)
+    plan = plan_of(base, data={"unit": {"pattern": str(refusal.value).split("'")[1]}})
+    assert "Units: 26 train, 6 validation, 8 test." in plan.overview.notes
+    assert plan_of(base, data={"unit": None}).overview.sizes["test"] == 16
