@@ -247,6 +247,7 @@ def population():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_unit", [1, 4])
 def test_the_interval_misses_the_truth_about_once_in_twenty(population, per_unit):
     smooth = ["balanced_accuracy", "auroc", "brier"]
@@ -261,6 +262,7 @@ def test_the_interval_misses_the_truth_about_once_in_twenty(population, per_unit
     assert found["a", "b", "balanced_accuracy"].misses_by_seeds_alone > 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shortfalls", [(0, 0, 0, 0), (0.1, 0.3, 0.5, 0.7)])
 def test_intervals_for_gaps_are_narrow_and_hold_for_an_arm_whose_groups_are_tied(shortfalls):
     """The baseline serves four groups unequally, and the arm may serve them alike."""
