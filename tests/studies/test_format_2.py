@@ -14,6 +14,8 @@ from tests.studies.in_process import Study
 from trainables.storage.files import read_json
 from trainables.storage.location import files_under
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def old(tmp_path):

@@ -14,6 +14,8 @@ from tests.studies.in_process import Study
 from tests.studies.scripted import Scripted
 from trainables.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lesions(tmp_path_factory):

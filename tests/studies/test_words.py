@@ -19,6 +19,8 @@ from tests.helpers import classified, noise, plan_of, save_image
 from tests.studies.in_process import SMALL, Study
 from trainables.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
